@@ -1,0 +1,74 @@
+//! Prepares requests before they are due, so that no worker spends time building one.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tokenlag_core::plan::{Plan, Planned};
+use url::Url;
+
+use super::Orders;
+use super::supply::{Job, Shared};
+
+/// How far ahead to work, beyond one request for each slot: so many requests, or so many bytes.
+const JOBS_AHEAD: usize = 512;
+const BYTES_AHEAD: usize = 32 << 20;
+/// It polls, because waking it would cost a worker a system call.
+const PAUSE: Duration = Duration::from_millis(10);
+
+pub struct Feeder {
+    orders: Orders,
+    urls: Vec<Url>,
+    /// The warm-up's plan and the measured one.
+    plans: [Plan; 2],
+    shared: Arc<Shared>,
+}
+
+impl Feeder {
+    pub fn new(orders: Orders, shared: Arc<Shared>) -> Self {
+        let settings = &orders.settings;
+        let urls = orders
+            .targets
+            .iter()
+            .map(|target| target.endpoint.address.generation(&target.server.model, settings.stream));
+        let plans = [Plan::warmup, Plan::measured].map(|plan| plan(&settings.load, &settings.workload));
+        Self { urls: urls.collect(), plans, orders, shared }
+    }
+
+    pub fn run(mut self) {
+        while !self.shared.cancelled.load(Relaxed) {
+            std::thread::sleep(PAUSE);
+            self.fill();
+        }
+    }
+
+    pub fn fill(&mut self) {
+        let slots = self.orders.settings.load.pace.slots().unwrap_or(1) as usize;
+        let shared = self.shared.clone();
+        for (number, lane) in [&shared.warmup, &shared.measured].into_iter().enumerate() {
+            let has_room =
+                |(jobs, bytes)| jobs < slots.min(JOBS_AHEAD) || (jobs < slots + JOBS_AHEAD && bytes < BYTES_AHEAD);
+            while has_room(lane.stock()) && !shared.cancelled.load(Relaxed) {
+                let Some(planned) = self.plans[number].next() else {
+                    lane.mark_exhausted();
+                    break;
+                };
+                lane.push(self.prepare(planned));
+            }
+        }
+    }
+
+    fn prepare(&self, planned: Planned) -> Job {
+        let position = (planned.index % self.urls.len() as u64) as usize;
+        let target = &self.orders.targets[position];
+        let body = self.orders.composer.body(&planned, &target.server);
+        Job { request: target.endpoint.request(&self.urls[position], Some(&body)), target: position, planned }
+    }
+}
+
+impl Drop for Feeder {
+    /// If it crashes, the workers must not wait for it for ever.
+    fn drop(&mut self) {
+        self.shared.cancelled.store(true, Relaxed);
+    }
+}

@@ -1,0 +1,143 @@
+//! Sends a plan: a feeder thread prepares requests ahead of time, and worker threads send and time them.
+//!
+//! The threads share only lock-free queues and atomics, so nothing that a worker does waits for another thread.
+
+mod feeder;
+mod supply;
+mod worker;
+
+pub use supply::TokenBudget;
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::{Builder, JoinHandle};
+
+use tokenlag_core::compose::Composer;
+use tokenlag_core::manifest::Server;
+use tokenlag_core::measure::Finished;
+use tokenlag_core::settings::{Pace, Settings};
+use tokenlag_core::time::{MILLISECOND, Nanos};
+
+use crate::target::Endpoint;
+use feeder::Feeder;
+use supply::Shared;
+use worker::Worker;
+
+/// Time for the threads to start before the first request is due.
+const HEAD_START: Nanos = 3 * MILLISECOND;
+
+/// A server that has been probed.
+#[derive(Clone)]
+pub struct Target {
+    pub endpoint: Endpoint,
+    pub server: Server,
+}
+
+/// Everything that a run needs.
+pub struct Orders {
+    pub settings: Settings,
+    pub targets: Vec<Target>,
+    pub composer: Composer,
+    pub budget: Arc<TokenBudget>,
+    /// How many worker threads, or `None` to choose.
+    pub workers: Option<usize>,
+    pub keep_text: bool,
+    /// The instant that records count from.
+    pub origin: Nanos,
+}
+
+/// How the client itself fared.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Health {
+    /// The share of its time that the busiest worker was awake.
+    pub busy: f64,
+    pub clock_steps: u32,
+    pub ran_out_of_sockets: bool,
+    pub ran_out_of_tokens: bool,
+}
+
+/// A run in progress.
+pub struct Run {
+    shared: Arc<Shared>,
+    feeder: JoinHandle<()>,
+    workers: Vec<JoinHandle<io::Result<Health>>>,
+}
+
+impl Run {
+    pub fn start(orders: Orders) -> io::Result<Self> {
+        let shared = Arc::new(Shared::new(&orders));
+        let pace = orders.settings.load.pace;
+        let count = orders
+            .workers
+            .unwrap_or_else(|| worker_count(pace))
+            .min(pace.slots().map_or(usize::MAX, |slots| slots as usize));
+        let workers = (0..count).map(|number| {
+            let slots = pace.slots().map(|slots| (slots as usize + number) / count);
+            Worker::new(&orders, shared.clone(), slots)
+        });
+        let workers = workers.collect::<io::Result<Vec<_>>>()?;
+
+        let mut feeder = Feeder::new(orders, shared.clone());
+        feeder.fill();
+        shared.begin.store(tokenlag_net::now() + HEAD_START, Relaxed);
+        let feeder = Builder::new().name("feeder".to_owned()).spawn(|| feeder.run())?;
+        let workers = workers.into_iter().map(|worker| Builder::new().name("worker".to_owned()).spawn(|| worker.run()));
+        let workers = workers.collect::<io::Result<_>>().inspect_err(|_| shared.cancelled.store(true, Relaxed))?;
+        Ok(Self { shared, feeder, workers })
+    }
+
+    /// The next request to have ended, warm-up included.
+    pub fn next_finished(&self) -> Option<Finished> {
+        self.shared.finished.pop()
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.shared.in_flight.load(Relaxed)
+    }
+
+    pub fn has_more_to_send(&self) -> bool {
+        !self.shared.plan_ended.load(Relaxed)
+    }
+
+    /// Sends nothing more, and waits for the requests in flight.
+    pub fn stop_sending(&self) {
+        self.shared.stopped.store(true, Relaxed);
+    }
+
+    /// Sends nothing more, and ends the requests in flight as cancelled.
+    pub fn cancel(&self) {
+        self.shared.cancelled.store(true, Relaxed);
+    }
+
+    /// Whether every request has ended. Some may still wait in [`Run::next_finished`].
+    pub fn is_over(&self) -> bool {
+        self.workers.iter().all(JoinHandle::is_finished)
+    }
+
+    /// Call it once the run is over.
+    pub fn join(self) -> io::Result<Health> {
+        self.cancel();
+        let crashed = |_| io::Error::other("a thread of tokenlag crashed");
+        let mut all = Health::default();
+        for worker in self.workers {
+            let one = worker.join().map_err(crashed)??;
+            all.busy = all.busy.max(one.busy);
+            all.clock_steps = all.clock_steps.max(one.clock_steps);
+            all.ran_out_of_sockets |= one.ran_out_of_sockets;
+            all.ran_out_of_tokens |= one.ran_out_of_tokens;
+        }
+        self.feeder.join().map_err(crashed)?;
+        Ok(all)
+    }
+}
+
+/// One core is left for the feeder and the recorder. A light load gets one worker, since more would gain nothing.
+fn worker_count(pace: Pace) -> usize {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let wanted = match pace {
+        Pace::Closed { concurrency } => concurrency as usize / 256,
+        Pace::Open { rate, .. } => (rate / 100.0) as usize,
+    };
+    (wanted + 1).min(cores - 1).clamp(1, 32)
+}

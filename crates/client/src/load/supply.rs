@@ -1,0 +1,145 @@
+//! What the threads of a run share: prepared requests going out, and finished ones coming back.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize};
+
+use crossbeam_queue::SegQueue;
+use tokenlag_core::measure::Finished;
+use tokenlag_core::plan::{Phase, Plan, Planned};
+use tokenlag_core::settings::Pace;
+use tokenlag_core::time::{Nanos, from_s};
+
+use super::Orders;
+
+/// The tokens that a command may still spend, over all its probes and runs.
+pub struct TokenBudget(AtomicU64);
+
+impl TokenBudget {
+    pub fn new(cap: Option<u64>) -> Self {
+        Self(AtomicU64::new(cap.unwrap_or(u64::MAX)))
+    }
+
+    /// Returns false, and spends nothing, if there are too few left.
+    pub fn spend(&self, tokens: u64) -> bool {
+        self.0.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(tokens)).is_ok()
+    }
+}
+
+/// A request that is ready to be written.
+pub struct Job {
+    pub planned: Planned,
+    pub target: usize,
+    pub request: Vec<u8>,
+}
+
+/// The prepared requests of one phase.
+#[derive(Default)]
+pub struct Lane {
+    jobs: SegQueue<Job>,
+    bytes: AtomicUsize,
+    exhausted: AtomicBool,
+}
+
+impl Lane {
+    pub fn push(&self, job: Job) {
+        self.bytes.fetch_add(job.request.len(), Relaxed);
+        self.jobs.push(job);
+    }
+
+    /// How many requests are waiting, and their size.
+    pub fn stock(&self) -> (usize, usize) {
+        (self.jobs.len(), self.bytes.load(Relaxed))
+    }
+
+    pub fn mark_exhausted(&self) {
+        self.exhausted.store(true, Release);
+    }
+
+    fn take(&self) -> Next {
+        let exhausted = self.exhausted.load(Acquire);
+        match self.jobs.pop() {
+            Some(job) => {
+                self.bytes.fetch_sub(job.request.len(), Relaxed);
+                Next::Job(job)
+            }
+            None if exhausted => Next::Over,
+            None => Next::NotReady,
+        }
+    }
+}
+
+pub enum Next {
+    Job(Job),
+    /// The feeder is behind.
+    NotReady,
+    Over,
+}
+
+pub struct Shared {
+    pub warmup: Lane,
+    pub measured: Lane,
+    pub finished: SegQueue<Finished>,
+    pub budget: Arc<TokenBudget>,
+    pub in_flight: AtomicUsize,
+    pub plan_ended: AtomicBool,
+    pub stopped: AtomicBool,
+    pub cancelled: AtomicBool,
+    /// When the first request is due.
+    pub begin: AtomicI64,
+    /// When the first measured request of a closed loop was taken.
+    measuring_since: AtomicI64,
+    is_closed: bool,
+    warmup_span: Option<Nanos>,
+    duration: Option<Nanos>,
+}
+
+impl Shared {
+    pub fn new(orders: &Orders) -> Self {
+        let load = &orders.settings.load;
+        Self {
+            warmup: Lane::default(),
+            measured: Lane::default(),
+            finished: SegQueue::new(),
+            budget: orders.budget.clone(),
+            in_flight: AtomicUsize::new(0),
+            plan_ended: AtomicBool::new(false),
+            stopped: AtomicBool::new(false),
+            cancelled: AtomicBool::new(false),
+            begin: AtomicI64::new(0),
+            measuring_since: AtomicI64::new(Nanos::MAX),
+            is_closed: matches!(load.pace, Pace::Closed { .. }),
+            warmup_span: Plan::warmup_s(load, &orders.settings.workload).map(from_s),
+            duration: load.duration_s.map(from_s),
+        }
+    }
+
+    /// The next request of the plan. An open loop's plan ends itself; a closed loop's phases end by the clock.
+    pub fn take(&self, now: Nanos) -> Next {
+        let is_past =
+            |start: Nanos, span: Option<Nanos>| self.is_closed && span.is_some_and(|span| now - start >= span);
+        if !is_past(self.begin.load(Relaxed), self.warmup_span) {
+            match self.warmup.take() {
+                Next::Over => {}
+                other => return other,
+            }
+        }
+        let since = self.measuring_since.fetch_min(now, Relaxed).min(now);
+        let next = if is_past(since, self.duration) { Next::Over } else { self.measured.take() };
+        if matches!(next, Next::Over) {
+            self.plan_ended.store(true, Relaxed);
+        }
+        next
+    }
+
+    /// When the schedule wants `planned` sent, if there is a schedule.
+    pub fn due(&self, planned: &Planned) -> Option<Nanos> {
+        let offset = self.warmup_span.filter(|_| planned.phase == Phase::Measured).unwrap_or(0);
+        Some(self.begin.load(Relaxed) + offset + from_s(planned.at_s?))
+    }
+
+    /// When an open loop's time is up.
+    pub fn schedule_end(&self) -> Option<Nanos> {
+        Some(self.begin.load(Relaxed) + self.warmup_span? + self.duration?).filter(|_| !self.is_closed)
+    }
+}

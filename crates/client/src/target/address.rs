@@ -1,0 +1,205 @@
+//! Reads a URL as people type it, and finds the routes beneath it.
+
+use anyhow::{Context, Result, bail, ensure};
+use percent_encoding::percent_decode_str;
+use tokenlag_core::api::Api;
+use tokenlag_core::secrets::Secrets;
+use url::{Host, Url};
+
+use super::credentials::{is_worth_hiding, take_login};
+
+/// The longer route of a pair comes first, since one ends like the other.
+const ROUTES: [(&str, Api); 5] = [
+    ("/chat/completions", Api::Chat),
+    ("/completions", Api::Completions),
+    ("/responses", Api::Responses),
+    ("/messages", Api::Anthropic),
+    ("/api/chat", Api::Ollama),
+];
+
+#[derive(Clone)]
+pub struct Address {
+    /// The scheme, host, port and query, with the path that the routes hang from.
+    base: Url,
+    pub api: Api,
+    /// The model that the URL names, as Azure's and Gemini's do.
+    pub model: Option<String>,
+    /// An `Authorization` value, from the URL's user part.
+    pub(super) login: Option<String>,
+}
+
+impl Address {
+    pub fn parse(typed: &str, api: Option<Api>, secrets: &mut Secrets) -> Result<Self> {
+        let mut base = parse_url(typed.trim())?;
+        let login = take_login(&mut base, secrets);
+        for (name, value) in base.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('=')) {
+            if name != "api-version" && is_worth_hiding(name, value) {
+                secrets.add(value);
+                secrets.add(&percent_decode_str(value).decode_utf8_lossy());
+            }
+        }
+        base.set_fragment(None);
+
+        let path = base.path().trim_end_matches('/').to_owned();
+        let gemini = path.rsplit_once("/models/").and_then(|(root, call)| Some((root, call.rsplit_once(':')?.0)));
+        let route = ROUTES.iter().find_map(|&(route, api)| Some((path.strip_suffix(route)?, api)));
+        let route = route.or(gemini.map(|(root, _)| (root, Api::Gemini)));
+        if let (Some(asked), Some((_, found))) = (api, route) {
+            let (asked, found) = (asked.name(), found.name());
+            ensure!(
+                asked == found,
+                "the URL is a route of the {found} API but --api is {asked}; drop the route or the flag"
+            );
+        }
+        let api = api.or(route.map(|(_, api)| api)).unwrap_or_else(|| usual_api(&base));
+        let deployment = path.split_once("/deployments/").and_then(|(_, rest)| rest.split('/').next());
+        let model = gemini.map(|(_, model)| model).or(deployment).map(str::to_owned);
+        match route {
+            Some((root, _)) => base.set_path(root),
+            None => base.set_path(&root_of(path.strip_suffix("/models").unwrap_or(&path), api)),
+        }
+        Ok(Self { base, api, model, login })
+    }
+
+    /// A URL with this server's scheme, host and port.
+    pub fn origin(&self) -> &Url {
+        &self.base
+    }
+
+    pub fn host(&self) -> &str {
+        self.base.host_str().unwrap_or_default()
+    }
+
+    pub fn is_azure(&self) -> bool {
+        self.host().ends_with(".azure.com") || self.base.path().contains("/openai/deployments/")
+    }
+
+    /// The route that generates.
+    pub fn generation(&self, model: &str, stream: bool) -> Url {
+        if let Some((route, _)) = ROUTES.iter().find(|(_, api)| *api == self.api) {
+            return self.beneath(route);
+        }
+        let call = if stream { "streamGenerateContent" } else { "generateContent" };
+        let mut url = self.beneath(&format!("/models/{}:{call}", model.trim_start_matches("models/")));
+        let kept = self
+            .base
+            .query()
+            .unwrap_or_default()
+            .split('&')
+            .filter(|pair| !pair.is_empty() && !pair.starts_with("alt="));
+        let query = kept.chain(stream.then_some("alt=sse")).collect::<Vec<_>>().join("&");
+        url.set_query(Some(query.as_str()).filter(|query| !query.is_empty()));
+        url
+    }
+
+    /// The route that lists models.
+    pub fn models(&self) -> Url {
+        self.beneath(if self.api == Api::Ollama { "/api/tags" } else { "/models" })
+    }
+
+    fn beneath(&self, route: &str) -> Url {
+        let mut url = self.base.clone();
+        url.set_path(&format!("{}{route}", self.base.path().trim_end_matches('/')));
+        url
+    }
+}
+
+/// Errors never quote the URL, because one that can't be parsed can't be stripped of its secrets.
+fn parse_url(typed: &str) -> Result<Url> {
+    let has_scheme = typed.split_once("://").is_some_and(|(scheme, _)| scheme.chars().all(char::is_alphanumeric));
+    let with = |scheme: &str| {
+        Url::parse(&format!("{scheme}{typed}"))
+            .context("the URL is not valid; write it like localhost:8000, [::1]:8000 or https://host/v1")
+    };
+    if has_scheme {
+        let url = with("")?;
+        if !matches!(url.scheme(), "http" | "https") {
+            bail!("the URL must start with http:// or https://, not {}://", url.scheme());
+        }
+        return Ok(url);
+    }
+    // A public name with no port is a hosted API, and a key must not go to it in the clear.
+    let (plain, secure) = (with("http://")?, with("https://")?);
+    let is_public_name = matches!(plain.host(), Some(Host::Domain(name)) if name.contains('.'));
+    Ok(if secure.port().is_none() && (is_public_name || plain.port().is_some()) { secure } else { plain })
+}
+
+fn usual_api(url: &Url) -> Api {
+    match url.host_str() {
+        Some("api.anthropic.com") => Api::Anthropic,
+        Some("generativelanguage.googleapis.com") if !url.path().contains("/openai") => Api::Gemini,
+        _ => Api::Chat,
+    }
+}
+
+/// The path that an API's routes hang from, given a path that names no route.
+fn root_of(path: &str, api: Api) -> String {
+    let is_version =
+        |segment: &str| segment.strip_prefix('v').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
+    let last = path.strip_suffix("/openai").unwrap_or(path).rsplit('/').next().unwrap_or_default();
+    match api {
+        Api::Ollama => path.trim_end_matches("/v1").trim_end_matches("/api").to_owned(),
+        _ if is_version(last) || path.contains("/deployments/") => path.to_owned(),
+        Api::Gemini => format!("{path}/v1beta"),
+        _ => format!("{path}/v1"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn route(typed: &str, api: Option<Api>) -> String {
+        let address = Address::parse(typed, api, &mut Secrets::default()).unwrap();
+        address.generation(address.model.as_deref().unwrap_or("m"), true).into()
+    }
+
+    #[test]
+    fn every_spelling_of_a_base_leads_to_the_chat_route() {
+        for typed in
+            ["h:8", " http://h:8/ ", "h:8/v1", "h:8/v1/", "h:8/v1/models", "HTTP://u:p@h:8/v1/chat/completions/#x"]
+        {
+            assert_eq!(route(typed, None), "http://h:8/v1/chat/completions", "{typed}");
+        }
+    }
+
+    #[test]
+    fn prefixes_queries_and_hosts_survive() {
+        for (typed, expected) in [
+            ("h:8/a/b?x=1", "http://h:8/a/b/v1/chat/completions?x=1"),
+            ("h:8/chat/completions", "http://h:8/chat/completions"),
+            ("[::1]:8", "http://[::1]:8/v1/chat/completions"),
+            ("h:443", "https://h/v1/chat/completions"),
+            ("a.test:80", "http://a.test/v1/chat/completions"),
+            ("api.groq.com/openai", "https://api.groq.com/openai/v1/chat/completions"),
+            ("a.test/v1beta/openai/", "https://a.test/v1beta/openai/chat/completions"),
+            (
+                "a.test/openai/deployments/d?api-version=1",
+                "https://a.test/openai/deployments/d/chat/completions?api-version=1",
+            ),
+        ] {
+            assert_eq!(route(typed, None), expected);
+        }
+    }
+
+    #[test]
+    fn the_api_comes_from_the_flag_the_route_or_the_host() {
+        assert_eq!(route("h:8/v1", Some(Api::Ollama)), "http://h:8/api/chat");
+        assert_eq!(route("h:8/v1/completions", None), "http://h:8/v1/completions");
+        assert_eq!(route("api.anthropic.com", None), "https://api.anthropic.com/v1/messages");
+        assert_eq!(route("h:8", Some(Api::Gemini)), "http://h:8/v1beta/models/m:streamGenerateContent?alt=sse");
+        assert_eq!(
+            route("h:8/v1/models/g:generateContent?key=k", None),
+            "http://h:8/v1/models/g:streamGenerateContent?key=k&alt=sse"
+        );
+        assert!(Address::parse("h:8/v1/responses", Some(Api::Chat), &mut Secrets::default()).is_err());
+    }
+
+    #[test]
+    fn a_bad_url_is_refused_without_being_quoted() {
+        for typed in ["", "ftp://u:MARK@h", "u:MARK@h:99999", "http://[::1?key=MARK"] {
+            let error = Address::parse(typed, None, &mut Secrets::default()).err().expect(typed);
+            assert!(!format!("{error:#}").contains("MARK"));
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! The headers of a request, and which key may go to which host.
+
+use anyhow::{Result, bail, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use percent_encoding::percent_decode_str;
+use tokenlag_core::api::Api;
+use tokenlag_core::secrets::{Secrets, names_a_credential};
+use url::{Position, Url};
+
+use super::{Access, Address, Environment};
+
+/// Each vendor's host, or with a leading dot its domain, and the variable that holds its key.
+const VENDORS: [(&str, &str); 10] = [
+    ("api.openai.com", "OPENAI_API_KEY"),
+    (".openai.azure.com", "AZURE_OPENAI_API_KEY"),
+    (".cognitiveservices.azure.com", "AZURE_OPENAI_API_KEY"),
+    (".services.ai.azure.com", "AZURE_OPENAI_API_KEY"),
+    ("api.anthropic.com", "ANTHROPIC_API_KEY"),
+    ("generativelanguage.googleapis.com", "GEMINI_API_KEY"),
+    ("generativelanguage.googleapis.com", "GOOGLE_API_KEY"),
+    ("openrouter.ai", "OPENROUTER_API_KEY"),
+    ("api.groq.com", "GROQ_API_KEY"),
+    ("ollama.com", "OLLAMA_API_KEY"),
+];
+
+pub fn vendor_key_variables() -> impl Iterator<Item = &'static str> {
+    VENDORS.iter().map(|(_, variable)| *variable)
+}
+
+#[derive(Clone)]
+pub struct Header {
+    pub name: String,
+    value: String,
+}
+
+impl Header {
+    pub(super) fn new(name: &str, value: impl Into<String>) -> Self {
+        Self { name: name.to_owned(), value: value.into() }
+    }
+
+    /// Reads `Name: value`. Errors never quote the value.
+    pub fn parse(typed: &str, secrets: &mut Secrets) -> Result<Self> {
+        let is_name = |name: &str| {
+            !name.is_empty() && name.bytes().all(|c| c.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&c))
+        };
+        let (name, value) = match typed.split_once(':').map(|(name, value)| (name.trim(), value.trim())) {
+            Some((name, value)) if is_name(name) && !value.is_empty() => (name, value),
+            _ => bail!("a --header is not of the form 'Name: value'; put the whole of it in quotes"),
+        };
+        ensure!(
+            !value.contains(|c: char| c.is_control() && c != '\t'),
+            "the value of --header {name} has a line break or control character"
+        );
+        let frames_the_body = ["content-length", "transfer-encoding"].contains(&name.to_lowercase().as_str());
+        ensure!(!frames_the_body, "--header cannot set {name}, which tokenlag works out from the body");
+        if is_worth_hiding(name, value) {
+            // A server may echo only the part after `Bearer`, or one cookie of several.
+            let parts =
+                value.split([' ', ';', ',', '=']).filter(|part| part.len() >= 8).chain(value.rsplit(' ').next());
+            parts.chain([value]).for_each(|part| secrets.add(part));
+        }
+        Ok(Self::new(name, value))
+    }
+
+    pub(super) fn line(&self) -> String {
+        format!("{}: {}\r\n", self.name, self.value)
+    }
+}
+
+/// Any long value may be a secret, whatever it is called. A short one is too common in other text to be removed.
+pub(super) fn is_worth_hiding(name: &str, value: &str) -> bool {
+    names_a_credential(name) || value.len() >= 8
+}
+
+/// Removes the user part of `url`, and returns it as a value for `Authorization`.
+pub(super) fn take_login(url: &mut Url, secrets: &mut Secrets) -> Option<String> {
+    let typed = [url.username(), url.password().unwrap_or_default()];
+    let decoded = typed.map(|part| percent_decode_str(part).decode_utf8_lossy().into_owned());
+    if typed == ["", ""] {
+        return None;
+    }
+    let encoded = BASE64_STANDARD.encode(decoded.join(":"));
+    // The name is the secret when it stands alone, and may be one when it is long.
+    let skipped = usize::from(!typed[1].is_empty() && !is_worth_hiding("", typed[0]));
+    typed
+        .into_iter()
+        .zip(&decoded)
+        .skip(skipped)
+        .flat_map(|(typed, decoded)| [typed, decoded])
+        .for_each(|part| secrets.add(part));
+    secrets.add(&encoded);
+    url.set_password(None).and(url.set_username("")).ok()?;
+    Some(format!("Basic {encoded}"))
+}
+
+/// All headers but those that frame the body. The user's come last and replace any of the same name.
+pub(super) fn headers(
+    address: &Address,
+    access: &Access,
+    environment: Environment,
+    secrets: &mut Secrets,
+) -> Result<Vec<Header>> {
+    let mut headers = vec![
+        Header::new("Host", &address.origin()[Position::BeforeHost..Position::AfterPort]),
+        Header::new("User-Agent", concat!("tokenlag/", env!("CARGO_PKG_VERSION"))),
+        Header::new("Accept", "*/*"),
+        // A compressor holds events back until it has enough of them.
+        Header::new("Accept-Encoding", "identity"),
+        Header::new("Content-Type", "application/json"),
+    ];
+    if address.api == Api::Anthropic {
+        headers.push(Header::new("anthropic-version", "2023-06-01"));
+    }
+    let mut chosen: Vec<Header> = address.login.iter().map(|login| Header::new("Authorization", login)).collect();
+    if let Some(key) = access.api_key.clone().or_else(|| vendor_key(address, environment)) {
+        secrets.add(&key);
+        ensure!(!key.trim().contains(char::is_control), "the API key has a line break or control character inside it");
+        chosen.extend(key_headers(address, key.trim()));
+    }
+    for header in chosen {
+        headers.retain(|old| old.name != header.name);
+        headers.push(header);
+    }
+    headers.retain(|ours| !access.headers.iter().any(|theirs| theirs.name.eq_ignore_ascii_case(&ours.name)));
+    headers.extend(access.headers.iter().cloned());
+    Ok(headers)
+}
+
+fn vendor_key(address: &Address, environment: Environment) -> Option<String> {
+    let host = Some(address.host()).filter(|_| address.origin().scheme() == "https")?;
+    let owns = |vendor: &str| if vendor.starts_with('.') { host.ends_with(vendor) } else { host == vendor };
+    VENDORS.iter().filter(|(vendor, _)| owns(vendor)).find_map(|(_, variable)| environment(variable))
+}
+
+fn key_headers(address: &Address, key: &str) -> Vec<Header> {
+    let bearer = Header::new("Authorization", format!("Bearer {key}"));
+    match address.api {
+        Api::Anthropic if address.host() == "api.anthropic.com" => vec![Header::new("x-api-key", key)],
+        // Servers that copy this API often guard it as they do their OpenAI routes.
+        Api::Anthropic => vec![Header::new("x-api-key", key), bearer],
+        Api::Gemini => vec![Header::new("x-goog-api-key", key)],
+        _ if address.is_azure() => vec![Header::new("api-key", key)],
+        _ => vec![bearer],
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn head(url: &str, access: &Access) -> String {
+        let secrets = &mut Secrets::default();
+        let address = Address::parse(url, None, secrets).unwrap();
+        headers(&address, access, &|name| Some(format!("<{name}>")), secrets)
+            .unwrap()
+            .iter()
+            .map(Header::line)
+            .collect()
+    }
+
+    #[test]
+    fn a_vendors_key_goes_only_to_that_vendor_over_tls() {
+        let none = &Access::default();
+        assert!(head("api.openai.com", none).contains("Authorization: Bearer <OPENAI_API_KEY>"));
+        assert!(head("api.anthropic.com", none).contains("x-api-key: <ANTHROPIC_API_KEY>"));
+        assert!(head("generativelanguage.googleapis.com", none).contains("x-goog-api-key: <GEMINI_API_KEY>"));
+        assert!(head("x.openai.azure.com/openai/v1", none).contains("\napi-key: <AZURE_OPENAI_API_KEY>"));
+        for url in
+            ["localhost:8000", "http://api.openai.com", "api.openai.com.example", "xopenai.azure.com", "notollama.com"]
+        {
+            assert!(!head(url, none).contains("_KEY"), "{url}");
+        }
+    }
+
+    #[test]
+    fn the_users_header_has_the_last_word() {
+        let headers = vec![Header::parse("authorization: Token abc", &mut Secrets::default()).unwrap()];
+        let head = head("u:p@h:1", &Access { api_key: Some("k".to_owned()), headers, ..Access::default() });
+        assert!(head.ends_with("authorization: Token abc\r\n") && !head.contains("Authorization"));
+    }
+
+    #[test]
+    fn a_header_cannot_smuggle_another() {
+        for typed in ["A: MARK\r\nB: c", "A B: MARK", "MARK", "A:", "Content-Length: 4"] {
+            let error = Header::parse(typed, &mut Secrets::default()).err().expect(typed);
+            assert!(!error.to_string().contains("MARK"));
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Where a server is and how to address it: its URL, credentials, proxy and TLS settings.
+
+mod address;
+mod credentials;
+mod proxy;
+mod tls;
+
+pub use address::Address;
+pub use credentials::{Header, vendor_key_variables};
+pub use tls::Trust;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use tokenlag_core::secrets::Secrets;
+use url::{Position, Url};
+
+use crate::transport::{Reuse, Route};
+use proxy::Proxy;
+
+/// Reads an environment variable. Tests pass their own.
+pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+/// What the user said about reaching any of the servers. It holds secrets.
+#[derive(Clone, Default)]
+pub struct Access {
+    pub api_key: Option<String>,
+    pub headers: Vec<Header>,
+    pub trust: Trust,
+}
+
+/// One server, ready to be connected to. It holds secrets.
+#[derive(Clone)]
+pub struct Endpoint {
+    pub address: Address,
+    pub route: Route,
+    /// Every address that the host resolved to. `route` has the one in use.
+    pub candidates: Vec<SocketAddr>,
+    /// The proxy's URL, without its login.
+    pub proxy: Option<String>,
+    headers: Vec<Header>,
+}
+
+impl Endpoint {
+    /// Resolves the host, which blocks. Every credential that it comes across is added to `secrets`.
+    pub fn new(address: Address, access: &Access, environment: Environment, secrets: &mut Secrets) -> Result<Self> {
+        let origin = address.origin();
+        let proxy = Proxy::for_url(origin, environment, secrets)?;
+        let mut headers = credentials::headers(&address, access, environment, secrets)?;
+        let is_secure = origin.scheme() == "https";
+        let first_hop = proxy.as_ref().map_or(origin, |proxy| &proxy.url);
+        let candidates = first_hop.socket_addrs(|| None).ok().filter(|found| !found.is_empty()).with_context(|| {
+            let host = secrets.clean(first_hop.host_str().unwrap_or_default());
+            format!(
+                "cannot find the host `{host}`; check the spelling of the {}",
+                if proxy.is_some() { "proxy" } else { "URL" }
+            )
+        })?;
+        headers.extend(proxy.as_ref().and_then(|proxy| proxy.login.clone()).filter(|_| !is_secure));
+        let route = Route {
+            socket: candidates[0],
+            tunnel: proxy.as_ref().filter(|_| is_secure).map(|proxy| Arc::from(proxy.tunnel_request(origin))),
+            tls: is_secure.then(|| tls::settings(origin, &access.trust)).transpose()?,
+            reuse: Reuse::Unknown,
+        };
+        let proxy = proxy.map(|proxy| proxy.url.origin().ascii_serialization());
+        Ok(Self { address, route, candidates, proxy, headers })
+    }
+
+    /// The bytes of a POST of `body` to `url`, or of a GET if there is no body.
+    pub fn request(&self, url: &Url, body: Option<&[u8]>) -> Vec<u8> {
+        let asks_proxy = self.proxy.is_some() && self.route.tunnel.is_none();
+        let target =
+            if asks_proxy { &url[..Position::AfterQuery] } else { &url[Position::BeforePath..Position::AfterQuery] };
+        let mut head = format!("{} {target} HTTP/1.1\r\n", if body.is_some() { "POST" } else { "GET" });
+        head.extend(self.headers.iter().map(Header::line));
+        head.extend(body.map(|body| format!("Content-Length: {}\r\n", body.len())));
+        [head.as_bytes(), b"\r\n", body.unwrap_or_default()].concat()
+    }
+}

@@ -1,0 +1,344 @@
+//! Carries any number of calls on one thread, without ever blocking on one of them.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::io::{self, ErrorKind};
+
+use mio::{Events, Token};
+use slab::Slab;
+use tokenlag_core::reply::{Arrival, Ending};
+use tokenlag_core::time::{MILLISECOND, Nanos};
+use tokenlag_net::{Poller, Received, now};
+
+use super::Route;
+use super::connection::{Connection, Flow, Intake};
+use super::exchange::{Answer, Call, Exchange, Expect};
+use super::pool::{LONGEST_IDLE, Pool, Reuse, SETTLING};
+
+/// The longest sleep. Waking this often shows when the thread has been kept from running.
+const HEARTBEAT: Nanos = 10 * MILLISECOND;
+/// How long to wait for the end of the HTTP body after the API's end marker, to keep the connection.
+const WINDING_UP: Nanos = 50 * MILLISECOND;
+/// A poll that returns sooner than this found its events already waiting.
+const NO_SLEEP: Nanos = 50_000;
+/// One flooding connection gives way to the others after this many reads.
+const MOST_READS_AT_ONCE: usize = 4;
+
+struct Slot<T> {
+    connection: Connection,
+    route: usize,
+    /// When its call times out, or when it has been idle too long.
+    deadline: Nanos,
+    idle_since: Nanos,
+    active: Option<Active<T>>,
+}
+
+struct Active<T> {
+    tag: T,
+    expect: Expect,
+    exchange: Exchange,
+    /// The request, until the connection is ready for it.
+    unsent: Vec<u8>,
+    /// When connecting began. `None` on a reused connection.
+    dialled: Option<Nanos>,
+    sent: Option<Nanos>,
+}
+
+/// `T` is the caller's own note on a call, handed back with its answer.
+pub struct Driver<T> {
+    poller: Poller,
+    events: Events,
+    intake: Intake,
+    routes: Vec<Route>,
+    pools: Vec<Pool>,
+    slots: Slab<Slot<T>>,
+    deadlines: BTreeSet<(Nanos, usize)>,
+    /// Slots with something to read or write, and whether the peer may have closed.
+    ready: VecDeque<(usize, bool)>,
+    /// Slots with more to read, which wait for the next poll so that a flood can't starve the others.
+    unfinished: BTreeMap<usize, bool>,
+    answers: VecDeque<(T, Answer)>,
+    in_flight: usize,
+    woke_at: Nanos,
+    /// The earliest instant from which data may have been waiting unread.
+    away_since: Nanos,
+    slept: Nanos,
+}
+
+impl<T> Driver<T> {
+    pub fn new(routes: Vec<Route>) -> io::Result<Self> {
+        Ok(Self {
+            poller: Poller::new()?,
+            events: Events::with_capacity(4096),
+            intake: Intake::default(),
+            pools: routes.iter().map(|route| Pool::new(route.reuse)).collect(),
+            routes,
+            slots: Slab::new(),
+            deadlines: BTreeSet::new(),
+            ready: VecDeque::new(),
+            unfinished: BTreeMap::new(),
+            answers: VecDeque::new(),
+            in_flight: 0,
+            woke_at: now(),
+            away_since: now(),
+            slept: 0,
+        })
+    }
+
+    /// Calls that have been started and whose answers have not been taken.
+    pub fn in_flight(&self) -> usize {
+        self.in_flight
+    }
+
+    /// How long it has spent asleep.
+    pub fn slept(&self) -> Nanos {
+        self.slept
+    }
+
+    pub fn clock_steps(&self) -> u32 {
+        self.intake.reader.clock_steps()
+    }
+
+    pub fn next_answer(&mut self) -> Option<(T, Answer)> {
+        self.answers.pop_front().inspect(|_| self.in_flight -= 1)
+    }
+
+    pub fn start(&mut self, call: Call, tag: T) {
+        self.in_flight += 1;
+        let Call { route, request, expect, deadline } = call;
+        let active =
+            Active { tag, expect, exchange: Exchange::new(expect), unsent: request, dialled: None, sent: None };
+        while let Some((_, key)) = self.pools[route].take(now()) {
+            if self.is_still_open(key) {
+                self.slots[key].active = Some(active);
+                self.set_deadline(key, deadline);
+                return self.write(key);
+            }
+        }
+        if let Some((_, spare)) = self.pools[route].take_spare() {
+            self.close(spare);
+        }
+        self.dial(route, active, deadline);
+    }
+
+    /// Does one small piece of work, or sleeps until there is some or until `wake_by`.
+    /// The caller runs between pieces, because a stamp repairs a late read but nothing repairs a late send.
+    pub fn turn(&mut self, wake_by: Nanos) -> io::Result<()> {
+        if let Some((key, closing)) = self.ready.pop_front() {
+            self.serve(key, closing);
+            if !self.ready.is_empty() {
+                return Ok(());
+            }
+        }
+        // Only deadlines from before the last poll, so that a reply that was already there is read first.
+        while let Some(&(_, key)) = self.deadlines.first().filter(|(deadline, _)| *deadline <= self.woke_at) {
+            self.finish(key, Ending::TimedOut);
+        }
+        if self.answers.is_empty() { self.sleep(wake_by) } else { Ok(()) }
+    }
+
+    pub fn cancel_all(&mut self) {
+        while let Some(&(_, key)) = self.deadlines.first() {
+            self.finish(key, Ending::Cancelled);
+        }
+    }
+
+    /// Waits to see whether the server keeps the connection of the last call on the first route.
+    pub fn watch_for_close(&mut self) -> io::Result<Reuse> {
+        let until = now() + SETTLING;
+        while now() < until && !self.slots.is_empty() {
+            self.turn(until)?;
+        }
+        if let Some((_, key)) = self.pools[0].take(until) {
+            self.is_still_open(key);
+        }
+        Ok(self.pools[0].reuse())
+    }
+
+    fn sleep(&mut self, wake_by: Nanos) -> io::Result<()> {
+        let began = now();
+        let next_deadline = self.deadlines.first().map_or(Nanos::MAX, |(deadline, _)| *deadline);
+        let longest = if self.unfinished.is_empty() { HEARTBEAT } else { 0 };
+        let until = wake_by.min(next_deadline).min(began + longest).max(began);
+        self.poller.wait(&mut self.events, until)?;
+        let woke_at = now();
+        self.slept += woke_at - began;
+        self.away_since = if woke_at - began < NO_SLEEP { self.woke_at } else { woke_at.min(until) };
+        self.woke_at = woke_at;
+        self.intake.reader.check_clock();
+        let sockets = self.events.iter().filter(|event| event.token() != Poller::ALARM);
+        self.ready.extend(sockets.map(|event| (event.token().0, event.is_read_closed() || event.is_error())));
+        self.ready.extend(std::mem::take(&mut self.unfinished));
+        Ok(())
+    }
+
+    fn dial(&mut self, route: usize, mut active: Active<T>, deadline: Nanos) {
+        active.dialled = Some(now());
+        let key = self.slots.vacant_key();
+        match Connection::start(&self.routes[route], self.poller.registry(), Token(key)) {
+            Ok(connection) => {
+                self.slots.insert(Slot { connection, route, deadline, idle_since: 0, active: Some(active) });
+                self.deadlines.insert((deadline, key));
+                self.write(key);
+            }
+            Err(error) if is_out_of_sockets(&error) => {
+                let spare = self.pools.iter_mut().find_map(|pool| pool.take(Nanos::MAX));
+                if let Some((_, spare)) = spare {
+                    self.close(spare);
+                    return self.dial(route, active, deadline);
+                }
+                let (tag, mut answer) = active.answer(Ending::Cancelled);
+                answer.seen.error = Some(format!("this machine could not open another connection: {error}"));
+                self.answers.push_back((tag, Answer { out_of_sockets: true, ..answer }));
+            }
+            Err(error) => self.answers.push_back(active.answer(Ending::Closed(Some(error.to_string())))),
+        }
+    }
+
+    /// Events are only hints: the slot may since have been closed, or given to another connection.
+    fn serve(&mut self, key: usize, closing: bool) {
+        match self.slots.get(key).map(|slot| (slot.active.as_ref(), slot.connection.has_unwritten())) {
+            None => {}
+            Some((None, _)) => _ = self.is_still_open(key),
+            Some((Some(Active { sent: None, .. }), _)) => self.write(key),
+            Some((Some(_), has_unwritten)) => {
+                // A failed write shows in the read, which may first find the server's reason for closing.
+                let failed = has_unwritten && self.slots[key].connection.flush().is_err();
+                self.read(key, closing || failed);
+            }
+        }
+    }
+
+    /// Opens the connection as far as it will go, and sends the request once it is open.
+    fn write(&mut self, key: usize) {
+        let Slot { connection, route, active: Some(active), .. } = &mut self.slots[key] else { return };
+        match connection.open(&self.routes[*route], &mut self.intake) {
+            Ok(false) => {}
+            Ok(true) => {
+                let (sent, result) = connection.send(std::mem::take(&mut active.unsent));
+                active.sent = Some(sent);
+                if result.is_err() {
+                    self.ready.push_back((key, true));
+                }
+            }
+            Err(error) => self.finish(key, Ending::Closed(Some(error.to_string()))),
+        }
+    }
+
+    fn read(&mut self, key: usize, closing: bool) {
+        let Slot { connection, deadline, active: Some(Active { exchange, sent: Some(sent), .. }), .. } =
+            &mut self.slots[key]
+        else {
+            return;
+        };
+        let (mut flow, mut reads) = (Ok(Flow::More), 0);
+        while matches!(flow, Ok(Flow::More)) && reads < MOST_READS_AT_ONCE && exchange.ending().is_none() {
+            reads += 1;
+            flow = connection.read(&mut self.intake, closing, &mut |bytes, received| {
+                self.away_since = self.away_since.min(received.at.max(*sent));
+                exchange.feed(bytes, arrival(received, *sent, self.away_since));
+                if closing {
+                    exchange.closed_with_read();
+                }
+            });
+        }
+        if exchange.heard_at.is_some() && !connection.has_unwritten() {
+            connection.take_request();
+        }
+        match (exchange.ending(), flow) {
+            (Some(ending), _) => self.finish(key, ending),
+            (None, Ok(Flow::Closed)) => {
+                let ending = exchange.ending_at_close();
+                self.lose(key, ending, true);
+            }
+            (None, Err(error)) => {
+                self.lose(key, Ending::Closed(Some(error.to_string())), error.kind() == ErrorKind::BrokenPipe)
+            }
+            (None, Ok(Flow::More)) => *self.unfinished.entry(key).or_default() |= closing,
+            (None, Ok(Flow::Drained)) if exchange.is_winding_up() => {
+                let deadline = (*deadline).min(now() + WINDING_UP);
+                self.set_deadline(key, deadline);
+            }
+            (None, Ok(Flow::Drained)) => {}
+        }
+    }
+
+    /// The connection died. Sends the request again only if it was reused and the server can't have had all of it.
+    fn lose(&mut self, key: usize, ending: Ending, closed_in_order: bool) {
+        let Slot { connection, route, idle_since, active: Some(active), .. } = &self.slots[key] else { return };
+        let (None, None, Some(sent)) = (active.dialled, active.exchange.heard_at, active.sent) else {
+            return self.finish(key, ending);
+        };
+        self.pools[*route].learn(false, sent - idle_since);
+        if !(connection.has_unwritten() || closed_in_order && connection.closed_before_request()) {
+            return self.finish(key, ending);
+        }
+        if let Slot { mut connection, route, deadline, active: Some(active), .. } = self.close(key) {
+            let (unsent, exchange) = (connection.take_request(), Exchange::new(active.expect));
+            drop(connection);
+            self.dial(route, Active { unsent, exchange, sent: None, ..active }, deadline);
+        }
+    }
+
+    /// Ends the slot's call, if it has one, and keeps the connection if it can be used again.
+    fn finish(&mut self, key: usize, ending: Ending) {
+        let slot = &mut self.slots[key];
+        let active = slot.active.take();
+        if active.as_ref().is_some_and(|active| active.exchange.leaves_connection_usable())
+            && !slot.connection.has_unwritten()
+        {
+            let since = now();
+            slot.idle_since = since;
+            self.pools[slot.route].put((since, key));
+            self.set_deadline(key, since + LONGEST_IDLE);
+            // A close that came with the last bytes raises no further event.
+            self.ready.push_back((key, true));
+        } else {
+            self.close(key);
+        }
+        self.answers.extend(active.map(|active| active.answer(ending)));
+    }
+
+    /// Looks at an idle connection, and closes it if the server has closed it or spoken out of turn.
+    fn is_still_open(&mut self, key: usize) -> bool {
+        let (slot, mut spoke) = (&mut self.slots[key], false);
+        let flow = slot.connection.read(&mut self.intake, false, &mut |_, _| spoke = true);
+        let is_open = !spoke && matches!(flow, Ok(Flow::Drained | Flow::More));
+        self.pools[slot.route].learn(is_open, now() - slot.idle_since);
+        if !is_open {
+            self.close(key);
+        }
+        is_open
+    }
+
+    fn set_deadline(&mut self, key: usize, deadline: Nanos) {
+        self.deadlines.remove(&(std::mem::replace(&mut self.slots[key].deadline, deadline), key));
+        self.deadlines.insert((deadline, key));
+    }
+
+    fn close(&mut self, key: usize) -> Slot<T> {
+        let slot = self.slots.remove(key);
+        self.deadlines.remove(&(slot.deadline, key));
+        self.pools[slot.route].remove((slot.idle_since, key));
+        slot
+    }
+}
+
+impl<T> Active<T> {
+    fn answer(self, ending: Ending) -> (T, Answer) {
+        let end = self.exchange.heard_at.filter(|_| self.exchange.ending().is_some()).unwrap_or_else(now);
+        let (seen, document) = self.exchange.close(ending, self.sent.is_some());
+        let connect = self.sent.zip(self.dialled).map(|(sent, dialled)| sent - dialled);
+        (self.tag, Answer { connect, sent: self.sent, end, seen, document, out_of_sockets: false })
+    }
+}
+
+fn arrival(received: Received, sent: Nanos, away_since: Nanos) -> Arrival {
+    let Received { at, read_at, stamped, .. } = received;
+    Arrival { at: at.max(sent), lag: read_at - at, away: read_at - away_since.max(sent), stamped }
+}
+
+fn is_out_of_sockets(error: &io::Error) -> bool {
+    // ENFILE and EMFILE have these numbers on every Unix, and no `ErrorKind`.
+    let out_of_files = cfg!(unix) && matches!(error.raw_os_error(), Some(23 | 24));
+    out_of_files || matches!(error.kind(), ErrorKind::AddrNotAvailable | ErrorKind::OutOfMemory)
+}

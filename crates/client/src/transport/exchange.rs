@@ -1,0 +1,179 @@
+//! One request and its response, apart from the socket that carries them.
+
+use tokenlag_core::api::{Api, error_message};
+use tokenlag_core::record::Outcome;
+use tokenlag_core::reply::{Arrival, Ending, Observed, Reply};
+use tokenlag_core::time::Nanos;
+
+use super::http::{Head, Part, ResponseReader};
+
+const LONGEST_ERROR_BODY: usize = 64 << 10;
+const LONGEST_DOCUMENT: usize = 16 << 20;
+
+/// What a successful response will hold.
+#[derive(Clone, Copy)]
+pub enum Expect {
+    Reply {
+        api: Api,
+        keep_text: bool,
+        /// Cancels a reply that runs on past this many chunks.
+        most_chunks: u32,
+    },
+    /// A body to hand back whole, such as a list of models.
+    Document,
+}
+
+pub struct Call {
+    /// A position in the driver's routes.
+    pub route: usize,
+    pub request: Vec<u8>,
+    pub expect: Expect,
+    pub deadline: Nanos,
+}
+
+#[derive(Debug, Default)]
+pub struct Answer {
+    /// How long a new connection took to open.
+    pub connect: Option<Nanos>,
+    pub sent: Option<Nanos>,
+    pub end: Nanos,
+    pub seen: Observed,
+    pub document: Vec<u8>,
+    /// This machine could not open a socket, which is no fault of the server's.
+    pub out_of_sockets: bool,
+}
+
+enum Body {
+    Reply(Box<Reply>),
+    Collected(Vec<u8>),
+}
+
+pub struct Exchange {
+    expect: Expect,
+    reader: ResponseReader,
+    response: Option<(Head, Body)>,
+    /// Why the response can't be read.
+    fault: Option<String>,
+    /// Bytes came after the response, so the connection is out of step.
+    overran: bool,
+    /// When the latest bytes of the response arrived.
+    pub heard_at: Option<Nanos>,
+}
+
+impl Exchange {
+    pub fn new(expect: Expect) -> Self {
+        Self { expect, reader: ResponseReader::default(), response: None, fault: None, overran: false, heard_at: None }
+    }
+
+    pub fn feed(&mut self, mut bytes: &[u8], arrival: Arrival) {
+        self.heard_at = Some(arrival.at);
+        while self.fault.is_none() {
+            match (self.reader.next(&mut bytes), &mut self.response) {
+                (Ok(Some(Part::Head(head))), _) => self.begin(head),
+                (Ok(Some(Part::Body(part))), Some((_, Body::Reply(reply)))) => reply.feed(part, arrival),
+                (Ok(Some(Part::Body(part))), Some((_, Body::Collected(body)))) => body.extend_from_slice(part),
+                (Ok(_), _) => break,
+                (Err(fault), _) => self.fault = Some(fault.to_owned()),
+            }
+        }
+        self.overran |= !bytes.is_empty();
+    }
+
+    fn begin(&mut self, head: Head) {
+        let body = match self.expect {
+            Expect::Reply { api, keep_text, .. } if is_success(&head) => {
+                Body::Reply(Box::new(Reply::new(api, keep_text)))
+            }
+            _ => Body::Collected(Vec::new()),
+        };
+        self.fault = head
+            .encoding
+            .as_ref()
+            .map(|name| format!("the response is compressed ({name}), which tokenlag does not accept"));
+        self.response = Some((head, body));
+    }
+
+    /// Notes that the peer's close was already there at the latest read.
+    pub fn closed_with_read(&mut self) {
+        if let Some((_, Body::Reply(reply))) = &mut self.response {
+            reply.closed_with_read();
+        }
+    }
+
+    /// Whether only HTTP framing is left to come.
+    pub fn is_winding_up(&self) -> bool {
+        match &self.response {
+            Some((_, Body::Reply(reply))) => reply.has_ended(),
+            _ => false,
+        }
+    }
+
+    /// How it ended, if nothing more needs to be read.
+    pub fn ending(&self) -> Option<Ending> {
+        match (&self.response, self.expect) {
+            _ if self.fault.is_some() || self.reader.is_done() => Some(Ending::Closed(None)),
+            (Some((_, Body::Reply(reply))), _) if reply.has_failed() => Some(Ending::Closed(None)),
+            (Some((_, Body::Reply(reply))), Expect::Reply { most_chunks, .. }) => {
+                (reply.chunk_count() > most_chunks).then_some(Ending::Cancelled)
+            }
+            (Some((head, Body::Collected(body))), _) => {
+                let limit = if is_success(head) { LONGEST_DOCUMENT } else { LONGEST_ERROR_BODY };
+                (body.len() > limit).then(|| Ending::Closed(Some("it is longer than the limit of 16 MiB".to_owned())))
+            }
+            _ => None,
+        }
+    }
+
+    /// How it ends when the peer closes now.
+    pub fn ending_at_close(&self) -> Ending {
+        Ending::Closed((!self.reader.ends_at_close()).then(|| "the server closed the connection".to_owned()))
+    }
+
+    /// Whether the connection may carry another request.
+    pub fn leaves_connection_usable(&self) -> bool {
+        self.reader.is_done() && !self.overran && self.response.as_ref().is_some_and(|(head, _)| head.keep_alive)
+    }
+
+    /// What was seen, and the document if one was expected.
+    pub fn close(self, ending: Ending, was_sent: bool) -> (Observed, Vec<u8>) {
+        let Some((head, body)) = self.response else {
+            return (
+                failure_without_response(self.fault.map_or(ending, |fault| Ending::Closed(Some(fault))), was_sent),
+                Vec::new(),
+            );
+        };
+        let (seen, document) = match (body, self.fault) {
+            (Body::Collected(body), fault) if !is_success(&head) => {
+                let redirect = head.location.map(|location| format!("redirected to {location}; give that URL"));
+                let message =
+                    redirect.or(fault.filter(|_| head.encoding.is_some())).unwrap_or_else(|| error_message(&body));
+                (Observed::failure(Outcome::HttpError, message), Vec::new())
+            }
+            (Body::Reply(reply), Some(fault)) if !reply.has_ended() => {
+                (Observed { outcome: Outcome::StreamError, error: Some(fault), ..reply.close(ending) }, Vec::new())
+            }
+            (Body::Reply(reply), _) => (reply.close(ending), Vec::new()),
+            (Body::Collected(body), None) if ending == Ending::Closed(None) => (Observed::default(), body),
+            (Body::Collected(_), fault) => (
+                Observed::failure(Outcome::Truncated, fault.unwrap_or("the response was cut short".to_owned())),
+                Vec::new(),
+            ),
+        };
+        (Observed { http_status: Some(head.status), ..seen }, document)
+    }
+}
+
+fn is_success(head: &Head) -> bool {
+    (200..300).contains(&head.status)
+}
+
+fn failure_without_response(ending: Ending, was_sent: bool) -> Observed {
+    let (outcome, message) = match (ending, was_sent) {
+        (Ending::Cancelled, _) => (Outcome::Cancelled, "stopped before the server answered".to_owned()),
+        (Ending::TimedOut, true) => (Outcome::Timeout, "no response within --timeout".to_owned()),
+        (Ending::TimedOut, false) => (Outcome::Timeout, "no connection within --timeout".to_owned()),
+        (Ending::Closed(cause), true) => (Outcome::ConnectError, format!("no response: {}", cause.unwrap_or_default())),
+        (Ending::Closed(cause), false) => (Outcome::ConnectError, cause.unwrap_or_default()),
+    };
+    Observed::failure(outcome, message)
+}

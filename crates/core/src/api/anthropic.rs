@@ -1,0 +1,61 @@
+//! Anthropic's Messages API.
+
+use serde_json::{Value, json};
+
+use super::json::{count, emit_error, emit_named, emit_text, items, message_in, text_of};
+use super::{Event, Output, Request, Usage, openai};
+
+pub fn body(request: &Request) -> Value {
+    let (system, turns): (Vec<_>, Vec<_>) = request.messages.iter().partition(|message| message["role"] == "system");
+    let mut body = json!({"model": request.model, "messages": turns});
+    if !system.is_empty() {
+        body["system"] =
+            system.iter().map(|message| text_of(&message["content"])).collect::<Vec<_>>().join("\n").into();
+    }
+    openai::with_options(body, request)
+}
+
+pub fn decode(event: &Value, emit: &mut impl FnMut(Event)) {
+    emit_error(&event["error"], emit);
+    match event["type"].as_str().unwrap_or("") {
+        "message_start" => {
+            emit_named(Event::Model, &event["message"]["model"], emit);
+            // The output count here is a placeholder, not a count of anything sent.
+            emit(Event::Usage(Usage { output: None, ..usage(&event["message"]["usage"]) }));
+        }
+        "content_block_start" if event["content_block"]["type"] == "tool_use" => emit(Event::ToolAnnounced),
+        "content_block_start" => decode_block(&event["content_block"], emit),
+        "content_block_delta" => decode_block(&event["delta"], emit),
+        "message_delta" => {
+            emit(Event::Usage(usage(&event["usage"])));
+            emit_named(Event::Finish, &event["delta"]["stop_reason"], emit);
+        }
+        "message_stop" => emit(Event::End),
+        "message" => {
+            items(&event["content"]).iter().for_each(|block| decode_block(block, emit));
+            emit(Event::Usage(usage(&event["usage"])));
+            emit_named(Event::Model, &event["model"], emit);
+            emit_named(Event::Finish, &event["stop_reason"], emit);
+        }
+        "error" => emit(Event::Error(message_in(event))),
+        _ => {}
+    }
+}
+
+fn decode_block(block: &Value, emit: &mut impl FnMut(Event)) {
+    emit_text(Output::Answer, &block["text"], emit);
+    emit_text(Output::Reasoning, &block["thinking"], emit);
+    emit_text(Output::ToolCall, &block["name"], emit);
+    emit_text(Output::ToolCall, &block["partial_json"], emit);
+}
+
+fn usage(usage: &Value) -> Usage {
+    Usage {
+        input: count(&usage["input_tokens"]),
+        input_leaves_out_cache: true,
+        cached: count(&usage["cache_read_input_tokens"]),
+        cache_written: count(&usage["cache_creation_input_tokens"]),
+        output: count(&usage["output_tokens"]),
+        reasoning: count(&usage["output_tokens_details"]["thinking_tokens"]),
+    }
+}

@@ -1,0 +1,44 @@
+//! Google's Gemini API.
+
+use serde_json::{Value, json};
+
+use super::json::{count, emit_error, emit_named, emit_text, items, text_of};
+use super::{Event, Output, Request, Usage};
+
+pub fn body(request: &Request) -> Value {
+    let part = |message: &Value| json!({"text": text_of(&message["content"])});
+    let (system, turns): (Vec<_>, Vec<_>) = request.messages.iter().partition(|message| message["role"] == "system");
+    let turn = |message: &Value| json!({"role": if message["role"] == "assistant" { "model" } else { "user" }, "parts": [part(message)]});
+    let mut body = json!({
+        "contents": turns.into_iter().map(turn).collect::<Value>(),
+        "generationConfig": {&request.dialect.cap_key: request.output_tokens},
+    });
+    if !system.is_empty() {
+        body["systemInstruction"]["parts"] = system.into_iter().map(part).collect();
+    }
+    body
+}
+
+pub fn decode(chunk: &Value, emit: &mut impl FnMut(Event)) {
+    emit_error(&chunk["error"], emit);
+    emit_named(Event::Model, &chunk["modelVersion"], emit);
+    if let Some(reason) = chunk["promptFeedback"]["blockReason"].as_str() {
+        emit(Event::Error(format!("the prompt was blocked: {reason}")));
+    }
+    for candidate in items(&chunk["candidates"]) {
+        for part in items(&candidate["content"]["parts"]) {
+            let kind = if part["thought"] == true { Output::ReasoningSummary } else { Output::Answer };
+            emit_text(kind, &part["text"], emit);
+            if part["functionCall"].is_object() {
+                emit(Event::Output(Output::ToolCall, &part["functionCall"].to_string()));
+            }
+        }
+        emit_named(Event::Finish, &candidate["finishReason"], emit);
+    }
+    // Unlike in the other APIs, thoughts are counted beside the answer and not inside it.
+    let usage = &chunk["usageMetadata"];
+    let reasoning = count(&usage["thoughtsTokenCount"]);
+    let output = count(&usage["candidatesTokenCount"]).into_iter().chain(reasoning).reduce(u32::saturating_add);
+    let (input, cached) = (count(&usage["promptTokenCount"]), count(&usage["cachedContentTokenCount"]));
+    emit(Event::Usage(Usage { input, cached, output, reasoning, ..Usage::default() }));
+}

@@ -1,0 +1,33 @@
+//! Ollama's native chat API.
+
+use serde_json::{Value, json};
+
+use super::json::{count, emit_error, emit_named, emit_text, items, millis};
+use super::{Event, Output, Request, Usage};
+use crate::record::ServerTimings;
+
+pub fn body(request: &Request) -> Value {
+    let options = json!({&request.dialect.cap_key: request.output_tokens});
+    json!({"model": request.model, "messages": request.messages, "stream": request.stream, "options": options})
+}
+
+pub fn decode(line: &Value, emit: &mut impl FnMut(Event)) {
+    emit_error(&line["error"], emit);
+    emit_named(Event::Model, &line["model"], emit);
+    let message = &line["message"];
+    emit_text(Output::Reasoning, &message["thinking"], emit);
+    emit_text(Output::Answer, &message["content"], emit);
+    for call in items(&message["tool_calls"]) {
+        emit(Event::Output(Output::ToolCall, &call["function"].to_string()));
+    }
+    if line["done"] == true {
+        let (input, output) = (count(&line["prompt_eval_count"]), count(&line["eval_count"]));
+        emit(Event::Usage(Usage { input, output, ..Usage::default() }));
+        let [load_ms, prefill_ms, decode_ms, total_ms] =
+            ["load_duration", "prompt_eval_duration", "eval_duration", "total_duration"]
+                .map(|key| millis(&line[key], 1e-6));
+        emit(Event::Timings(ServerTimings { queue_ms: None, load_ms, prefill_ms, decode_ms, total_ms }));
+        emit(Event::Finish(line["done_reason"].as_str().unwrap_or("done")));
+        emit(Event::End);
+    }
+}

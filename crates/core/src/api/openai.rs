@@ -1,0 +1,193 @@
+//! OpenAI's chat and completions APIs, with the fields that compatible servers add.
+//!
+//! Nearly all load goes through this decoder, so it borrows the common fields and builds values only for rare ones.
+
+use std::borrow::Cow;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::json::{count, emit_error, emit_text, items, millis, text_of};
+use super::{Event, Output, Request, Usage};
+use crate::record::ServerTimings;
+
+pub fn chat_body(request: &Request) -> Value {
+    with_options(json!({"model": request.model, "messages": request.messages}), request)
+}
+
+pub fn completions_body(request: &Request) -> Value {
+    let turns: Vec<String> = request.messages.iter().map(|message| text_of(&message["content"])).collect();
+    with_options(json!({"model": request.model, "prompt": turns.join("\n")}), request)
+}
+
+pub fn with_options(mut body: Value, request: &Request) -> Value {
+    body[&request.dialect.cap_key] = request.output_tokens.into();
+    body["stream"] = request.stream.into();
+    request.dialect.add_extras(&mut body);
+    body
+}
+
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+#[derive(Deserialize)]
+#[serde(bound = "'de: 'a")]
+pub struct Chunk<'a> {
+    choices: Option<Vec<Choice<'a>>>,
+    model: Option<Text<'a>>,
+    system_fingerprint: Option<Text<'a>>,
+    object: Option<Text<'a>>,
+    message: Option<Box<Value>>,
+    error: Option<Box<Value>>,
+    usage: Option<Box<Value>>,
+    /// llama.cpp
+    timings: Option<Box<Value>>,
+    /// vLLM
+    metrics: Option<Box<Value>>,
+    /// Dynamo
+    nvext: Option<Box<Value>>,
+    x_groq: Option<Box<Value>>,
+}
+
+#[derive(Deserialize)]
+#[serde(bound = "'de: 'a")]
+struct Choice<'a> {
+    delta: Option<Delta<'a>>,
+    /// A whole reply has this in place of `delta`.
+    message: Option<Box<Delta<'a>>>,
+    text: Option<Text<'a>>,
+    finish_reason: Option<Text<'a>>,
+    token_ids: Option<Vec<IgnoredAny>>,
+    error: Option<Box<Value>>,
+}
+
+#[derive(Deserialize)]
+#[serde(bound = "'de: 'a")]
+struct Delta<'a> {
+    role: Option<IgnoredAny>,
+    /// A string, or on some servers a list of parts.
+    content: Option<&'a RawValue>,
+    refusal: Option<Text<'a>>,
+    reasoning: Option<Text<'a>>,
+    reasoning_content: Option<Text<'a>>,
+    tool_calls: Option<Box<Value>>,
+    function_call: Option<Box<Value>>,
+}
+
+pub fn decode(chunk: &Chunk, emit: &mut impl FnMut(Event)) {
+    if let Some(model) = filled(&chunk.model) {
+        emit(Event::Model(model));
+    }
+    if let Some(fingerprint) = filled(&chunk.system_fingerprint) {
+        emit(Event::Fingerprint(fingerprint));
+    }
+    if let Some(error) = &chunk.error {
+        emit_error(error, emit);
+    } else if filled(&chunk.object) == Some("error") {
+        emit_error(chunk.message.as_deref().unwrap_or(&"the server sent an error with no message".into()), emit);
+    }
+    decode_extensions(chunk, emit);
+    if let Some(usage) = &chunk.usage {
+        decode_usage(usage, emit);
+    }
+    chunk.choices.iter().flatten().for_each(|choice| decode_choice(choice, emit));
+}
+
+fn filled<'a>(text: &'a Option<Text>) -> Option<&'a str> {
+    text.as_ref().map(|text| text.0.as_ref()).filter(|text| !text.is_empty())
+}
+
+fn decode_choice(choice: &Choice, emit: &mut impl FnMut(Event)) {
+    if let Some(delta) = choice.delta.as_ref().or(choice.message.as_deref()) {
+        decode_delta(delta, emit);
+    } else if let Some(text) = &choice.text {
+        emit(Event::Output(Output::Answer, &text.0));
+    }
+    if let Some(ids) = &choice.token_ids {
+        emit(Event::ChunkTokens(ids.len() as u32));
+    }
+    if let Some(error) = &choice.error {
+        emit_error(error, emit);
+    }
+    if let Some(reason) = filled(&choice.finish_reason) {
+        emit(Event::Finish(reason));
+    }
+}
+
+fn decode_delta(delta: &Delta, emit: &mut impl FnMut(Event)) {
+    // Servers that send both names send the same text twice.
+    if let Some(text) = filled(&delta.reasoning).or(filled(&delta.reasoning_content)) {
+        emit(Event::Output(Output::Reasoning, text));
+    }
+    let mut emit_filled = |event: Event| {
+        if !matches!(event, Event::Output(_, "")) {
+            emit(event);
+        }
+    };
+    if let Some(content) = delta.content {
+        decode_content(content.get(), &mut emit_filled);
+    }
+    emit_filled(Event::Output(Output::Answer, filled(&delta.refusal).unwrap_or("")));
+    let calls = delta.tool_calls.as_deref().map_or(&[][..], items).iter().map(|call| &call["function"]);
+    for function in calls.chain(delta.function_call.as_deref()) {
+        emit_text(Output::ToolCall, &function["name"], &mut emit_filled);
+        emit_text(Output::ToolCall, &function["arguments"], &mut emit_filled);
+    }
+    // A delta may stand for a token that has no text yet, but a role-only chunk never does.
+    if delta.role.is_none() {
+        emit(Event::Output(Output::Answer, ""));
+    }
+}
+
+fn decode_content(json: &str, emit: &mut impl FnMut(Event)) {
+    if let Some(quoted) = json.strip_prefix('"') {
+        // Half a surrogate pair can't be unescaped, yet it is output.
+        let text = serde_json::from_str(json).unwrap_or(Text(Cow::Borrowed(quoted)));
+        return emit(Event::Output(Output::Answer, &text.0));
+    }
+    for part in items(&serde_json::from_str(json).unwrap_or_default()) {
+        emit(Event::Output(Output::Reasoning, &text_of(&part["thinking"])));
+        emit_text(Output::Answer, &part["text"], emit);
+    }
+}
+
+fn decode_usage(usage: &Value, emit: &mut impl FnMut(Event)) {
+    emit(Event::Usage(Usage {
+        input: count(&usage["prompt_tokens"]),
+        cached: count(&usage["prompt_tokens_details"]["cached_tokens"]),
+        output: count(&usage["completion_tokens"]),
+        reasoning: count(&usage["completion_tokens_details"]["reasoning_tokens"]).or(count(&usage["reasoning_tokens"])),
+        ..Usage::default()
+    }));
+    // Groq puts its timings here, in seconds.
+    if usage.get("completion_time").is_some() {
+        emit_timings(usage, ["queue_time", "prompt_time", "completion_time"], 1e3, emit);
+    }
+}
+
+fn decode_extensions(chunk: &Chunk, emit: &mut impl FnMut(Event)) {
+    if let Some(timings) = &chunk.timings {
+        let cached = count(&timings["cache_n"]);
+        let input = count(&timings["prompt_n"]).zip(cached).map(|(fresh, cached)| fresh.saturating_add(cached));
+        emit(Event::Usage(Usage { input, cached, output: count(&timings["predicted_n"]), ..Usage::default() }));
+        emit_timings(timings, ["", "prompt_ms", "predicted_ms"], 1.0, emit);
+    }
+    if let Some(metrics) = &chunk.metrics {
+        emit_timings(metrics, ["queue_time_ms", "time_to_first_token_ms", "generation_time_ms"], 1.0, emit);
+    }
+    if let Some(timing) = chunk.nvext.as_ref().and_then(|nvext| nvext.get("timing")) {
+        emit_timings(timing, ["prefill_wait_time_ms", "prefill_time_ms", ""], 1.0, emit);
+    }
+    if let Some(groq) = &chunk.x_groq {
+        emit_error(&groq["error"], emit);
+        decode_usage(&groq["usage"], emit);
+    }
+}
+
+/// `keys` names the queue, prefill and decode times. An empty key is one that the server does not give.
+fn emit_timings(source: &Value, keys: [&str; 3], unit_ms: f64, emit: &mut impl FnMut(Event)) {
+    let [queue_ms, prefill_ms, decode_ms] = keys.map(|key| millis(&source[key], unit_ms));
+    emit(Event::Timings(ServerTimings { queue_ms, prefill_ms, decode_ms, ..ServerTimings::default() }));
+}

@@ -1,0 +1,62 @@
+//! OpenAI's Responses API.
+
+use serde_json::{Value, json};
+
+use super::json::{count, emit_error, emit_named, emit_text, items, message_in};
+use super::{Event, Output, Request, Usage, openai};
+
+pub fn body(request: &Request) -> Value {
+    openai::with_options(json!({"model": request.model, "input": request.messages, "store": false}), request)
+}
+
+pub fn decode(event: &Value, emit: &mut impl FnMut(Event)) {
+    emit_error(&event["error"], emit);
+    let delta = &event["delta"];
+    match event["type"].as_str().unwrap_or("") {
+        "response.output_text.delta" | "response.refusal.delta" => emit_text(Output::Answer, delta, emit),
+        "response.function_call_arguments.delta" | "response.custom_tool_call_input.delta" => {
+            emit_text(Output::ToolCall, delta, emit)
+        }
+        "response.reasoning_text.delta" | "response.reasoning.delta" => emit_text(Output::Reasoning, delta, emit),
+        "response.reasoning_summary_text.delta" => emit_text(Output::ReasoningSummary, delta, emit),
+        "response.output_item.added" if event["item"]["type"] == "function_call" => emit(Event::ToolAnnounced),
+        "response.completed" | "response.incomplete" => decode_end(&event["response"], emit),
+        "response.failed" => {
+            decode_end(&event["response"], emit);
+            emit(Event::Error("the response failed".to_owned()));
+        }
+        "error" => emit(Event::Error(message_in(event))),
+        "" if event["output"].is_array() => {
+            items(&event["output"]).iter().for_each(|item| decode_item(item, emit));
+            decode_end(event, emit);
+        }
+        _ => {}
+    }
+}
+
+/// One item of a reply that was not streamed.
+fn decode_item(item: &Value, emit: &mut impl FnMut(Event)) {
+    let kind = if item["type"] == "reasoning" { Output::Reasoning } else { Output::Answer };
+    for part in items(&item["content"]) {
+        emit_text(kind, &part["text"], emit);
+        emit_text(kind, &part["refusal"], emit);
+    }
+    emit_text(Output::ToolCall, &item["name"], emit);
+    emit_text(Output::ToolCall, &item["arguments"], emit);
+}
+
+fn decode_end(response: &Value, emit: &mut impl FnMut(Event)) {
+    let usage = &response["usage"];
+    emit(Event::Usage(Usage {
+        input: count(&usage["input_tokens"]),
+        cached: count(&usage["input_tokens_details"]["cached_tokens"]),
+        output: count(&usage["output_tokens"]),
+        reasoning: count(&usage["output_tokens_details"]["reasoning_tokens"]),
+        ..Usage::default()
+    }));
+    emit_error(&response["error"], emit);
+    emit_named(Event::Model, &response["model"], emit);
+    emit_named(Event::Finish, &response["status"], emit);
+    emit_named(Event::Finish, &response["incomplete_details"]["reason"], emit);
+    emit(Event::End);
+}

@@ -1,0 +1,72 @@
+//! Tells a server that keeps up with an open loop from one whose queue is still growing.
+
+use crate::sample::Sample;
+use crate::stats::{nearest_rank, sorted};
+
+const FEWEST_REQUESTS: usize = 12;
+/// A rise of less than this is noise on a busy machine.
+const SMALLEST_RISE_MS: f64 = 20.0;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Backlog {
+    /// Late in the run, some requests still got through as fast as the fastest ones.
+    Clearing,
+    /// Waits rose through the run, from a typical `from_ms` in its first quarter to `to_ms` in its last.
+    Growing {
+        from_ms: f64,
+        to_ms: f64,
+    },
+    Unclear,
+}
+
+impl Backlog {
+    /// `samples` are in the order that they were due.
+    pub fn of(samples: &[Sample]) -> Self {
+        // A queue shows before the first token. A batch that grows without limit shows only in the total time.
+        let [to_first, to_last] = [Sample::first_seen_ms, Sample::e2e_from_due_ms]
+            .map(|wait| Self::of_waits(&samples.iter().filter_map(wait).collect::<Vec<_>>()));
+        match (to_first, to_last) {
+            (growing @ Self::Growing { .. }, _) | (_, growing @ Self::Growing { .. }) => growing,
+            (Self::Clearing, Self::Clearing) => Self::Clearing,
+            _ => Self::Unclear,
+        }
+    }
+
+    pub fn is_growing(self) -> bool {
+        matches!(self, Self::Growing { .. })
+    }
+
+    fn of_waits(waits: &[f64]) -> Self {
+        if waits.len() < FEWEST_REQUESTS {
+            return Self::Unclear;
+        }
+        let part = |from: usize, to: usize| sorted(waits[from * waits.len() / 4..to * waits.len() / 4].to_vec());
+        let at = |sorted: &[f64], share: f64| nearest_rank(sorted, share).unwrap_or(0.0);
+        let (all, quarters) = (part(0, 4), [0, 1, 2, 3].map(|number| part(number, number + 1)));
+        let fastest_late = quarters[3][0];
+        if fastest_late <= at(&all, 0.1) * 1.05 + 1.0 {
+            return Self::Clearing;
+        }
+        // The first quarter is left out of the size of the rise, because an empty server takes a while to fill.
+        let [first, second, third, last] = quarters.each_ref().map(|quarter| at(quarter, 0.5));
+        let rises = first.max(second) < third && third < last && last > second * 1.2 + SMALLEST_RISE_MS;
+        if rises && fastest_late > second { Self::Growing { from_ms: first, to_ms: last } } else { Self::Unclear }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn of(wait: impl Fn(f64) -> f64) -> Backlog {
+        Backlog::of_waits(&(0..100).map(|index| wait(index.into())).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn a_steady_rise_is_told_from_a_plateau_and_from_bursts() {
+        assert_eq!(of(|index| 100.0 + 10.0 * index), Backlog::Growing { from_ms: 220.0, to_ms: 970.0 });
+        assert_eq!(of(|index| 100.0 + 10.0 * index.min(20.0)), Backlog::Unclear);
+        assert_eq!(of(|index| 100.0 + 50.0 * (index % 20.0)), Backlog::Clearing);
+        assert_eq!(of(|index| 100.0 + 0.01 * index), Backlog::Clearing);
+    }
+}

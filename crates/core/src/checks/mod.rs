@@ -1,0 +1,61 @@
+//! Checks on the measurement itself. Each gives a symptom, its likely cause and what to try.
+
+mod client;
+mod load;
+mod replies;
+
+use serde::{Deserialize, Serialize};
+
+use crate::backlog::Backlog;
+use crate::manifest::Manifest;
+use crate::summary::Summary;
+use crate::tally::Tally;
+
+/// A check that fired.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Check {
+    pub name: String,
+    pub message: String,
+    /// Whether the client spoiled the result enough to make it invalid.
+    pub invalidates: bool,
+}
+
+impl Check {
+    pub fn new(name: &str, symptom: String, cause: &str, remedy: &str) -> Self {
+        Self { name: name.to_owned(), message: format!("{symptom}. {cause}. {remedy}."), invalidates: false }
+    }
+
+    fn invalidating_if(self, invalidates: bool) -> Self {
+        Self { invalidates, ..self }
+    }
+}
+
+pub struct Evidence<'a> {
+    pub manifest: &'a Manifest,
+    pub tally: &'a Tally,
+    pub summary: &'a Summary,
+    pub backlog: Backlog,
+}
+
+/// The checks that fire, gravest first.
+pub fn run(evidence: &Evidence) -> Vec<Check> {
+    let checks: [fn(&Evidence) -> Option<Check>; _] = [
+        client::sent_late,
+        client::read_late,
+        client::out_of_cpu,
+        client::clock_stepped,
+        client::plain_timing,
+        load::rate_not_achieved,
+        load::backlog_growing,
+        load::warmup_failed,
+        replies::model_changed,
+        replies::buffered_stream,
+        replies::input_length,
+        replies::output_length,
+        replies::cache_hits,
+        replies::hidden_reasoning,
+        replies::estimated_tokens,
+        load::few_samples,
+    ];
+    checks.iter().filter_map(|check| check(evidence)).collect()
+}

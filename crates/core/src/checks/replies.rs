@@ -1,0 +1,127 @@
+//! Were the replies the ones that the run meant to measure?
+
+use super::{Check, Evidence};
+use crate::record::TokenSource;
+use crate::tally::LengthTally;
+use crate::text::{count, percent, round_figure};
+
+/// The share of successful requests that `affected` is, if it is enough to move the percentiles.
+fn notable_share(evidence: &Evidence, affected: u64) -> Option<f64> {
+    Some(affected as f64 / evidence.summary.all.requests.ok as f64).filter(|&share| share > 0.05)
+}
+
+fn length_symptom(evidence: &Evidence, what: &str, length: &LengthTally) -> Option<String> {
+    let share = notable_share(evidence, length.too_short + length.too_long)?;
+    let [seen, asked] = [length.seen.mean()?, length.asked.mean()?].map(round_figure);
+    Some(format!("{} of {what} were not the asked length: {seen} tokens on average, against {asked}", percent(share)))
+}
+
+pub fn input_length(evidence: &Evidence) -> Option<Check> {
+    let input = &evidence.tally.input;
+    let symptom = length_symptom(evidence, "prompts", input)?;
+    let calibrations = || evidence.manifest.servers.iter().map(|server| server.calibration);
+    let is_far_short = input.seen.mean()? < 0.9 * input.asked.mean()?;
+    let (name, cause, remedy) =
+        if input.too_short > input.too_long && (is_far_short || calibrations().all(|fit| fit.from_server)) {
+            (
+                "prompt_truncated",
+                "The server probably cut them to fit its context",
+                "Raise its context size, or lower --input-tokens",
+            )
+        } else if calibrations().any(|fit| input.asked.range.is_some_and(|(min, _)| min < fit.fewest_tokens())) {
+            (
+                "input_length",
+                "The chat template alone is longer than that",
+                "Raise --input-tokens, or use --api completions",
+            )
+        } else {
+            (
+                "input_length",
+                "The server's tokenizer or template differs from the one assumed",
+                "Let the probe run, or pass --tokenizer",
+            )
+        };
+    Some(Check::new(name, symptom, cause, remedy))
+}
+
+pub fn output_length(evidence: &Evidence) -> Option<Check> {
+    let output = &evidence.tally.output;
+    let symptom = length_symptom(evidence, "replies", output)?;
+    let (cause, remedy) = if output.too_long > output.too_short {
+        ("The server ignored the output cap", "Let the probe run, or set the cap with --extra-body")
+    } else {
+        (
+            "The model ended early and the server does not honour ignore_eos, or the context was full",
+            "Compare only with runs of like lengths",
+        )
+    };
+    Some(Check::new("output_length", symptom, cause, remedy))
+}
+
+pub fn cache_hits(evidence: &Evidence) -> Option<Check> {
+    let cache = &evidence.tally.cache;
+    (cache.unexpected_tokens * 20 > cache.prompt_tokens).then(|| {
+        let share = percent(cache.cached_tokens as f64 / cache.prompt_tokens as f64);
+        let symptom =
+            format!("The server took {share} of prompt tokens from its cache, more than was meant, which lowers TTFT");
+        Check::new(
+            "cache_hits",
+            symptom,
+            "It has seen these prompts before",
+            "Leave out --salt, or send prompts that do not repeat",
+        )
+    })
+}
+
+pub fn buffered_stream(evidence: &Evidence) -> Option<Check> {
+    let share = notable_share(evidence, evidence.tally.bursty)?;
+    // A late reader merges chunks too, and that is not the server's doing.
+    if super::client::read_late(evidence).is_some_and(|check| check.invalidates) {
+        return None;
+    }
+    let symptom =
+        format!("{} of replies came all at once or in large bursts, so their TPOT is missing or rough", percent(share));
+    let cause = match evidence.manifest.servers.iter().find_map(|server| server.proxy.as_ref()) {
+        Some(proxy) => format!("The proxy {proxy}, or another on the way, is probably buffering the stream"),
+        None => "A proxy or content filter is probably buffering the stream".to_owned(),
+    };
+    Some(Check::new("buffered_stream", symptom, &cause, "Turn its buffering off, or measure the server directly"))
+}
+
+pub fn hidden_reasoning(evidence: &Evidence) -> Option<Check> {
+    let hidden = evidence.tally.hidden_reasoning;
+    let symptom = format!(
+        "Reasoning was hidden in {} of the replies, {} tokens on average",
+        count(hidden.count),
+        round_figure(hidden.mean()?)
+    );
+    let cause = "The model thought before it streamed, so TTFT includes that time and TPOT leaves those tokens out";
+    Some(Check::new(
+        "hidden_reasoning",
+        symptom,
+        cause,
+        "To measure without it, lower the reasoning effort with --extra-body",
+    ))
+}
+
+pub fn model_changed(evidence: &Evidence) -> Option<Check> {
+    let sets = evidence
+        .tally
+        .names
+        .values()
+        .flat_map(|names| [("model", &names.models), ("fingerprint", &names.fingerprints)]);
+    let (what, names) = sets.into_iter().find(|(_, names)| names.len() > 1)?;
+    let symptom =
+        format!("The {what} changed during the run ({})", names.iter().cloned().collect::<Vec<_>>().join(", "));
+    let cause = "The server was updated, or the URL leads to unlike backends";
+    Some(Check::new("model_changed", symptom, cause, "Measure one backend at a time"))
+}
+
+pub fn estimated_tokens(evidence: &Evidence) -> Option<Check> {
+    let estimated = *evidence.tally.output.sources.get(&TokenSource::ChunkEstimate)?;
+    let symptom = format!(
+        "Output tokens, and so TPOT, are an estimate from counting chunks for {} of the replies",
+        count(estimated)
+    );
+    Some(Check::new("estimated_tokens", symptom, "The server gave no token counts", "Pass --tokenizer"))
+}

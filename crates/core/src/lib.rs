@@ -1,0 +1,29 @@
+//! The pure part of tokenlag: no sockets, files, threads or clock.
+//!
+//! Data flows one way. [`settings`] give a [`plan`], and [`compose`] turns each planned request into a body.
+//! A [`reply`] follows the response, and [`measure`] makes a [`record`] of it. Records go into a [`tally`],
+//! from which come the [`summary`], its [`checks`] and the [`slo`] verdict.
+//!
+//! This crate is internal to tokenlag and makes no promise of stability.
+
+pub mod api;
+pub mod backlog;
+pub mod checks;
+pub mod compose;
+pub mod frame;
+pub mod manifest;
+pub mod measure;
+pub mod order;
+pub mod plan;
+pub mod prompt;
+pub mod record;
+pub mod reply;
+pub mod sample;
+pub mod secrets;
+pub mod settings;
+pub mod slo;
+pub mod stats;
+pub mod summary;
+pub mod tally;
+pub mod text;
+pub mod time;

@@ -1,0 +1,140 @@
+//! The definitions: turns the instants and counts of one request into its figures.
+
+use crate::api::Output;
+use crate::plan::Planned;
+use crate::record::{Record, TokenSource};
+use crate::reply::{Chunks, Observed};
+use crate::secrets::Secrets;
+use crate::time::{Nanos, to_ms, to_s};
+
+/// When the client did its part, on the same clock as the reply's chunks.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Timeline {
+    /// The start of the run.
+    pub origin: Nanos,
+    pub due: Nanos,
+    pub send_lag: Nanos,
+    pub connect: Option<Nanos>,
+    pub sent: Option<Nanos>,
+    pub end: Nanos,
+}
+
+/// A request that has ended.
+#[derive(Clone, Debug)]
+pub struct Finished {
+    pub planned: Planned,
+    pub target: u16,
+    pub streamed: bool,
+    pub timeline: Timeline,
+    pub seen: Observed,
+}
+
+/// Counts from a tokenizer, used where the server gave none.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Recount {
+    pub input: Option<u32>,
+    pub output: Option<u32>,
+}
+
+impl Observed {
+    /// The whole prompt as the server counted it.
+    pub fn input_tokens(&self) -> Option<u32> {
+        let usage = self.usage;
+        let outside =
+            [usage.cached, usage.cache_written].into_iter().flatten().filter(|_| usage.input_leaves_out_cache);
+        usage.input.map(|input| outside.fold(input, u32::saturating_add)).filter(|&count| count > 0)
+    }
+
+    /// All generated tokens as the server counted them. Zero beside real output is a placeholder.
+    pub fn output_tokens(&self) -> Option<u32> {
+        self.usage.output.filter(|&count| count > 0 || self.chunks.is_none())
+    }
+
+    /// Reasoning tokens that were counted but not streamed.
+    fn hidden_reasoning(&self) -> Option<u32> {
+        let reasoning = self.usage.reasoning.filter(|&count| count > 0 && self.reasoning != Some(Output::Reasoning))?;
+        // Far more chunks than answer tokens means that the reasoning came as answer text.
+        let visible = self.output_tokens()?.saturating_sub(reasoning);
+        let came_as_text = self.reasoning.is_none() && self.chunk_count() > visible.saturating_add(reasoning / 2);
+        (!came_as_text).then_some(reasoning)
+    }
+
+    fn tpot_ms(&self, chunks: &Chunks, output_tokens: u32, ttft: Nanos) -> Option<f64> {
+        // A "running" count that already equals the total is the total, repeated on every chunk.
+        let not_after_first =
+            match (chunks.tokens_in_first.filter(|&count| count < output_tokens), self.hidden_reasoning()) {
+                // Some servers add the hidden reasoning to their running count only at the end.
+                (Some(count), Some(hidden)) if count <= hidden && self.reasoning.is_none() => {
+                    count.saturating_add(hidden)
+                }
+                (Some(count), _) => count,
+                // How much of the reasoning came before the first line of its summary is unknown.
+                (None, Some(_)) if self.reasoning == Some(Output::ReasoningSummary) => return None,
+                (None, hidden) => hidden.unwrap_or(0).saturating_add(1),
+            };
+        let tokens = output_tokens.checked_sub(not_after_first).filter(|&tokens| tokens > 0)?;
+        let span = chunks.last - chunks.first;
+        let tpot_ms = to_ms(span) / f64::from(tokens);
+        // Held-back events are released over a few writes. That pace is the relay's, and no model's.
+        let all_at_once = tpot_ms < 0.05 || (tpot_ms < 0.2 && span < ttft / 50);
+        (!all_at_once).then_some(tpot_ms)
+    }
+}
+
+impl Finished {
+    pub fn into_record(self, recount: Recount, secrets: &Secrets) -> Record {
+        let Finished { planned, target, streamed, timeline, seen } = self;
+        let instant = |at: Nanos| to_s(at - timeline.origin);
+        let clean = |text: &Option<String>| text.as_deref().map(|text| secrets.clean(text));
+        let best = |counts: [Option<u32>; 3]| {
+            let sources = [TokenSource::Server, TokenSource::Tokenizer, TokenSource::ChunkEstimate];
+            counts.into_iter().zip(sources).find_map(|(count, source)| Some((count?, source))).unzip()
+        };
+        let chunk_count = Some(seen.chunk_count()).filter(|&count| count > 0 && streamed);
+        let (input_tokens, input_token_source) = best([seen.input_tokens(), recount.input, None]);
+        let (output_tokens, output_token_source) = best([seen.output_tokens(), recount.output, chunk_count]);
+        let mut record = Record {
+            index: planned.index,
+            outcome: seen.outcome,
+            error: clean(&seen.error),
+            http_status: seen.http_status,
+            target,
+            input_tokens,
+            output_tokens,
+            cached_tokens: seen.usage.cached,
+            reasoning_tokens: seen.usage.reasoning,
+            hidden_reasoning_tokens: seen.hidden_reasoning().filter(|_| streamed),
+            input_token_source,
+            output_token_source,
+            asked_input_tokens: Some(planned.input_tokens),
+            asked_output_tokens: Some(planned.output_tokens),
+            finish_reason: clean(&seen.finish_reason),
+            model: clean(&seen.model),
+            system_fingerprint: clean(&seen.fingerprint),
+            server: seen.server,
+            due_s: instant(timeline.due),
+            sent_s: timeline.sent.map(instant),
+            end_s: instant(timeline.end),
+            connect_ms: timeline.connect.map(to_ms),
+            send_lag_ms: Some(to_ms(timeline.send_lag)),
+            ..Record::default()
+        };
+        let (Some(chunks), Some(sent)) = (&seen.chunks, timeline.sent) else { return record };
+        record.e2e_ms = Some(to_ms(chunks.last - sent));
+        record.last_s = Some(instant(chunks.last));
+        record.read_lag_ms = Some(to_ms(chunks.read_lag));
+        record.chunk_doubt_ms = Some(to_ms(chunks.worst_doubt));
+        record.kernel_stamps = Some(!chunks.any_unstamped);
+        if streamed {
+            record.first_s = Some(instant(chunks.first));
+            record.ttft_ms = Some(to_ms(chunks.first - sent));
+            record.ttft_from_due_ms = Some(to_ms(chunks.first - timeline.due));
+            record.first_answer_ms = chunks.first_answer.map(|at| to_ms(at - sent));
+            record.first_doubt_ms = Some(to_ms(chunks.first_doubt));
+            record.tpot_ms = output_tokens.and_then(|tokens| seen.tpot_ms(chunks, tokens, chunks.first - sent));
+            record.max_gap_ms = (!chunks.gaps_ms.is_empty()).then(|| to_ms(chunks.max_gap));
+            record.gaps_ms = seen.chunks.map(|chunks| chunks.gaps_ms).unwrap_or_default();
+        }
+        record
+    }
+}

@@ -1,0 +1,183 @@
+//! Synthetic prompts of an exact length, no two of which open alike.
+//!
+//! They are joined from common words that are one token each in most vocabularies, so no tokenizer is needed.
+
+use rand::seq::SliceRandom;
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use serde::{Deserialize, Serialize};
+
+use crate::plan::{Phase, Planned};
+
+/// The opening words spell out a request's number. No prompt is shorter.
+const OPENING_WORDS: usize = 4;
+/// Keeps a model talking where the server can't be told to ignore its end token.
+const CLOSING: &str = "now write one very long story with these words";
+const CLOSING_WORDS: usize = 9;
+
+/// How a server's count of prompt tokens follows from the number of words.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Calibration {
+    /// The chat template's share.
+    pub template_tokens: f64,
+    pub tokens_per_word: f64,
+    /// Whether these came from the server's own counts.
+    pub from_server: bool,
+}
+
+impl Default for Calibration {
+    fn default() -> Self {
+        Self { template_tokens: 0.0, tokens_per_word: 1.0, from_server: false }
+    }
+}
+
+impl Calibration {
+    /// Fits two (words, tokens) points. `None` if no tokenizer could have given them, as with made-up counts.
+    pub fn fit(short: (u32, u32), long: (u32, u32)) -> Option<Self> {
+        let (words, tokens) = (f64::from(long.0) - f64::from(short.0), f64::from(long.1) - f64::from(short.1));
+        // One token of difference comes from the first word, which has no space before it.
+        let tokens_per_word = if (tokens - words).abs() <= 1.0 { 1.0 } else { tokens / words };
+        let template_tokens = f64::from(long.1) - tokens_per_word * f64::from(long.0);
+        (0.5..=12.0).contains(&tokens_per_word).then_some(Self { template_tokens, tokens_per_word, from_server: true })
+    }
+
+    pub fn words_for(&self, tokens: u32) -> usize {
+        ((f64::from(tokens) - self.template_tokens) / self.tokens_per_word).round().max(OPENING_WORDS as f64) as usize
+    }
+
+    /// The length of the shortest prompt that can be sent.
+    pub fn fewest_tokens(&self) -> u32 {
+        (self.template_tokens + self.tokens_per_word * OPENING_WORDS as f64).round() as u32
+    }
+}
+
+/// The words that prompts are made of.
+#[derive(Clone)]
+pub struct Vocabulary(Vec<&'static str>);
+
+impl Default for Vocabulary {
+    fn default() -> Self {
+        Self(include_str!("words.txt").split_ascii_whitespace().collect())
+    }
+}
+
+impl Vocabulary {
+    /// Keeps the words that `tokens_in` counts as one token, or all if too few are. Also gives the tokens a word.
+    pub fn fitted(tokens_in: impl Fn(&str) -> u32) -> (Self, f64) {
+        let (all, lead) = (Self::default().0, tokens_in("the"));
+        let costs: Vec<u32> = all.iter().map(|word| tokens_in(&format!("the {word}")).saturating_sub(lead)).collect();
+        let single: Vec<_> = all.iter().zip(&costs).filter(|(_, cost)| **cost == 1).map(|(word, _)| *word).collect();
+        if single.len() >= all.len() / 4 {
+            return (Self(single), 1.0);
+        }
+        let mean = f64::from(costs.iter().sum::<u32>()) / costs.len() as f64;
+        (Self(all), mean.max(0.5))
+    }
+
+    pub fn word_count(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The prompt of `planned`, in exactly `count` words.
+    pub fn prompt(&self, salt: u64, planned: &Planned, count: usize) -> String {
+        let serial = self.serial(planned);
+        let mut text = String::with_capacity(count * 7);
+        let mut push = |word: &str| text.extend([word, " "]);
+        self.opening(salt, serial).into_iter().for_each(&mut push);
+
+        let closes = count >= OPENING_WORDS + CLOSING_WORDS;
+        let middle = count.saturating_sub(OPENING_WORDS + if closes { CLOSING_WORDS } else { 0 });
+        let mut random = stream(salt, 0, serial);
+        if planned.phase == Phase::Probe {
+            // Each word once, so that a long probe measures the mean cost of a word without sampling error.
+            let mut deck = self.0.clone();
+            deck.shuffle(&mut random);
+            deck.into_iter().cycle().take(middle).for_each(&mut push);
+        } else {
+            (0..middle).for_each(|_| push(self.0[random.random_range(0..self.0.len())]));
+        }
+        if closes {
+            push(CLOSING);
+        }
+        text.pop();
+        text
+    }
+
+    /// Gives each phase its own part of the numbers that an opening can spell.
+    fn serial(&self, planned: &Planned) -> u64 {
+        let base = self.0.len() as u64;
+        let range = base.pow(OPENING_WORDS as u32);
+        match planned.phase {
+            Phase::Measured => planned.index,
+            Phase::Warmup => range - 1 - planned.index % range,
+            Phase::Probe => range / 2 + base / 2 + planned.index,
+        }
+    }
+
+    /// The digits of `serial`, lowest first so that neighbours differ in their first word. Each is shifted by a salted
+    /// function of those before it, which keeps openings distinct within a run and unrelated between runs.
+    fn opening(&self, salt: u64, serial: u64) -> [&'static str; OPENING_WORDS] {
+        let base = self.0.len() as u64;
+        std::array::from_fn(|position| {
+            let place = base.pow(position as u32);
+            let shift = stream(salt, 1 + position as u8, serial % place).random_range(0..base);
+            self.0[((serial / place + shift) % base) as usize]
+        })
+    }
+}
+
+/// An independent random stream for each salt, purpose and number.
+fn stream(salt: u64, purpose: u8, number: u64) -> ChaCha8Rng {
+    let mut key = [purpose; 32];
+    key[..8].copy_from_slice(&salt.to_le_bytes());
+    key[8..16].copy_from_slice(&number.to_le_bytes());
+    ChaCha8Rng::from_seed(key)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::collections::HashSet;
+
+    fn planned(phase: Phase, index: u64) -> Planned {
+        Planned { phase, index, ..Planned::default() }
+    }
+
+    #[test]
+    fn a_prompt_has_the_asked_words_and_depends_only_on_its_salt_and_place() {
+        let (words, request) = (Vocabulary::default(), planned(Phase::Measured, 3));
+        for count in [4, 12, 13, 1000] {
+            assert_eq!(words.prompt(1, &request, count).split(' ').count(), count);
+        }
+        assert_eq!(words.prompt(1, &request, 50), words.prompt(1, &request, 50));
+        assert_ne!(words.prompt(1, &request, 50), words.prompt(2, &request, 50));
+    }
+
+    #[test]
+    fn no_two_prompts_open_alike_across_phases_and_salts() {
+        let (words, mut openings) = (Vocabulary::default(), HashSet::new());
+        for salt in [1, 2] {
+            for phase in [Phase::Measured, Phase::Warmup, Phase::Probe] {
+                assert!((0..5000).all(|index| openings.insert(words.prompt(salt, &planned(phase, index), 4))));
+            }
+        }
+        let first_words: HashSet<_> = (0..512).map(|serial| words.opening(1, serial)[0]).collect();
+        assert_eq!(first_words.len(), 512);
+    }
+
+    #[test]
+    fn calibration_finds_the_template_and_refuses_made_up_counts() {
+        assert_eq!(Calibration::fit((16, 46), (216, 246)).unwrap().words_for(1000), 970);
+        assert_eq!(Calibration::fit((16, 34), (216, 334)).unwrap().words_for(1510), 1000);
+        assert_eq!(Calibration::fit((16, 10), (216, 10)), None);
+        assert_eq!(Calibration::fit((16, 46), (216, 246)).unwrap().fewest_tokens(), 34);
+    }
+
+    #[test]
+    fn a_tokenizer_narrows_the_words_or_prices_them() {
+        let (short, cost) = Vocabulary::fitted(|text| text.split(' ').map(|word| 1 + word.len() as u32 / 6).sum());
+        assert!(cost == 1.0 && short.0.iter().all(|word| word.len() < 6));
+        let (all, cost) = Vocabulary::fitted(|text| text.len() as u32);
+        assert!(all.word_count() == 512 && cost > 4.0);
+    }
+}

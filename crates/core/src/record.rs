@@ -1,0 +1,120 @@
+//! One measured request: a line of `requests.jsonl`.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    #[default]
+    Ok,
+    /// No HTTP response: the connection could not be made, or was lost first.
+    ConnectError,
+    HttpError,
+    /// An error or abort inside a 2xx response, or one that could not be read.
+    StreamError,
+    /// The response ended with neither a finish reason nor an end marker.
+    Truncated,
+    /// The response ended properly with no output.
+    Empty,
+    Timeout,
+    /// tokenlag stopped it.
+    Cancelled,
+}
+
+impl Outcome {
+    pub fn name(self) -> &'static str {
+        match self {
+            Outcome::Ok => "ok",
+            Outcome::ConnectError => "connect_error",
+            Outcome::HttpError => "http_error",
+            Outcome::StreamError => "stream_error",
+            Outcome::Truncated => "truncated",
+            Outcome::Empty => "empty",
+            Outcome::Timeout => "timeout",
+            Outcome::Cancelled => "cancelled",
+        }
+    }
+}
+
+/// Where a token count came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TokenSource {
+    Server,
+    Tokenizer,
+    /// One token a chunk, which is too few whenever a chunk holds several.
+    ChunkEstimate,
+}
+
+/// What the server said about its own time. It is never mixed with the client's figures.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ServerTimings {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue_ms: Option<f64>,
+    /// Waiting for the model to be ready.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub load_ms: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prefill_ms: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub decode_ms: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub total_ms: Option<f64>,
+}
+
+/// Instants are in seconds from the start of the run, warm-up included. Anything unknown is `None`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub index: u64,
+    pub outcome: Outcome,
+    pub error: Option<String>,
+    pub http_status: Option<u16>,
+    /// A position in `servers` of `run.json`.
+    #[serde(default)]
+    pub target: u16,
+
+    pub ttft_ms: Option<f64>,
+    pub ttft_from_due_ms: Option<f64>,
+    pub first_answer_ms: Option<f64>,
+    pub tpot_ms: Option<f64>,
+    pub e2e_ms: Option<f64>,
+    pub max_gap_ms: Option<f64>,
+
+    pub input_tokens: Option<u32>,
+    pub output_tokens: Option<u32>,
+    pub cached_tokens: Option<u32>,
+    pub reasoning_tokens: Option<u32>,
+    /// Reasoning tokens that were counted but not streamed.
+    pub hidden_reasoning_tokens: Option<u32>,
+    pub input_token_source: Option<TokenSource>,
+    pub output_token_source: Option<TokenSource>,
+    pub asked_input_tokens: Option<u32>,
+    pub asked_output_tokens: Option<u32>,
+
+    pub finish_reason: Option<String>,
+    pub model: Option<String>,
+    pub system_fingerprint: Option<String>,
+    pub server: Option<ServerTimings>,
+
+    pub due_s: f64,
+    pub sent_s: Option<f64>,
+    pub first_s: Option<f64>,
+    pub last_s: Option<f64>,
+    pub end_s: f64,
+    /// Time to open a connection, TLS and any proxy tunnel included. `None` on a reused one.
+    pub connect_ms: Option<f64>,
+    /// How long tokenlag itself took to start the request once it could have.
+    pub send_lag_ms: Option<f64>,
+    /// The longest that output waited in the kernel before it was read. Kernel stamps undo this.
+    pub read_lag_ms: Option<f64>,
+    /// How much too late `first_s` may be, because a late read merged that chunk with later ones.
+    pub first_doubt_ms: Option<f64>,
+    /// The same for the worst output chunk.
+    pub chunk_doubt_ms: Option<f64>,
+    /// Whether every output chunk was timed by the kernel, and not by the clock after the read.
+    pub kernel_stamps: Option<bool>,
+    /// The times between output chunks, to the microsecond.
+    #[serde(default)]
+    pub gaps_ms: Vec<f32>,
+}

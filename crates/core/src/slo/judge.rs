@@ -1,0 +1,126 @@
+//! Decides whether requests show that an SLO is met, show that it is missed, or show neither.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Limit, Slo};
+use crate::backlog::Backlog;
+use crate::record::Outcome;
+use crate::sample::Sample;
+use crate::stats::{chance_of_at_least, chance_of_at_most, inflation, nearest_rank, sorted, trials_needed};
+
+/// A limit this many times further from the median than the data ever stray is out of reach of their clumping.
+const FAR: f64 = 8.0;
+
+/// In order from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Pass,
+    Undecided,
+    Fail,
+}
+
+impl Verdict {
+    pub fn name(self) -> &'static str {
+        match self {
+            Verdict::Pass => "pass",
+            Verdict::Undecided => "undecided",
+            Verdict::Fail => "fail",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LimitResult {
+    #[serde(flatten)]
+    pub limit: Limit,
+    pub verdict: Verdict,
+    /// The percentile, with failed requests ranked last. `None` if it falls among them, or there are no requests.
+    pub observed_ms: Option<f64>,
+    pub count: u64,
+    pub misses: u64,
+    /// About how many requests a pass would need with no further miss. Only given while undecided.
+    pub requests_needed: Option<u64>,
+}
+
+impl LimitResult {
+    /// Whether the percentile as measured is over the limit, however uncertain that is.
+    pub fn leans_to_fail(&self) -> bool {
+        self.count > 0 && self.observed_ms.is_none_or(|ms| ms > self.limit.limit_ms)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Judgement {
+    pub verdict: Verdict,
+    /// The share of all requests that met every limit.
+    pub attainment: Option<f64>,
+    pub goodput_per_s: Option<f64>,
+    pub percentile: f64,
+    pub confidence: f64,
+    pub preset: Option<String>,
+    pub description: String,
+    pub limits: Vec<LimitResult>,
+}
+
+impl Slo {
+    /// Judges `samples`, which are in the order that they were due. Each verdict is wrong at most `risk` of the time.
+    pub fn judge(&self, samples: &[Sample], backlog: Backlog, risk: f64) -> Judgement {
+        let limits: Vec<_> = self.limits.iter().map(|&limit| self.judge_limit(limit, samples, backlog, risk)).collect();
+        let met = samples.iter().filter(|sample| self.is_met_by(sample)).count() as f64;
+        let window_s = crate::summary::Window::of(samples).map(|window| window.seconds);
+        Judgement {
+            verdict: limits.iter().map(|limit| limit.verdict).max().unwrap_or(Verdict::Undecided),
+            attainment: (!samples.is_empty()).then(|| met / samples.len() as f64),
+            goodput_per_s: window_s.map(|seconds| met / seconds),
+            percentile: self.percentile,
+            confidence: self.confidence,
+            preset: self.preset.clone(),
+            description: self.describe(),
+            limits,
+        }
+    }
+
+    pub fn is_met_by(&self, sample: &Sample) -> bool {
+        self.limits.iter().all(|limit| limit.metric.value(sample).is_none_or(|ms| ms <= limit.limit_ms))
+    }
+
+    fn judge_limit(&self, limit: Limit, samples: &[Sample], backlog: Backlog, risk: f64) -> LimitResult {
+        let values: Vec<f64> = samples.iter().filter_map(|sample| limit.metric.value(sample)).collect();
+        let ordered = sorted(values.clone());
+        let (count, allowed) = (values.len() as f64, self.allowed_misses());
+        let misses = values.iter().filter(|&&ms| ms > limit.limit_ms).count() as f64;
+        let factor =
+            if misses == count { 1.0 } else { inflation(&values, &thresholds(&ordered, limit.limit_ms), risk) };
+
+        // A request that tokenlag stopped stands in the way of a pass, but is no evidence against the server.
+        let cancelled = samples.iter().filter(|sample| sample.outcome == Outcome::Cancelled).count() as f64;
+        let errors = samples.iter().filter(|sample| !sample.is_ok()).count() as f64;
+        let too_many = |misses: f64, factor: f64| {
+            chance_of_at_least((misses - cancelled) / factor, count / factor, allowed) <= risk
+        };
+        // An outage is not excused for coming all in one piece, nor are waits that will only get longer.
+        let fails = too_many(misses, if backlog.is_growing() { 1.0 } else { factor }) || too_many(errors, 1.0);
+        let passes = chance_of_at_most(misses / factor, count / factor, allowed) <= risk && !backlog.is_growing();
+        let verdict = match (fails, passes) {
+            (true, _) => Verdict::Fail,
+            (false, true) => Verdict::Pass,
+            (false, false) => Verdict::Undecided,
+        };
+        let needed = (trials_needed(misses / factor, allowed, risk) as f64 * factor).ceil() as u64;
+        LimitResult {
+            limit,
+            verdict,
+            observed_ms: nearest_rank(&ordered, 1.0 - allowed).filter(|ms| ms.is_finite()),
+            count: count as u64,
+            misses: misses as u64,
+            requests_needed: Some(needed).filter(|&needed| verdict == Verdict::Undecided && needed as f64 > count),
+        }
+    }
+}
+
+/// Misses are often too few to show that they clump, so slow requests stand in for them, unless the limit is far off.
+fn thresholds(ordered: &[f64], limit_ms: f64) -> Vec<f64> {
+    let [median, slow, slowest] = [0.5, 0.8, 0.99].map(|share| nearest_rank(ordered, share).unwrap_or(0.0));
+    if limit_ms - median > FAR * (slowest - median) { vec![limit_ms] } else { vec![limit_ms, slow] }
+}

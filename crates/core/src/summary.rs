@@ -1,0 +1,261 @@
+//! `summary.json` of a run: a function of its manifest and records.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::backlog::Backlog;
+use crate::checks::{self, Check};
+use crate::manifest::{FORMAT, Manifest, Server, StopReason};
+use crate::record::{Outcome, TokenSource};
+use crate::sample::{Figure, Sample, column};
+use crate::settings::Pace;
+use crate::slo::{Judgement, Slo};
+use crate::stats::{Distribution, PERCENTILES};
+use crate::tally::{ErrorGroup, LengthTally, Tally};
+
+/// The key of the pooled gaps in `metrics`.
+pub const POOLED_GAPS: &str = "gap_ms";
+const MOST_ERRORS_LISTED: usize = 20;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    pub format: u32,
+    /// False if the client itself spoiled the measurement.
+    pub valid: bool,
+    pub partial: bool,
+    /// `None` if the run never recorded its end.
+    pub stop_reason: Option<StopReason>,
+    pub simulated: bool,
+    pub stream: bool,
+    pub started_at: String,
+    pub servers: Vec<Server>,
+    #[serde(flatten)]
+    pub all: Latencies,
+    /// The commonest first.
+    pub errors: Vec<ErrorGroup>,
+    pub load: LoadSeen,
+    pub window: Option<Window>,
+    pub throughput: Throughput,
+    pub lengths: Lengths,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub by_url: Vec<Group>,
+    pub slo: Option<Judgement>,
+    pub checks: Vec<Check>,
+}
+
+/// The outcomes and latencies of some requests.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Latencies {
+    pub requests: Counts,
+    pub metrics: BTreeMap<String, Distribution>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Group {
+    pub name: String,
+    #[serde(flatten)]
+    pub latencies: Latencies,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Counts {
+    pub total: u64,
+    pub ok: u64,
+    pub failed: u64,
+    /// Only the outcomes that occurred.
+    pub by_outcome: BTreeMap<Outcome, u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LoadSeen {
+    pub offered: Pace,
+    /// The rate of the requests that were in fact scheduled, which chance moves away from the rate asked for.
+    pub scheduled_per_s: Option<f64>,
+    /// The rate at which requests were sent.
+    pub achieved_per_s: Option<f64>,
+    pub mean_in_flight: Option<f64>,
+}
+
+/// From the first measured request being due to the last one ending.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Window {
+    pub start_s: f64,
+    pub seconds: f64,
+}
+
+/// Of successful requests, over the window.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Throughput {
+    pub requests_per_s: Option<f64>,
+    pub input_tokens_per_s: Option<f64>,
+    pub output_tokens_per_s: Option<f64>,
+    /// What the median user sees: 1000 / P50 TPOT.
+    pub per_user_tokens_per_s: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lengths {
+    pub input: Length,
+    pub output: Length,
+    /// The share of prompt tokens that the server took from its cache, where it said.
+    pub cached_share: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Length {
+    pub asked_mean: Option<f64>,
+    pub mean: Option<f64>,
+    pub min: Option<u32>,
+    pub max: Option<u32>,
+    /// How many requests were counted in each way.
+    pub sources: BTreeMap<TokenSource, u64>,
+}
+
+impl Manifest {
+    /// An empty tally for this run's records.
+    pub fn tally(&self) -> Tally {
+        let template = |server: &Server| {
+            server.calibration.from_server.then_some(server.calibration.template_tokens.ceil() as u32)
+        };
+        Tally::new(self.servers.iter().map(template).collect())
+    }
+}
+
+impl Summary {
+    pub fn new(manifest: &Manifest, tally: &mut Tally, slo: Option<&Slo>) -> Self {
+        tally.sort();
+        let (samples, pace) = (tally.samples(), manifest.settings.load.pace);
+        let mut all = Latencies::of(samples.iter());
+        all.metrics.insert(POOLED_GAPS.to_owned(), pooled_gaps(tally));
+        let window = Window::of(samples);
+        let per_second = |total: u64| window.map(|window| total as f64 / window.seconds);
+        let tokens_per_second =
+            |length: &LengthTally| per_second(length.seen.sum).filter(|_| length.seen.count == all.requests.ok);
+        let throughput = Throughput {
+            requests_per_s: per_second(all.requests.ok),
+            input_tokens_per_s: tokens_per_second(&tally.input),
+            output_tokens_per_s: tokens_per_second(&tally.output),
+            per_user_tokens_per_s: all.metric(Figure::Tpot).p50.map(|ms| 1e3 / ms),
+        };
+        let cached_share = (tally.cache.prompt_tokens > 0)
+            .then(|| tally.cache.cached_tokens as f64 / tally.cache.prompt_tokens as f64);
+        let urls = manifest.servers.iter().map(|server| server.url.clone());
+        let backlog = if matches!(pace, Pace::Closed { .. }) { Backlog::Unclear } else { Backlog::of(samples) };
+        let stop_reason = manifest.ended.map(|ended| ended.reason);
+        let mut summary = Self {
+            format: FORMAT,
+            valid: true,
+            partial: StopReason::shortfall(stop_reason).is_some(),
+            stop_reason,
+            simulated: manifest.servers.iter().any(Server::is_simulated),
+            stream: manifest.settings.stream,
+            started_at: manifest.started_at.clone(),
+            servers: manifest.servers.clone(),
+            all,
+            errors: tally.errors().into_iter().take(MOST_ERRORS_LISTED).collect(),
+            load: LoadSeen::of(pace, samples, window),
+            window,
+            throughput,
+            lengths: Lengths { input: Length::of(&tally.input), output: Length::of(&tally.output), cached_share },
+            by_url: groups(urls.collect(), samples, |sample| sample.target.into()),
+            slo: slo.map(|slo| slo.judge(samples, backlog, slo.risk())),
+            checks: Vec::new(),
+        };
+        summary.checks = checks::run(&checks::Evidence { manifest, tally, summary: &summary, backlog });
+        summary.valid = !summary.checks.iter().any(|check| check.invalidates);
+        summary
+    }
+}
+
+/// Splits the samples among `names`. One group alone would only repeat the whole.
+fn groups(names: Vec<String>, samples: &[Sample], position: impl Fn(&Sample) -> usize) -> Vec<Group> {
+    let group = |(number, name)| Group {
+        name,
+        latencies: Latencies::of(samples.iter().filter(|sample| position(sample) == number)),
+    };
+    if names.len() < 2 { Vec::new() } else { names.into_iter().enumerate().map(group).collect() }
+}
+
+impl Latencies {
+    fn of<'a>(samples: impl Iterator<Item = &'a Sample> + Clone) -> Self {
+        let mut requests = Counts::default();
+        for sample in samples.clone() {
+            requests.total += 1;
+            *if sample.is_ok() { &mut requests.ok } else { &mut requests.failed } += 1;
+            *requests.by_outcome.entry(sample.outcome).or_default() += 1;
+        }
+        let metric = |figure: Figure| (figure.key().to_owned(), Distribution::of(&column(samples.clone(), figure)));
+        Self { requests, metrics: Figure::ALL.map(metric).into() }
+    }
+
+    pub fn metric(&self, figure: Figure) -> &Distribution {
+        &self.metrics[figure.key()]
+    }
+}
+
+/// Gaps within a request are far from independent, so these percentiles have no intervals.
+fn pooled_gaps(tally: &Tally) -> Distribution {
+    let gaps = &tally.gaps;
+    let ms = |micros: f64| (!gaps.is_empty()).then_some(micros / 1e3);
+    let [p50, p90, p95, p99] =
+        PERCENTILES.map(|(_, share)| ms(gaps.median_equivalent(gaps.value_at_quantile(share)) as f64));
+    let [min, max] = [gaps.min(), gaps.max()].map(|micros| ms(gaps.median_equivalent(micros) as f64));
+    let intervals = PERCENTILES.map(|(name, _)| (name.to_owned(), [None, None])).into();
+    Distribution {
+        count: gaps.len(),
+        mean: ms(gaps.mean()),
+        min,
+        p50,
+        p90,
+        p95,
+        p99,
+        max,
+        intervals,
+        ..Distribution::default()
+    }
+}
+
+impl Window {
+    /// `samples` are in the order that they were due.
+    pub fn of(samples: &[Sample]) -> Option<Self> {
+        let start_s = samples.first()?.due_s;
+        let seconds = samples.iter().map(Sample::end_s).fold(start_s, f64::max) - start_s;
+        (seconds > 0.0).then_some(Self { start_s, seconds })
+    }
+}
+
+impl LoadSeen {
+    fn of(offered: Pace, samples: &[Sample], window: Option<Window>) -> Self {
+        let sent = || samples.iter().filter_map(|sample| Some((sample, sample.wait_ms()?)));
+        let in_flight_s: f64 = sent().map(|(sample, wait_ms)| (f64::from(sample.span_ms) - wait_ms) / 1e3).sum();
+        let (scheduled_per_s, achieved_per_s) = match offered {
+            // A closed loop sends in waves, so the time between its first and last send says little.
+            Pace::Closed { .. } => (None, window.map(|window| sent().count() as f64 / window.seconds)),
+            _ => (
+                rate_of(samples.iter().map(|sample| sample.due_s)),
+                rate_of(sent().map(|(sample, wait_ms)| sample.due_s + wait_ms / 1e3)),
+            ),
+        };
+        Self {
+            offered,
+            scheduled_per_s,
+            achieved_per_s,
+            mean_in_flight: window.map(|window| in_flight_s / window.seconds),
+        }
+    }
+}
+
+fn rate_of(instants_s: impl Iterator<Item = f64>) -> Option<f64> {
+    let start = (0.0, f64::INFINITY, f64::NEG_INFINITY);
+    let (count, first, last) =
+        instants_s.fold(start, |(count, first, last), at| (count + 1.0, first.min(at), last.max(at)));
+    (last > first).then(|| (count - 1.0) / (last - first))
+}
+
+impl Length {
+    fn of(tally: &LengthTally) -> Self {
+        let (min, max) = tally.seen.range.unzip();
+        Self { asked_mean: tally.asked.mean(), mean: tally.seen.mean(), min, max, sources: tally.sources.clone() }
+    }
+}

@@ -1,0 +1,194 @@
+//! Gathers records, in any order, into all that a summary needs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hdrhistogram::Histogram;
+use serde::{Deserialize, Serialize};
+
+use crate::record::{Outcome, Record, TokenSource};
+use crate::sample::Sample;
+
+/// Beyond this many distinct errors, new messages are counted by their outcome alone.
+const MOST_ERROR_KINDS: usize = 500;
+const MOST_NAMES: usize = 8;
+/// Chunks closer together than this came in one burst.
+const BURST_GAP_MS: f32 = 0.2;
+/// Cached tokens beyond the chat template that chance can explain: the opening words.
+const CHANCE_CACHED_TOKENS: u32 = 4;
+/// What a chat template is assumed to take when the server was not asked.
+const USUAL_TEMPLATE_TOKENS: u32 = 32;
+
+/// Requests that failed in the same way.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ErrorGroup {
+    pub count: u64,
+    pub outcome: Outcome,
+    pub http_status: Option<u16>,
+    /// One request's message. The others may differ in their numbers and ids.
+    pub message: String,
+}
+
+/// The count, sum and range of some token counts.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Totals {
+    pub count: u64,
+    pub sum: u64,
+    pub range: Option<(u32, u32)>,
+}
+
+impl Totals {
+    fn add(&mut self, value: Option<u32>) {
+        let Some(value) = value else { return };
+        (self.count, self.sum) = (self.count + 1, self.sum + u64::from(value));
+        self.range = Some(self.range.map_or((value, value), |(min, max)| (min.min(value), max.max(value))));
+    }
+
+    pub fn mean(&self) -> Option<f64> {
+        (self.count > 0).then(|| self.sum as f64 / self.count as f64)
+    }
+}
+
+/// Prompt or output lengths.
+#[derive(Clone, Debug, Default)]
+pub struct LengthTally {
+    /// Of all requests. The other fields are of the successful ones.
+    pub asked: Totals,
+    pub seen: Totals,
+    /// Requests off by more than 2% and more than five tokens.
+    pub too_short: u64,
+    pub too_long: u64,
+    pub sources: BTreeMap<TokenSource, u64>,
+}
+
+impl LengthTally {
+    fn add(&mut self, ok: bool, asked: Option<u32>, seen: Option<u32>, source: Option<TokenSource>) {
+        self.asked.add(asked);
+        let (Some(seen), Some(source), true) = (seen, source, ok) else { return };
+        self.seen.add(Some(seen));
+        *self.sources.entry(source).or_default() += 1;
+        if let Some(asked) = asked.filter(|&asked| seen.abs_diff(asked) > (asked / 50).max(5)) {
+            self.too_short += u64::from(seen < asked && source != TokenSource::ChunkEstimate);
+            self.too_long += u64::from(seen > asked);
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct CacheTally {
+    /// Prompt tokens of the requests whose cached share is known.
+    pub prompt_tokens: u64,
+    pub cached_tokens: u64,
+    /// Cached tokens that the workload does not explain.
+    pub unexpected_tokens: u64,
+}
+
+/// What one server called itself over the run.
+#[derive(Clone, Debug, Default)]
+pub struct Names {
+    pub models: BTreeSet<String>,
+    pub fingerprints: BTreeSet<String>,
+}
+
+pub struct Tally {
+    samples: Vec<Sample>,
+    errors: BTreeMap<(Outcome, Option<u16>, String), ErrorGroup>,
+    /// Each server's chat template, which is always cached.
+    template_tokens: Vec<Option<u32>>,
+    /// All gaps of successful requests, in microseconds.
+    pub gaps: Histogram<u64>,
+    pub input: LengthTally,
+    pub output: LengthTally,
+    pub cache: CacheTally,
+    pub names: BTreeMap<u16, Names>,
+    /// Successful requests whose output came all at once, or mostly in bursts.
+    pub bursty: u64,
+    pub hidden_reasoning: Totals,
+    /// Successful requests with a chunk that the kernel did not stamp.
+    pub unstamped: u64,
+}
+
+impl Tally {
+    pub fn new(template_tokens: Vec<Option<u32>>) -> Self {
+        Self {
+            samples: Vec::new(),
+            errors: BTreeMap::new(),
+            template_tokens,
+            gaps: Histogram::new_with_max(u64::from(u32::MAX) << 8, 3).expect("these bounds are valid"),
+            input: LengthTally::default(),
+            output: LengthTally::default(),
+            cache: CacheTally::default(),
+            names: BTreeMap::new(),
+            bursty: 0,
+            hidden_reasoning: Totals::default(),
+            unstamped: 0,
+        }
+    }
+
+    pub fn add(&mut self, record: &Record) {
+        let ok = record.outcome == Outcome::Ok;
+        self.samples.push(Sample::of(record));
+        self.input.add(ok, record.asked_input_tokens, record.input_tokens, record.input_token_source);
+        self.output.add(ok, record.asked_output_tokens, record.output_tokens, record.output_token_source);
+        if !ok {
+            return self.add_error(record);
+        }
+        record.gaps_ms.iter().for_each(|&gap| self.gaps.saturating_record((f64::from(gap) * 1e3).round() as u64));
+        self.bursty += u64::from(came_in_bursts(record));
+        self.hidden_reasoning.add(record.hidden_reasoning_tokens);
+        self.unstamped += u64::from(record.kernel_stamps == Some(false));
+        self.add_cache_use(record);
+        let names = self.names.entry(record.target).or_default();
+        for (seen, name) in [(&mut names.models, &record.model), (&mut names.fingerprints, &record.system_fingerprint)]
+        {
+            if let Some(name) = name.as_ref().filter(|name| seen.len() < MOST_NAMES && !seen.contains(*name)) {
+                seen.insert(name.clone());
+            }
+        }
+    }
+
+    /// Puts the samples in the order that they were due, which the statistics need.
+    pub fn sort(&mut self) {
+        self.samples.sort_unstable_by(|a, b| a.due_s.total_cmp(&b.due_s).then(a.span_ms.total_cmp(&b.span_ms)));
+    }
+
+    pub fn samples(&self) -> &[Sample] {
+        &self.samples
+    }
+
+    /// The commonest first.
+    pub fn errors(&self) -> Vec<ErrorGroup> {
+        let mut groups: Vec<_> = self.errors.values().cloned().collect();
+        groups.sort_by_key(|group| std::cmp::Reverse(group.count));
+        groups
+    }
+
+    fn add_error(&mut self, record: &Record) {
+        let (outcome, http_status) = (record.outcome, record.http_status);
+        let message = record.error.as_deref().unwrap_or_default();
+        let wording = message.split_whitespace().filter(|word| !word.contains(|c: char| c.is_ascii_digit())).collect();
+        let mut key = (outcome, http_status, wording);
+        let is_one_too_many = self.errors.len() >= MOST_ERROR_KINDS && !self.errors.contains_key(&key);
+        if is_one_too_many {
+            key = (outcome, None, " ".to_owned());
+        }
+        let message = if is_one_too_many { "various other messages" } else { message }.to_owned();
+        self.errors.entry(key).or_insert(ErrorGroup { count: 0, outcome, http_status, message }).count += 1;
+    }
+
+    fn add_cache_use(&mut self, record: &Record) {
+        let (Some(cached), Some(prompt)) = (record.cached_tokens, record.input_tokens) else { return };
+        let template = self.template_tokens.get(usize::from(record.target)).copied().flatten();
+        let expected = template.unwrap_or(USUAL_TEMPLATE_TOKENS).saturating_add(CHANCE_CACHED_TOKENS);
+        self.cache.prompt_tokens += u64::from(prompt);
+        self.cache.cached_tokens += u64::from(cached);
+        self.cache.unexpected_tokens += u64::from(cached.saturating_sub(expected));
+    }
+}
+
+/// Speculative decoding sends a few tokens together, so only bursts of ten or more chunks count.
+fn came_in_bursts(record: &Record) -> bool {
+    let streamed_tokens = record.output_tokens.unwrap_or(0).saturating_sub(record.hidden_reasoning_tokens.unwrap_or(0));
+    let pauses = record.gaps_ms.iter().filter(|&&gap| gap >= BURST_GAP_MS).count();
+    let at_once = record.ttft_ms.is_some() && record.tpot_ms.is_none() && pauses * 2 <= record.gaps_ms.len();
+    (at_once && streamed_tokens >= 8) || record.gaps_ms.len() + 1 >= 10 * (pauses + 1)
+}

@@ -1,0 +1,69 @@
+//! When each token is produced. A model has no clock of its own, so it runs as well on a simulated one.
+
+mod batching;
+mod fixed;
+
+pub use batching::Hardware;
+
+use tokenlag_net::Nanos;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Speed {
+    /// Every request takes the same time, whatever the load.
+    Fixed {
+        ttft: Nanos,
+        tpot: Nanos,
+    },
+    Batching(Hardware),
+}
+
+impl Speed {
+    pub fn model(self) -> Box<dyn Model + Send> {
+        match self {
+            Speed::Fixed { ttft, tpot } => Box::new(fixed::Fixed::new(ttft, tpot)),
+            Speed::Batching(hardware) => Box::new(batching::Batching::new(hardware)),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Job {
+    pub id: u64,
+    pub prompt_tokens: u32,
+    /// The part of the prompt that needs no prefill.
+    pub cached_tokens: u32,
+    /// At least one.
+    pub output_tokens: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Token {
+    pub job: u64,
+    /// Counting from one.
+    pub number: u32,
+    pub at: Nanos,
+    /// When the job left the queue.
+    pub started: Nanos,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Gauges {
+    pub running: usize,
+    pub waiting: usize,
+    /// From zero to one.
+    pub kv_cache_use: f64,
+}
+
+pub trait Model {
+    fn submit(&mut self, job: Job, at: Nanos);
+
+    fn cancel(&mut self, job: u64);
+
+    /// When [`Model::advance`] next has something to do.
+    fn next_event(&self) -> Option<Nanos>;
+
+    /// Moves on to the next event and emits its tokens.
+    fn advance(&mut self, emit: &mut dyn FnMut(Token));
+
+    fn gauges(&self) -> Gauges;
+}

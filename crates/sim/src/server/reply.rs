@@ -1,0 +1,186 @@
+//! Writes one reply as its tokens are produced.
+
+use std::io::Write;
+
+use serde_json::{Value, json};
+use tokenlag_net::Nanos;
+
+use super::request::Wishes;
+use super::{Fault, LogLine};
+use crate::model::{Job, Token};
+
+const WORDS: [&str; 7] = [" the", " river", " runs", " past", " an", " old", " mill"];
+const STREAM_HEAD: &[u8] = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n";
+const DONE: &str = "data: [DONE]\n\n";
+
+/// What the connection should do once the bytes so far are written.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Then {
+    GoOn,
+    Finish,
+    Close,
+    /// Produce nothing more, but leave the connection open.
+    Hang,
+}
+
+pub fn whole_response(status: &str, content_type: &str, body: &str) -> Vec<u8> {
+    format!("HTTP/1.1 {status}\r\ncontent-type: {content_type}\r\ncontent-length: {}\r\n\r\n{body}", body.len())
+        .into_bytes()
+}
+
+pub fn error_response(status: &str, message: &str) -> Vec<u8> {
+    whole_response(status, "application/json", &json!({"error": {"message": message}}).to_string())
+}
+
+pub struct Reply {
+    pub job: Job,
+    wishes: Wishes,
+    fault: Option<Fault>,
+    arrived: Nanos,
+    first_token: Nanos,
+    /// The fields that open every payload.
+    opening: String,
+    /// Events that have not been written yet.
+    held: String,
+    sent: Vec<Nanos>,
+    produced: u32,
+}
+
+impl Reply {
+    pub fn new(job: Job, wishes: Wishes, fault: Option<Fault>, arrived: Nanos, model_name: &str) -> Self {
+        let object = match (wishes.chat, wishes.stream) {
+            (true, true) => "chat.completion.chunk",
+            (true, false) => "chat.completion",
+            (false, _) => "text_completion",
+        };
+        let created = tokenlag_net::unix_now() / 1_000_000_000;
+        let opening = format!(
+            r#""id":"sim-{}","object":"{object}","created":{created},"model":{}"#,
+            job.id,
+            Value::from(model_name)
+        );
+        Self {
+            job,
+            wishes,
+            fault,
+            arrived,
+            first_token: 0,
+            opening,
+            held: String::new(),
+            sent: Vec::new(),
+            produced: 0,
+        }
+    }
+
+    /// Writes what comes before the first token.
+    pub fn begin(&mut self, out: &mut Vec<u8>) -> Then {
+        let (bytes, then) = match self.fault {
+            Some(Fault::Error) => (error_response("500 Internal Server Error", "simulated failure"), Then::Finish),
+            Some(Fault::Overload) => (error_response("429 Too Many Requests", "simulated overload"), Then::Finish),
+            Some(Fault::Reset) => (Vec::new(), Then::Close),
+            Some(Fault::Empty) => (whole_response("200 OK", "text/event-stream", DONE), Then::Finish),
+            _ if self.wishes.stream => (STREAM_HEAD.to_vec(), Then::GoOn),
+            _ => (Vec::new(), Then::GoOn),
+        };
+        out.extend(bytes);
+        then
+    }
+
+    pub fn add(&mut self, token: Token, out: &mut Vec<u8>) -> Then {
+        if token.number == 1 {
+            self.first_token = token.at;
+        }
+        let is_past_half = token.number > self.job.output_tokens / 2;
+        let then = match self.fault {
+            Some(Fault::Truncate) if is_past_half => return Then::Close,
+            Some(Fault::Stall) if is_past_half => return Then::Hang,
+            Some(Fault::StreamError) if is_past_half => {
+                self.held +=
+                    &format!("data: {}\n\n{DONE}", json!({"error": {"message": "simulated failure", "code": 500}}));
+                Then::Finish
+            }
+            _ => self.hold(token),
+        };
+        match (self.wishes.stream, then) {
+            (true, Then::GoOn) if self.fault == Some(Fault::Buffer) => return then,
+            (false, Then::GoOn) => return then,
+            (true, Then::GoOn) => _ = write!(out, "{:x}\r\n{}\r\n", self.held.len(), self.held),
+            (true, _) => _ = write!(out, "{:x}\r\n{}\r\n0\r\n\r\n", self.held.len(), self.held),
+            (false, _) => out.extend(whole_response("200 OK", "application/json", &self.held)),
+        }
+        self.held.clear();
+        self.sent.resize(self.produced as usize, tokenlag_net::now());
+        then
+    }
+
+    fn hold(&mut self, token: Token) -> Then {
+        self.produced = token.number;
+        let word = |number: u32| WORDS[number as usize % WORDS.len()];
+        let is_last = token.number == self.job.output_tokens;
+        let finish = if is_last { r#""length""# } else { "null" };
+        if self.wishes.stream {
+            let usage = if self.wishes.running_usage { self.usage() } else { String::new() };
+            let choice = self.choice("delta", word(token.number), finish);
+            self.held += &format!("data: {{{},{choice}{usage}}}\n\n", self.opening);
+            if is_last && self.wishes.usage {
+                self.held +=
+                    &format!("data: {{{},\"choices\":[]{}{}}}\n\n", self.opening, self.usage(), self.timings(token));
+            }
+            self.held += if is_last { DONE } else { "" };
+        } else if is_last {
+            let choice = self.choice("message", &(1..=token.number).map(word).collect::<String>(), finish);
+            self.held = format!("{{{},{choice}{}{}}}", self.opening, self.usage(), self.timings(token));
+        }
+        if is_last { Then::Finish } else { Then::GoOn }
+    }
+
+    fn choice(&self, key: &str, text: &str, finish: &str) -> String {
+        let role = if self.produced == 1 || !self.wishes.stream { r#""role":"assistant","# } else { "" };
+        let text = if self.wishes.chat {
+            format!(r#""{key}":{{{role}"content":"{text}"}}"#)
+        } else {
+            format!(r#""text":"{text}""#)
+        };
+        format!(r#""choices":[{{"index":0,{text},"finish_reason":{finish}}}]"#)
+    }
+
+    fn usage(&self) -> String {
+        let (prompt, cached, output) = (self.job.prompt_tokens, self.job.cached_tokens, self.produced);
+        let counts =
+            format!(r#""prompt_tokens":{prompt},"completion_tokens":{output},"total_tokens":{}"#, prompt + output);
+        format!(r#","usage":{{{counts},"prompt_tokens_details":{{"cached_tokens":{cached}}}}}"#)
+    }
+
+    /// The model's own times, as vLLM reports them.
+    fn timings(&self, last: Token) -> String {
+        let [queue, prefill, decode] =
+            [last.started - self.arrived, self.first_token - last.started, last.at - self.first_token]
+                .map(|span| span as f64 / 1e6);
+        format!(
+            r#","metrics":{{"queue_time_ms":{queue},"time_to_first_token_ms":{prefill},"generation_time_ms":{decode}}}"#
+        )
+    }
+
+    pub fn resets(&self) -> bool {
+        self.fault == Some(Fault::Reset)
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.produced == self.job.output_tokens
+    }
+
+    pub fn into_log_line(self, unix_offset: Nanos) -> LogLine {
+        let sent_ns: Vec<Nanos> = self.sent.into_iter().map(|at| at + unix_offset).collect();
+        LogLine {
+            id: self.job.id,
+            arrived_ns: self.arrived + unix_offset,
+            first_ns: sent_ns.first().copied(),
+            last_ns: sent_ns.last().copied(),
+            prompt_tokens: self.job.prompt_tokens,
+            cached_tokens: self.job.cached_tokens,
+            tokens: sent_ns.len() as u32,
+            fault: self.fault.map(|fault| fault.name().to_owned()),
+            sent_ns,
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Reads requests. A token is a word, and the chat template adds one token for each message and one for the reply.
+
+use serde_json::Value;
+
+const LONGEST_HEAD: usize = 64 << 10;
+const LONGEST_BODY: usize = 64 << 20;
+
+pub struct HttpRequest {
+    pub method: String,
+    pub path: String,
+    pub body: Vec<u8>,
+}
+
+/// Takes one request off the front of `inbox`, if a whole one is there.
+pub fn take(inbox: &mut Vec<u8>) -> Result<Option<HttpRequest>, &'static str> {
+    let mut headers = [httparse::EMPTY_HEADER; 128];
+    let mut request = httparse::Request::new(&mut headers);
+    let start = match request.parse(inbox).or(Err("the request is not HTTP/1.1"))? {
+        httparse::Status::Complete(length) => length,
+        httparse::Status::Partial if inbox.len() > LONGEST_HEAD => return Err("the headers pass the limit of 64 KiB"),
+        httparse::Status::Partial => return Ok(None),
+    };
+    let header = |name: &str| request.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name));
+    if header("transfer-encoding").is_some() {
+        return Err("the body needs a Content-Length");
+    }
+    let length =
+        header("content-length").map_or(Some(0), |header| str::from_utf8(header.value).ok()?.trim().parse().ok());
+    let end = start
+        + length
+            .filter(|&length: &usize| length <= LONGEST_BODY)
+            .ok_or("Content-Length is not a number up to 64 MiB")?;
+    if inbox.len() < end {
+        return Ok(None);
+    }
+    let method = request.method.unwrap_or_default().to_owned();
+    let path = request.path.and_then(|path| path.split('?').next()).unwrap_or_default().to_owned();
+    let rest = inbox.split_off(end);
+    let body = std::mem::replace(inbox, rest).split_off(start);
+    Ok(Some(HttpRequest { method, path, body }))
+}
+
+/// How a generation request wants its reply.
+#[derive(Clone, Copy)]
+pub struct Wishes {
+    pub chat: bool,
+    pub stream: bool,
+    pub usage: bool,
+    pub running_usage: bool,
+    pub output_tokens: u32,
+}
+
+impl Wishes {
+    pub fn read(body: &Value, chat: bool) -> Result<Self, &'static str> {
+        let cap = [&body["max_completion_tokens"], &body["max_tokens"]].into_iter().find(|cap| !cap.is_null());
+        let output_tokens = cap.map_or(Some(16), |cap| u32::try_from(cap.as_u64()?).ok()).filter(|&tokens| tokens > 0);
+        let option = |name: &str| body["stream_options"][name] == true;
+        Ok(Self {
+            chat,
+            stream: body["stream"] == true,
+            usage: option("include_usage"),
+            running_usage: option("include_usage") && option("continuous_usage_stats"),
+            output_tokens: output_tokens.ok_or("max_tokens must be a whole number above zero")?,
+        })
+    }
+}
+
+pub fn prompt_tokens(body: &Value, chat: bool) -> Result<Vec<&str>, &'static str> {
+    if !chat {
+        return Ok(body["prompt"].as_str().ok_or("prompt must be a string")?.split_whitespace().collect());
+    }
+    let mut tokens = Vec::new();
+    for message in body["messages"].as_array().ok_or("messages must be a list")? {
+        tokens.push(message["role"].as_str().unwrap_or_default());
+        let parts = message["content"].as_array().into_iter().flatten().map(|part| &part["text"]);
+        tokens.extend(parts.chain([&message["content"]]).filter_map(Value::as_str).flat_map(str::split_whitespace));
+    }
+    tokens.push("assistant");
+    Ok(tokens)
+}

@@ -1,0 +1,99 @@
+//! Reads single flag values. Each error says what would have been accepted.
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use tokenlag_core::api::Api;
+use tokenlag_core::settings::Warmup;
+use tokenlag_core::time::parse_span;
+use tokenlag_sim::server::Fault;
+
+pub fn within<T>(range: RangeInclusive<T>) -> impl Fn(&str) -> Result<T, String> + Clone
+where
+    T: FromStr + PartialOrd + Display + Clone,
+{
+    move |text| {
+        let kind = if "0.5".parse::<T>().is_ok() { "number" } else { "whole number" };
+        let value = text.trim().replace('_', "").parse().ok().filter(|value| range.contains(value));
+        value.ok_or_else(|| format!("it must be a {kind} from {} to {}", range.start(), range.end()))
+    }
+}
+
+/// Seconds, above zero. A bare number is seconds.
+pub fn duration(text: &str) -> Result<f64, String> {
+    Some(parse_span(text, Some(1.0))?)
+        .filter(|&seconds| seconds >= 1e-6)
+        .ok_or_else(|| "it must be above zero".to_owned())
+}
+
+/// Seconds. A bare number is milliseconds, as latencies usually are.
+pub fn latency(text: &str) -> Result<f64, String> {
+    Some(parse_span(text, Some(1e-3))?)
+        .filter(|&seconds| seconds <= 3600.0)
+        .ok_or_else(|| "it must be an hour or less".to_owned())
+}
+
+pub fn warmup(text: &str) -> Result<Warmup, String> {
+    if text.ends_with(char::is_alphabetic) {
+        parse_span(text, None).map(Warmup::Seconds)
+    } else {
+        within(0..=10_000_000)(text).map(Warmup::Requests).map_err(|error| format!("{error}, or a time such as 10s"))
+    }
+}
+
+/// A percentage such as `99`, `p99` or `99%`.
+pub fn percentage(text: &str) -> Result<f64, String> {
+    within(50.0..=99.9999)(text.trim_start_matches(['p', 'P']).trim_end_matches('%'))
+}
+
+/// A share such as `0.1` or `10%`.
+pub fn share(text: &str) -> Result<f64, String> {
+    match text.trim().strip_suffix('%') {
+        Some(percent) => within(0.0..=100.0)(percent).map(|percent| percent / 100.0),
+        None => within(0.0..=1.0)(text).map_err(|error| format!("{error}, or a percentage such as 10%")),
+    }
+}
+
+/// Bytes, or bytes a second, such as `16GB`, `128KiB` or `2TB/s`.
+pub fn bytes(text: &str) -> Result<f64, String> {
+    let text = text.trim().trim_end_matches("/s").to_lowercase();
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let unit = text[number.len()..].trim_end_matches('b');
+    let power = ["", "k", "m", "g", "t"].iter().position(|prefix| *prefix == unit.trim_end_matches('i'));
+    let base: f64 = if unit.ends_with('i') { 1024.0 } else { 1000.0 };
+    let size = power.zip(number.trim().parse::<f64>().ok()).map(|(power, number)| number * base.powi(power as i32));
+    size.filter(|size| (1.0..1e18).contains(size)).ok_or_else(|| "write a size like 16GB, 128KiB or 2TB/s".to_owned())
+}
+
+pub fn api() -> impl TypedValueParser<Value = Api> {
+    PossibleValuesParser::new(Api::ALL.map(Api::name))
+        .try_map(|name| Api::ALL.into_iter().find(|api| api.name() == name).ok_or("unknown API"))
+}
+
+pub fn on_or_off() -> impl TypedValueParser<Value = bool> {
+    PossibleValuesParser::new(["on", "off"]).map(|word| word == "on")
+}
+
+pub fn fault(text: &str) -> Result<(Fault, f64), String> {
+    let (name, amount) = text.split_once('=').unwrap_or((text, "1"));
+    let fault = Fault::NAMED.iter().find(|(known, _)| *known == name.trim());
+    let (_, fault) =
+        fault.ok_or_else(|| format!("the faults are {}", Fault::NAMED.map(|(name, _)| name).join(", ")))?;
+    Ok((*fault, share(amount)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_shares_and_warmups_are_read() {
+        assert_eq!(["16GB", "128 KiB", "2TB/s", "1e3"].map(bytes), [16e9, 131_072.0, 2e12, 1e3].map(Ok));
+        assert!(["GB", "0", "5 furlongs", "-1GB"].into_iter().all(|text| bytes(text).is_err()));
+        assert_eq!(fault("reset=10%"), Ok((Fault::Reset, 0.1)));
+        assert_eq!([warmup("5"), warmup("5s")], [Ok(Warmup::Requests(5)), Ok(Warmup::Seconds(5.0))]);
+        assert!(within(0.0..=1.0)("NaN").is_err() && duration("0").is_err() && percentage("0.99").is_err());
+    }
+}

@@ -1,0 +1,59 @@
+//! `tokenlag sim`: serves the simulator until it is interrupted.
+
+use std::fs::File;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tokenlag_core::time::from_s;
+use tokenlag_sim::model::{Hardware, Speed};
+use tokenlag_sim::server::{Config, Sim};
+
+use crate::cli::SimFlags;
+use crate::exit::Exit;
+use crate::show::terminal;
+use crate::signals;
+
+pub fn execute(flags: SimFlags) -> Result<Exit> {
+    ensure!(
+        flags.fault.iter().map(|(_, share)| share).sum::<f64>() <= 1.0 + 1e-9,
+        "the shares in --fault add up to more than 100%"
+    );
+    let open_log = |path| File::options().create(true).append(true).open(path);
+    let log =
+        flags.log.as_ref().map(|path| open_log(path).with_context(|| format!("cannot write --log {}", path.display())));
+    let address = (flags.host, flags.port).into();
+    let config = Config {
+        address,
+        speed: speed(&flags),
+        log: log.transpose()?,
+        model_name: flags.model,
+        context_tokens: flags.context_tokens,
+        prefix_cache_tokens: flags.prefix_cache_tokens,
+        faults: flags.fault,
+        seed: flags.seed,
+    };
+    tokenlag_net::raise_open_files();
+    signals::defer();
+    let mut sim =
+        Sim::start(config).with_context(|| format!("cannot listen on {address}; choose another --port or --host"))?;
+    terminal::result(&format!("http://{}", sim.address()));
+    terminal::note("The simulator is listening. Stop it with Ctrl-C.");
+    while sim.is_running() && signals::sleep(Duration::from_millis(200)) {}
+    sim.stop().context("the simulator stopped")?;
+    Ok(Exit::Done)
+}
+
+fn speed(flags: &SimFlags) -> Speed {
+    if flags.ttft.is_some() || flags.tpot.is_some() {
+        return Speed::Fixed { ttft: from_s(flags.ttft.unwrap_or(0.1)), tpot: from_s(flags.tpot.unwrap_or(0.02)) };
+    }
+    let (given, usual) = (&flags.hardware, Hardware::default());
+    Speed::Batching(Hardware {
+        max_batch: given.max_batch.unwrap_or(usual.max_batch),
+        prefill_tokens_per_s: given.prefill_rate.unwrap_or(usual.prefill_tokens_per_s),
+        weight_bytes: given.weight_size.unwrap_or(usual.weight_bytes),
+        kv_bytes_per_token: given.kv_bytes_per_token.unwrap_or(usual.kv_bytes_per_token),
+        kv_tokens: given.kv_tokens.unwrap_or(usual.kv_tokens),
+        memory_bytes_per_s: given.memory_bandwidth.unwrap_or(usual.memory_bytes_per_s),
+    })
+}

@@ -1,0 +1,53 @@
+//! Exit statuses. A signal overrides them with 128 plus its number.
+
+use std::fmt;
+
+use tokenlag_core::manifest::StopReason;
+use tokenlag_core::slo::Verdict;
+use tokenlag_core::summary::Summary;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Done = 0,
+    /// A limit was missed, or the server failed.
+    Missed = 1,
+    CouldNotStart = 2,
+    /// The data do not decide, or the client spoiled them.
+    CannotTell = 3,
+}
+
+impl Exit {
+    pub fn of_verdict(verdict: Verdict) -> Self {
+        match verdict {
+            Verdict::Pass => Exit::Done,
+            Verdict::Fail => Exit::Missed,
+            Verdict::Undecided => Exit::CannotTell,
+        }
+    }
+
+    pub fn of_run(summary: &Summary) -> Self {
+        match summary.stop_reason {
+            Some(StopReason::ClientFailed) => Exit::CannotTell,
+            Some(StopReason::Failing) => Exit::Missed,
+            _ if summary.all.requests.ok == 0 => Exit::Missed,
+            _ if !summary.valid => Exit::CannotTell,
+            _ => summary.slo.as_ref().map_or(Exit::Done, |slo| Exit::of_verdict(slo.verdict)),
+        }
+    }
+
+    pub fn of_error(error: &anyhow::Error) -> Self {
+        if error.is::<ClientFault>() { Exit::CannotTell } else { Exit::CouldNotStart }
+    }
+}
+
+/// This machine failed after measuring had begun.
+#[derive(Debug)]
+pub struct ClientFault(pub String);
+
+impl fmt::Display for ClientFault {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for ClientFault {}

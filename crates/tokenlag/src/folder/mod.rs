@@ -1,0 +1,101 @@
+//! Result folders on disk.
+
+mod records;
+
+pub use records::{RecordWriter, read_records};
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokenlag_core::manifest::FORMAT;
+
+use crate::input::read_text;
+
+pub const MANIFEST: &str = "run.json";
+pub const RECORDS: &str = "requests.jsonl";
+pub const SUMMARY: &str = "summary.json";
+const DEFAULT_PARENT: &str = "tokenlag-runs";
+const LARGEST_JSON_MIB: u64 = 64;
+
+#[derive(Clone)]
+pub struct Folder(PathBuf);
+
+impl Folder {
+    /// A folder that holds a result, given by its own path or that of a file in it.
+    pub fn open(path: &Path) -> Result<Self> {
+        let names_a_part = path.is_file() && [MANIFEST, RECORDS, SUMMARY].iter().any(|name| path.ends_with(name));
+        let folder = if names_a_part { path.with_file_name(".") } else { path.to_owned() };
+        ensure!(folder.exists(), "there is no {}", path.display());
+        ensure!(folder.join(MANIFEST).exists(), "{} is not a tokenlag result: it has no {MANIFEST}", path.display());
+        Ok(Self(folder))
+    }
+
+    /// Fails if `out` already holds a result. Call it before any load is sent.
+    pub fn expect_unused(out: Option<&Path>) -> Result<()> {
+        let Some(out) = out else { return Ok(()) };
+        ensure!(!out.is_file(), "--out {} is a file; name a folder", out.display());
+        let is_used = [MANIFEST, RECORDS, SUMMARY].iter().any(|name| out.join(name).exists());
+        ensure!(!is_used, "{} already holds a result, which is never overwritten; choose another --out", out.display());
+        Ok(())
+    }
+
+    /// Makes `out`, or else a new folder named after the time and `command`.
+    pub fn create(out: Option<&Path>, command: &str) -> Result<Self> {
+        let cannot = |path: &Path| format!("cannot make the folder {}; choose another with --out", path.display());
+        let parent = out.unwrap_or(Path::new(DEFAULT_PARENT));
+        fs::create_dir_all(parent).with_context(|| cannot(parent))?;
+        if out.is_some() {
+            Self::expect_unused(out)?;
+            return Ok(Self(parent.to_owned()));
+        }
+        let name = format!("{}-{command}", jiff::ZonedDateTime::now().strftime("%Y%m%d-%H%M%S"));
+        for attempt in 1.. {
+            let path = parent.join(if attempt == 1 { name.clone() } else { format!("{name}-{attempt}") });
+            match fs::create_dir(&path) {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => continue,
+                made => return made.with_context(|| cannot(&path)).map(|()| Self(path)),
+            }
+        }
+        bail!(cannot(parent))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Replaces a file in one step, so that a crash or a full disk leaves the old one whole.
+    pub fn write(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        let (path, partial) = (self.0.join(name), self.0.join(format!(".{name}.{}", std::process::id())));
+        let written = File::create(&partial)
+            .and_then(|mut file| file.write_all(bytes))
+            .and_then(|()| fs::rename(&partial, &path));
+        written
+            .inspect_err(|_| _ = fs::remove_file(&partial))
+            .with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    pub fn write_json(&self, name: &str, value: &impl Serialize) -> Result<()> {
+        self.write(name, (serde_json::to_string_pretty(value)? + "\n").as_bytes())
+    }
+
+    /// Reads `run.json`, after checking that this version knows its format.
+    pub fn manifest<T: DeserializeOwned>(&self) -> Result<T> {
+        let path = self.0.join(MANIFEST);
+        let read = || -> Result<T> {
+            let manifest: Value = serde_json::from_str(&read_text(&path, LARGEST_JSON_MIB)?)?;
+            match manifest["format"].as_u64() {
+                Some(format) if format == u64::from(FORMAT) => Ok(serde_json::from_value(manifest)?),
+                Some(format) => {
+                    bail!("its format is {format} and this version reads format {FORMAT}; upgrade tokenlag")
+                }
+                None => bail!("it has no `format` number, so tokenlag did not write it"),
+            }
+        };
+        read().with_context(|| format!("cannot read {}", path.display()))
+    }
+}

@@ -1,0 +1,69 @@
+//! Finds a model's `tokenizer.json` in the Hugging Face cache, or downloads it.
+
+use std::fs;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use ureq::tls::{RootCerts, TlsConfig};
+
+use super::tokenizer::LARGEST_MIB;
+use super::variable;
+
+pub fn is_model_name(name: &str) -> bool {
+    let is_part = |part: &str| {
+        part.starts_with(char::is_alphanumeric) && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
+    name.split('/').count() <= 2 && name.split('/').all(is_part) && !name.ends_with(".json")
+}
+
+pub fn tokenizer_file(model: &str) -> Result<PathBuf> {
+    let cache = variable("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    let home = variable("HF_HOME")
+        .map(PathBuf::from)
+        .or(cache.map(|cache| cache.join("huggingface")))
+        .context("set HF_HOME")?;
+    let folder = format!("models--{}", model.replace('/', "--"));
+
+    let shared = variable("HF_HUB_CACHE").map_or(home.join("hub"), PathBuf::from).join(&folder);
+    let revision = fs::read_to_string(shared.join("refs/main")).unwrap_or_default();
+    // Downloads are kept beside the hub's own cache, whose layout belongs to its own client.
+    let ours = home.join("tokenlag").join(folder).with_added_extension("json");
+    let known = [shared.join("snapshots").join(revision.trim()).join("tokenizer.json"), ours.clone()];
+    if let Some(path) = known.into_iter().find(|path| path.is_file()) {
+        return Ok(path);
+    }
+    ensure!(variable("HF_HUB_OFFLINE").is_none_or(|value| value == "0"), "it is not cached and HF_HUB_OFFLINE is set");
+    let token = variable("HF_TOKEN").or_else(|| fs::read_to_string(home.join("token")).ok());
+    let (bytes, partial) = (download(model, token)?, ours.with_added_extension(std::process::id().to_string()));
+    fs::create_dir_all(home.join("tokenlag"))
+        .and_then(|()| fs::write(&partial, bytes))
+        .and_then(|()| fs::rename(&partial, &ours))
+        .with_context(|| format!("cannot save it under {}; set HF_HOME", home.display()))?;
+    Ok(ours)
+}
+
+fn download(model: &str, token: Option<String>) -> Result<Vec<u8>> {
+    let endpoint = variable("HF_ENDPOINT").unwrap_or("https://huggingface.co".to_owned());
+    let agent = ureq::Agent::config_builder()
+        .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
+        .timeout_connect(Some(Duration::from_secs(10)))
+        .timeout_global(Some(Duration::from_secs(300)))
+        .build()
+        .new_agent();
+    let mut request = agent.get(format!("{}/{model}/resolve/main/tokenizer.json", endpoint.trim_end_matches('/')));
+    if let Some(token) = token {
+        request = request.header("Authorization", format!("Bearer {}", token.trim()));
+    }
+    request
+        .call()
+        .and_then(|response| response.into_body().with_config().limit(LARGEST_MIB << 20).read_to_vec())
+        .map_err(|error| match error {
+            ureq::Error::StatusCode(status) => {
+                anyhow!("the hub gave HTTP {status}; check the name, and set HF_TOKEN for a gated model")
+            }
+            // This one quotes the URL, which may hold a login.
+            ureq::Error::BadUri(_) => anyhow!("HF_ENDPOINT is not a valid URL"),
+            other => anyhow!("the download failed ({other}); give a local tokenizer.json, or leave the flag out"),
+        })
+}

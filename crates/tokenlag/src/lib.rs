@@ -1,0 +1,24 @@
+//! Measures how long an LLM server makes its users wait, and how much load it can take.
+
+mod cli;
+mod commands;
+mod exit;
+mod folder;
+mod input;
+mod measure;
+mod show;
+mod signals;
+
+/// Runs the `tokenlag` command on this process's arguments.
+#[doc(hidden)]
+pub fn command_line() -> std::process::ExitCode {
+    let outcome = cli::parse().and_then(|command| {
+        signals::catch()?;
+        commands::dispatch(command)
+    });
+    let exit = outcome.unwrap_or_else(|error| {
+        show::terminal::error(&format!("{error:#}"));
+        exit::Exit::of_error(&error)
+    });
+    signals::received().map_or(exit as u8, |signal| 128 + signal).into()
+}

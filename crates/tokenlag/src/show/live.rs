@@ -1,0 +1,166 @@
+//! Progress while a load runs: a few redrawn lines on a terminal, and an occasional plain line elsewhere.
+
+use std::collections::VecDeque;
+use std::io::{IsTerminal, Write, stderr};
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::thread::JoinHandle;
+use std::time::Instant;
+
+use tokenlag_core::record::{Outcome, Record};
+use tokenlag_core::settings::{Load, Pace, Warmup};
+use tokenlag_core::stats::{nearest_rank, sorted};
+use tokenlag_core::text::{clip, count, figure, round_figure};
+
+use super::terminal::{self, Tone};
+
+const REDRAW_S: f64 = 0.25;
+const PLAIN_LINE_S: f64 = 10.0;
+/// Rolling figures cover this many of the latest requests.
+const ROLLING: usize = 200;
+const BAR_CELLS: usize = 20;
+
+/// Of one recent request: when it was sent, and its TTFT and TPOT if it succeeded.
+type Recent = (Option<f64>, [Option<f64>; 2]);
+
+pub struct LiveView {
+    title: String,
+    load: Load,
+    started: Instant,
+    /// When the last warm-up request ended, in seconds from `started`.
+    warmed_s: f64,
+    shown_s: f64,
+    warmups: u64,
+    ended: u64,
+    failed: u64,
+    last_error: Option<String>,
+    recent: VecDeque<Recent>,
+    /// Whether lines can be redrawn.
+    redraws: bool,
+    /// A terminal can block a writer for as long as it likes, so another thread does the writing.
+    screen: Option<(SyncSender<Vec<String>>, JoinHandle<()>)>,
+}
+
+impl LiveView {
+    pub fn start(title: &str, load: &Load) -> Self {
+        let redraws = stderr().is_terminal() && !terminal::is_dumb();
+        let (frames, received) = sync_channel::<Vec<String>>(1);
+        let painter = std::thread::spawn(move || {
+            for lines in received {
+                let _ = stderr().write_all(if redraws { redrawn(&lines) } else { lines.join("; ") + "\n" }.as_bytes());
+            }
+            let _ = stderr().write_all(if redraws { b"\r\x1b[J" } else { b"" });
+        });
+        Self {
+            title: title.to_owned(),
+            load: load.clone(),
+            started: Instant::now(),
+            warmed_s: if let Warmup::Seconds(seconds) = load.warmup { seconds } else { 0.0 },
+            shown_s: 0.0,
+            warmups: 0,
+            ended: 0,
+            failed: 0,
+            last_error: None,
+            recent: VecDeque::new(),
+            redraws,
+            screen: Some((frames, painter)),
+        }
+    }
+
+    pub fn add_warmup(&mut self) {
+        self.warmups += 1;
+        if self.warmups == 1 && matches!(self.load.warmup, Warmup::Requests(_)) {
+            self.warmed_s = self.started.elapsed().as_secs_f64();
+        }
+    }
+
+    pub fn add(&mut self, record: &Record) {
+        let is_ok = record.outcome == Outcome::Ok;
+        self.ended += 1;
+        if !is_ok {
+            self.failed += 1;
+            self.last_error =
+                Some(format!("{}: {}", record.outcome.name(), record.error.as_deref().unwrap_or_default()));
+        }
+        self.recent.push_back((record.sent_s, [record.ttft_ms, record.tpot_ms].map(|ms| ms.filter(|_| is_ok))));
+        self.recent.drain(..self.recent.len().saturating_sub(ROLLING));
+    }
+
+    pub fn update(&mut self, in_flight: usize) {
+        let elapsed_s = self.started.elapsed().as_secs_f64();
+        if elapsed_s - self.shown_s >= if self.redraws { REDRAW_S } else { PLAIN_LINE_S } {
+            self.shown_s = elapsed_s;
+            self.screen.as_ref().map(|(frames, _)| frames.try_send(self.lines(elapsed_s, in_flight)));
+        }
+    }
+
+    /// Removes the view, leaving the terminal as it was.
+    pub fn clear(&mut self) {
+        if let Some((frames, painter)) = self.screen.take() {
+            drop(frames);
+            let _ = painter.join();
+        }
+    }
+
+    fn lines(&self, elapsed_s: f64, in_flight: usize) -> Vec<String> {
+        let offered = match self.load.pace {
+            Pace::Closed { concurrency } => format!("{concurrency} at a time"),
+            Pace::Open { rate, .. } => format!("{}/s", round_figure(rate)),
+        };
+        let sent = sorted(self.recent.iter().filter_map(|(sent_s, _)| *sent_s).collect());
+        let achieved = sent.last().zip(sent.first()).filter(|(last, first)| *last - *first > 0.05);
+        let achieved = achieved
+            .map_or("-".to_owned(), |(last, first)| format!("{}/s", figure((sent.len() - 1) as f64 / (last - first))));
+        let rolling = [(0, "TTFT"), (1, "TPOT")].map(|(column, name)| {
+            let values = sorted(self.recent.iter().filter_map(|(_, figures)| figures[column]).collect());
+            let [p50, p90] = [0.5, 0.9].map(|share| nearest_rank(&values, share).map_or("-".to_owned(), figure));
+            format!("{name} P50 {p50} P90 {p90} ms")
+        });
+        let mut lines = vec![
+            format!("{}: {}", self.title, self.progress(elapsed_s)),
+            format!("{} ended, {} failed, {in_flight} in flight", count(self.ended), count(self.failed)),
+            format!("offered {offered}, achieved {achieved}"),
+            rolling.join(", "),
+        ];
+        lines.extend(self.last_error.iter().map(|error| format!("last error {}", clip(error, 100))));
+        lines
+    }
+
+    fn progress(&self, elapsed_s: f64) -> String {
+        let measuring_s = elapsed_s - self.warmed_s;
+        let is_warming = matches!(self.load.warmup, Warmup::Requests(total) if self.warmups < total);
+        if self.ended == 0 && (is_warming || measuring_s < 0.0) {
+            return "warming up".to_owned();
+        }
+        let by_count = self.load.requests.map(|total| self.ended as f64 / total as f64);
+        let by_time = self.load.duration_s.map(|total| measuring_s / total);
+        let done = by_count.into_iter().chain(by_time).fold(0.0, f64::max).min(1.0);
+        let left = match (measuring_s * (1.0 - done) / done).ceil() {
+            _ if done == 1.0 => ", finishing".to_owned(),
+            seconds if !seconds.is_finite() => String::new(),
+            seconds => format!(", {}:{:02} left", (seconds / 60.0) as u64, seconds as u64 % 60),
+        };
+        let filled = (done * BAR_CELLS as f64) as usize;
+        let bar = if self.redraws {
+            format!("  {}{}", "━".repeat(filled), "·".repeat(BAR_CELLS - filled))
+        } else {
+            String::new()
+        };
+        format!("{:.0}%{left}{bar}", (done * 100.0).floor())
+    }
+}
+
+impl Drop for LiveView {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}
+
+/// Draws the lines and returns the cursor to their start. Wrapping is off meanwhile, so each takes one row.
+fn redrawn(lines: &[String]) -> String {
+    let width = terminal::stderr_width().unwrap_or(80).max(3);
+    let row = |(number, line): (usize, &String)| {
+        let line = clip(line, width - 2);
+        format!("{}\x1b[K\n", if number == 0 { terminal::paint(&line, Tone::Strong, true) } else { line })
+    };
+    format!("\r\x1b[?7l{}\x1b[J\x1b[?7h\x1b[{}A", lines.iter().enumerate().map(row).collect::<String>(), lines.len())
+}

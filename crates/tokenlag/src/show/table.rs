@@ -1,0 +1,46 @@
+//! A table of text, which each output format then lays out in its own way.
+
+use comfy_table::CellAlignment;
+use comfy_table::presets::NOTHING;
+use tokenlag_core::text::{figure, printable};
+
+pub struct Table {
+    pub header: Vec<String>,
+    pub rows: Vec<Vec<String>>,
+}
+
+impl Table {
+    pub fn new(header: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { header: header.into_iter().map(Into::into).collect(), rows: Vec::new() }
+    }
+
+    pub fn add(&mut self, label: impl Into<String>, cells: impl IntoIterator<Item = String>) {
+        self.rows.push([label.into()].into_iter().chain(cells).collect());
+    }
+
+    /// Labels to the left and figures to the right.
+    pub fn to_terminal(&self) -> String {
+        let mut table = comfy_table::Table::new();
+        let safe =
+            |cell: &String| format!("{}{}", &cell[..cell.len() - cell.trim_start_matches(' ').len()], printable(cell));
+        table.load_style(NOTHING).set_header(&self.header).add_rows(self.rows.iter().map(|row| row.iter().map(safe)));
+        for (number, column) in table.column_iter_mut().enumerate() {
+            column.set_padding((if number == 0 { 0 } else { 2 }, 0));
+            column.set_cell_alignment(if number == 0 { CellAlignment::Left } else { CellAlignment::Right });
+        }
+        table.trim_fmt()
+    }
+}
+
+/// A figure, or a dash where there is none.
+pub fn cell(value: Option<f64>) -> String {
+    value.map_or("-".to_owned(), figure)
+}
+
+/// An interval, with a question mark for a bound that the data can't give.
+pub fn interval_cell(bounds: [Option<f64>; 2]) -> String {
+    match bounds {
+        [None, None] => "?".to_owned(),
+        bounds => bounds.map(|bound| bound.map_or("?".to_owned(), figure)).join("–"),
+    }
+}

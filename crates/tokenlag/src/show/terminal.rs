@@ -1,0 +1,91 @@
+//! Results go to standard output, and everything else to standard error. A closed pipe is not an error.
+
+use std::io::{IsTerminal, Write, stderr, stdout};
+
+use serde::Serialize;
+use tokenlag_core::checks::Check;
+use tokenlag_core::text::printable;
+
+use crate::input::variable;
+
+/// Longer lines of prose are hard to read.
+const WIDEST_PROSE: usize = 110;
+
+#[derive(Clone, Copy)]
+pub enum Tone {
+    Good = 32,
+    Doubtful = 33,
+    Bad = 31,
+    Faint = 2,
+    Strong = 1,
+}
+
+/// Prints a result. Returns false once nobody is reading.
+pub fn result(text: &str) -> bool {
+    writeln!(stdout(), "{text}").is_ok()
+}
+
+pub fn json(value: &impl Serialize) {
+    result(&serde_json::to_string_pretty(value).expect("results are plain data"));
+}
+
+pub fn note(text: &str) {
+    aside("", Tone::Faint, text);
+}
+
+pub fn warning(text: &str) {
+    aside("warning: ", Tone::Doubtful, text);
+}
+
+pub fn error(text: &str) {
+    aside("error: ", Tone::Bad, text);
+}
+
+pub fn checks<'a>(checks: impl IntoIterator<Item = &'a Check>) {
+    for check in checks {
+        if check.invalidates { aside("invalid: ", Tone::Bad, &check.message) } else { warning(&check.message) }
+    }
+}
+
+fn aside(label: &str, tone: Tone, text: &str) {
+    let text = fold(&format!("{label}{}", printable(text)), "  ", stderr_width());
+    let _ = writeln!(
+        stderr(),
+        "{}{}",
+        paint(label, tone, stderr().is_terminal()),
+        text.get(label.len()..).unwrap_or_default()
+    );
+}
+
+/// Colours part of a result, if it is going to a terminal that wants colour.
+pub fn tint(text: &str, tone: Tone) -> String {
+    paint(text, tone, stdout().is_terminal())
+}
+
+pub fn paint(text: &str, tone: Tone, is_terminal: bool) -> String {
+    if is_terminal && !text.is_empty() && variable("NO_COLOR").is_none() && !is_dumb() {
+        format!("\x1b[{}m{text}\x1b[0m", tone as u8)
+    } else {
+        text.to_owned()
+    }
+}
+
+pub fn is_dumb() -> bool {
+    variable("TERM").is_some_and(|name| name == "dumb")
+}
+
+pub fn stderr_width() -> Option<usize> {
+    terminal_size::terminal_size_of(stderr()).map(|(width, _)| width.0.into())
+}
+
+/// Wraps a line of a result to the terminal, with `indent` before each further line.
+pub fn wrapped(text: &str, indent: &str) -> String {
+    fold(text, indent, terminal_size::terminal_size_of(stdout()).map(|(width, _)| width.0.into()))
+}
+
+/// Text for a file or a pipe is left on one line, where it can be searched.
+fn fold(text: &str, indent: &str, width: Option<usize>) -> String {
+    let Some(width) = width else { return text.to_owned() };
+    let options = textwrap::Options::new(width.clamp(20, WIDEST_PROSE)).subsequent_indent(indent).break_words(false);
+    textwrap::fill(text, options.word_splitter(textwrap::WordSplitter::NoHyphenation))
+}
