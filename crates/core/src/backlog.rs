@@ -27,9 +27,27 @@ impl Backlog {
             .map(|wait| Self::of_waits(&samples.iter().filter_map(wait).collect::<Vec<_>>()));
         match (to_first, to_last) {
             (growing @ Self::Growing { .. }, _) | (_, growing @ Self::Growing { .. }) => growing,
-            (Self::Clearing, Self::Clearing) => Self::Clearing,
-            _ => Self::Unclear,
+            _ => to_first,
         }
+    }
+
+    /// Whether the queue grew by more than chance allows even for a server that is exactly at its limit.
+    ///
+    /// There the queue wanders like a random walk. After n random arrivals it holds about √n requests, and its steps
+    /// go down as well as up.
+    pub fn proves_overload(samples: &[Sample]) -> bool {
+        let waits: Vec<f64> = samples.iter().filter_map(Sample::first_seen_ms).collect();
+        let (Self::Growing { from_ms, to_ms }, [first, .., last]) = (Self::of_waits(&waits), samples) else {
+            return false;
+        };
+        let count = samples.len() as f64;
+        let queued = (to_ms - from_ms) / 1e3 * count / (last.due_s - first.due_s);
+
+        let means: Vec<f64> =
+            waits.chunks_exact(waits.len() / 8).map(|part| part.iter().sum::<f64>() / part.len() as f64).collect();
+        let steps = || means.windows(2).map(|pair| pair[1] - pair[0]);
+        let climbs_evenly = steps().fold(f64::INFINITY, f64::min) > 0.5 * steps().fold(0.0, f64::max);
+        queued > 3.0 * count.sqrt() || climbs_evenly && queued > 3.0
     }
 
     pub fn is_growing(self) -> bool {

@@ -41,6 +41,11 @@ pub struct Server {
 }
 
 impl Server {
+    pub fn describe(&self) -> String {
+        let proxy = self.proxy.as_ref().map(|proxy| format!(", through the proxy {proxy}")).unwrap_or_default();
+        format!("{} at {}{proxy}", self.model, self.url)
+    }
+
     /// Whether this is tokenlag's own simulator.
     pub fn is_simulated(&self) -> bool {
         self.software.as_deref() == Some("tokenlag-sim")
@@ -66,6 +71,8 @@ pub enum StopReason {
     Failing,
     /// The next request would have passed `--max-total-tokens`.
     TokenCap,
+    /// A search spent its `--budget`.
+    OutOfTime,
     /// This machine could not go on: a full disk, or no more sockets.
     ClientFailed,
 }
@@ -78,6 +85,7 @@ impl StopReason {
             Some(Self::Interrupted) => Some("the run was interrupted"),
             Some(Self::Failing) => Some("the run was stopped because requests kept failing"),
             Some(Self::TokenCap) => Some("the run reached --max-total-tokens"),
+            Some(Self::OutOfTime) => Some("the search ran out of --budget"),
             Some(Self::ClientFailed) => Some("the run was stopped by a fault on the client machine"),
             None => Some("the run was killed or is still going, and requests then in flight are missing"),
         }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::slo::Slo;
-use crate::text::{counted, round_figure};
+use crate::text::{count, counted, round_figure};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Settings {
@@ -49,6 +49,14 @@ impl Pace {
         }
     }
 
+    /// The concurrency or the rate.
+    pub fn amount(self) -> f64 {
+        match self {
+            Pace::Closed { concurrency } => concurrency.into(),
+            Pace::Open { rate, .. } => rate,
+        }
+    }
+
     pub fn describe(self) -> String {
         match self {
             Pace::Closed { concurrency } => format!("{} at a time", counted(concurrency.into(), "request")),
@@ -89,4 +97,10 @@ pub struct Workload {
     pub output_tokens: u32,
     /// Decides the prompts' words. It is fresh for each run, so that a rerun misses the server's prefix cache.
     pub salt: u64,
+}
+
+impl Workload {
+    pub fn describe(&self) -> String {
+        format!("{} prompt and {} output tokens", count(self.input_tokens.into()), count(self.output_tokens.into()))
+    }
 }

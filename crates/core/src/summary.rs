@@ -13,6 +13,8 @@ use crate::settings::Pace;
 use crate::slo::{Judgement, Slo};
 use crate::stats::{Distribution, PERCENTILES};
 use crate::tally::{ErrorGroup, LengthTally, Tally};
+use crate::text::count;
+use crate::window::Window;
 
 /// The key of the pooled gaps in `metrics`.
 pub const POOLED_GAPS: &str = "gap_ms";
@@ -77,13 +79,6 @@ pub struct LoadSeen {
     pub mean_in_flight: Option<f64>,
 }
 
-/// From the first measured request being due to the last one ending.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Window {
-    pub start_s: f64,
-    pub seconds: f64,
-}
-
 /// Of successful requests, over the window.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Throughput {
@@ -128,7 +123,8 @@ impl Summary {
         let (samples, pace) = (tally.samples(), manifest.settings.load.pace);
         let mut all = Latencies::of(samples.iter());
         all.metrics.insert(POOLED_GAPS.to_owned(), pooled_gaps(tally));
-        let window = Window::of(samples);
+        let backlog = if matches!(pace, Pace::Closed { .. }) { Backlog::Unclear } else { Backlog::of(samples) };
+        let window = Window::of(samples, &manifest.settings.load, backlog);
         let per_second = |total: u64| window.map(|window| total as f64 / window.seconds);
         let tokens_per_second =
             |length: &LengthTally| per_second(length.seen.sum).filter(|_| length.seen.count == all.requests.ok);
@@ -141,7 +137,6 @@ impl Summary {
         let cached_share = (tally.cache.prompt_tokens > 0)
             .then(|| tally.cache.cached_tokens as f64 / tally.cache.prompt_tokens as f64);
         let urls = manifest.servers.iter().map(|server| server.url.clone());
-        let backlog = if matches!(pace, Pace::Closed { .. }) { Backlog::Unclear } else { Backlog::of(samples) };
         let stop_reason = manifest.ended.map(|ended| ended.reason);
         let mut summary = Self {
             format: FORMAT,
@@ -159,7 +154,7 @@ impl Summary {
             throughput,
             lengths: Lengths { input: Length::of(&tally.input), output: Length::of(&tally.output), cached_share },
             by_url: groups(urls.collect(), samples, |sample| sample.target.into()),
-            slo: slo.map(|slo| slo.judge(samples, backlog, slo.risk())),
+            slo: slo.map(|slo| slo.judge(samples, backlog, window)),
             checks: Vec::new(),
         };
         summary.checks = checks::run(&checks::Evidence { manifest, tally, summary: &summary, backlog });
@@ -216,15 +211,6 @@ fn pooled_gaps(tally: &Tally) -> Distribution {
     }
 }
 
-impl Window {
-    /// `samples` are in the order that they were due.
-    pub fn of(samples: &[Sample]) -> Option<Self> {
-        let start_s = samples.first()?.due_s;
-        let seconds = samples.iter().map(Sample::end_s).fold(start_s, f64::max) - start_s;
-        (seconds > 0.0).then_some(Self { start_s, seconds })
-    }
-}
-
 impl LoadSeen {
     fn of(offered: Pace, samples: &[Sample], window: Option<Window>) -> Self {
         let sent = || samples.iter().filter_map(|sample| Some((sample, sample.wait_ms()?)));
@@ -257,5 +243,18 @@ impl Length {
     fn of(tally: &LengthTally) -> Self {
         let (min, max) = tally.seen.range.unzip();
         Self { asked_mean: tally.asked.mean(), mean: tally.seen.mean(), min, max, sources: tally.sources.clone() }
+    }
+}
+
+impl Lengths {
+    /// As they were seen, or else as they were asked for.
+    pub fn describe(&self) -> String {
+        let [input, output] = [&self.input, &self.output].map(|length| {
+            length.mean.or(length.asked_mean).map_or("unknown".to_owned(), |mean| count(mean.round() as u64))
+        });
+        let varies = [&self.input, &self.output]
+            .iter()
+            .any(|length| length.max.map(f64::from) > length.min.map(|min| f64::from(min) * 1.05));
+        format!("{input} prompt and {output} output tokens{}", if varies { " on average" } else { "" })
     }
 }

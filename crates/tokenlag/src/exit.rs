@@ -3,6 +3,7 @@
 use std::fmt;
 
 use tokenlag_core::manifest::StopReason;
+use tokenlag_core::series::{SeriesSummary, Step};
 use tokenlag_core::slo::Verdict;
 use tokenlag_core::summary::Summary;
 
@@ -32,6 +33,17 @@ impl Exit {
             _ if summary.all.requests.ok == 0 => Exit::Missed,
             _ if !summary.valid => Exit::CannotTell,
             _ => summary.slo.as_ref().map_or(Exit::Done, |slo| Exit::of_verdict(slo.verdict)),
+        }
+    }
+
+    pub fn of_series(summary: &SeriesSummary) -> Self {
+        let broke = |step: &Step| {
+            summary.capacity.is_none() && Exit::of_run(&Summary { slo: None, ..step.summary.clone() }) == Exit::Missed
+        };
+        match summary.verdict {
+            _ if summary.requests.ok == 0 || summary.steps.iter().any(broke) => Exit::Missed,
+            _ if !summary.valid => Exit::CannotTell,
+            verdict => verdict.map_or(Exit::Done, Exit::of_verdict),
         }
     }
 

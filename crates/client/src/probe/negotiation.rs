@@ -21,6 +21,8 @@ const CAP_SLACK: u32 = 3;
 const SHORT_WORDS: u32 = 16;
 /// A flaky server is still worth measuring, so a probe that fails is tried this often.
 const TRIES: u32 = 12;
+/// A probe is charged to the token cap before the template's size is known, so it is charged for a large one.
+const TEMPLATE_ALLOWANCE: u64 = 40;
 
 /// Fills in the server's dialect, calibration and fingerprint, and learns whether it keeps connections.
 pub fn settle(probe: &Probe, endpoint: &mut Endpoint, server: &mut Server) -> Result<()> {
@@ -161,7 +163,7 @@ impl Asker<'_> {
         };
         self.asked += 1;
         ensure!(
-            probe.budget.spend(planned.tokens()),
+            probe.budget.spend(planned.tokens() + TEMPLATE_ALLOWANCE),
             "--max-total-tokens is too low even for the probe; raise it, or pass --no-probe"
         );
         let url = self.endpoint.address.generation(&self.trial.model, probe.composer.stream);

@@ -7,7 +7,7 @@ mod tls;
 
 pub use address::Address;
 pub use credentials::{Header, vendor_key_variables};
-pub use tls::Trust;
+pub use tls::{Trust, crypto_provider};
 
 use std::net::SocketAddr;
 use std::sync::Arc;

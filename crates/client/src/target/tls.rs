@@ -25,9 +25,13 @@ pub enum Trust {
     Anyone,
 }
 
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds quickly with any C compiler")]
+pub fn crypto_provider() -> Arc<CryptoProvider> {
+    Arc::new(ring::default_provider())
+}
+
 pub fn settings(url: &Url, trust: &Trust) -> Result<Tls> {
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds quickly with any C compiler")]
-    let provider = Arc::new(ring::default_provider());
+    let provider = crypto_provider();
     let verifier: Arc<dyn ServerCertVerifier> = match trust {
         Trust::System => Arc::new(
             Verifier::new(provider.clone()).context("cannot load this system's root certificates; pass --ca-cert")?,

@@ -114,7 +114,9 @@ impl ResponseReader {
                 return Err("the response's headers pass the limit of 256, or 256 KiB");
             }
             Err(_) => {
-                return Err("the reply is not HTTP/1.1; check the port, and whether the URL should start with https://");
+                return Err(
+                    "the reply is not HTTP/1.1; check the port, and whether the URL should start with https://",
+                );
             }
         };
         *input = &input[length - had..];

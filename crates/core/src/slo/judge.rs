@@ -6,7 +6,8 @@ use super::{Limit, Slo};
 use crate::backlog::Backlog;
 use crate::record::Outcome;
 use crate::sample::Sample;
-use crate::stats::{chance_of_at_least, chance_of_at_most, inflation, nearest_rank, sorted, trials_needed};
+use crate::stats::{chance_of_at_least, chance_of_at_most, inflation, nearest_rank, sorted, stand_in, trials_needed};
+use crate::window::Window;
 
 /// A limit this many times further from the median than the data ever stray is out of reach of their clumping.
 const FAR: f64 = 8.0;
@@ -21,6 +22,10 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    pub fn of_all(limits: &[LimitResult]) -> Self {
+        limits.iter().map(|limit| limit.verdict).max().unwrap_or(Verdict::Undecided)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Verdict::Pass => "pass",
@@ -44,9 +49,9 @@ pub struct LimitResult {
 }
 
 impl LimitResult {
-    /// Whether the percentile as measured is over the limit, however uncertain that is.
-    pub fn leans_to_fail(&self) -> bool {
-        self.count > 0 && self.observed_ms.is_none_or(|ms| ms > self.limit.limit_ms)
+    /// The percentile as measured over the limit, however uncertain that is. Above one is a miss.
+    pub fn strain(&self) -> f64 {
+        self.observed_ms.map_or(if self.count > 0 { f64::INFINITY } else { 0.0 }, |ms| ms / self.limit.limit_ms)
     }
 }
 
@@ -64,21 +69,25 @@ pub struct Judgement {
 }
 
 impl Slo {
-    /// Judges `samples`, which are in the order that they were due. Each verdict is wrong at most `risk` of the time.
-    pub fn judge(&self, samples: &[Sample], backlog: Backlog, risk: f64) -> Judgement {
-        let limits: Vec<_> = self.limits.iter().map(|&limit| self.judge_limit(limit, samples, backlog, risk)).collect();
+    /// Judges `samples`, which are in the order that they were due.
+    pub fn judge(&self, samples: &[Sample], backlog: Backlog, window: Option<Window>) -> Judgement {
+        let limits = self.judge_limits(samples, backlog, self.risk());
         let met = samples.iter().filter(|sample| self.is_met_by(sample)).count() as f64;
-        let window_s = crate::summary::Window::of(samples).map(|window| window.seconds);
         Judgement {
-            verdict: limits.iter().map(|limit| limit.verdict).max().unwrap_or(Verdict::Undecided),
+            verdict: Verdict::of_all(&limits),
             attainment: (!samples.is_empty()).then(|| met / samples.len() as f64),
-            goodput_per_s: window_s.map(|seconds| met / seconds),
+            goodput_per_s: window.map(|window| met / window.seconds),
             percentile: self.percentile,
             confidence: self.confidence,
             preset: self.preset.clone(),
             description: self.describe(),
             limits,
         }
+    }
+
+    /// Each verdict is wrong at most `risk` of the time.
+    pub fn judge_limits(&self, samples: &[Sample], backlog: Backlog, risk: f64) -> Vec<LimitResult> {
+        self.limits.iter().map(|&limit| self.judge_limit(limit, samples, backlog, risk)).collect()
     }
 
     pub fn is_met_by(&self, sample: &Sample) -> bool {
@@ -90,8 +99,11 @@ impl Slo {
         let ordered = sorted(values.clone());
         let (count, allowed) = (values.len() as f64, self.allowed_misses());
         let misses = values.iter().filter(|&&ms| ms > limit.limit_ms).count() as f64;
-        let factor =
-            if misses == count { 1.0 } else { inflation(&values, &thresholds(&ordered, limit.limit_ms), risk) };
+        let factor = if misses == count {
+            1.0
+        } else {
+            inflation(&values, &thresholds(&ordered, limit.limit_ms, 1.0 - allowed), risk)
+        };
 
         // A request that tokenlag stopped stands in the way of a pass, but is no evidence against the server.
         let cancelled = samples.iter().filter(|sample| sample.outcome == Outcome::Cancelled).count() as f64;
@@ -120,7 +132,8 @@ impl Slo {
 }
 
 /// Misses are often too few to show that they clump, so slow requests stand in for them, unless the limit is far off.
-fn thresholds(ordered: &[f64], limit_ms: f64) -> Vec<f64> {
-    let [median, slow, slowest] = [0.5, 0.8, 0.99].map(|share| nearest_rank(ordered, share).unwrap_or(0.0));
+fn thresholds(ordered: &[f64], limit_ms: f64, share: f64) -> Vec<f64> {
+    let [median, slow, slowest] =
+        [0.5, stand_in(share, ordered.len()), 0.99].map(|share| nearest_rank(ordered, share).unwrap_or(0.0));
     if limit_ms - median > FAR * (slowest - median) { vec![limit_ms] } else { vec![limit_ms, slow] }
 }

@@ -6,9 +6,13 @@
 
 use statrs::distribution::{ChiSquared, ContinuousCDF, Normal, StudentsT};
 
-/// Few, long batches see slow swings. More would underrate them, and fewer would give a noisy estimate.
-const BATCHES: usize = 16;
+/// Few, long batches see slow swings. Many give a steadier estimate, but only if each still spans several clumps.
+const FEW_BATCHES: usize = 16;
+const MANY_BATCHES: usize = 48;
+const CLUMPS_A_BATCH: f64 = 6.0;
 const SHORTEST_BATCH: usize = 3;
+/// The fewest values that a stand-in tail should hold.
+const STAND_IN_VALUES: f64 = 200.0;
 /// How often chance alone may look like correlation, in each test.
 const FALSE_ALARMS: f64 = 0.005;
 
@@ -18,58 +22,78 @@ const FALSE_ALARMS: f64 = 0.005;
 /// The factor is exactly one unless the data show correlation, so that independent requests get exact binomial
 /// results. When they do show it, the factor also pays for being an estimate, at one-sided `risk`.
 pub fn inflation(values: &[f64], thresholds: &[f64], risk: f64) -> f64 {
-    let batches = BATCHES.min(values.len() / SHORTEST_BATCH);
-    if batches < 3 {
+    let (count, few) = (values.len() as f64, FEW_BATCHES.min(values.len() / SHORTEST_BATCH));
+    let tails: Vec<Tail> = thresholds.iter().filter_map(|&threshold| Tail::of(values, threshold)).collect();
+    if few < 3 || !tails.iter().any(|tail| tail.clumps(few)) {
         return 1.0;
     }
-    let freedom = (batches - 1) as f64;
-    let (Ok(chi_squared), Ok(student)) = (ChiSquared::new(freedom), StudentsT::new(0.0, 1.0, freedom)) else {
-        return 1.0;
+    let worst = |ratio: &dyn Fn(&Tail) -> f64| tails.iter().map(ratio).fold(1.0, f64::max);
+    // Batches that are short beside the clumps underrate them, so longer batches and the neighbours get a say.
+    let cautious =
+        worst(&|tail| tail.batch_ratio(few).max(tail.batch_ratio((few / 3).max(2))).max(tail.neighbour_ratio()));
+    let (ratio, batches) = if count >= cautious * CLUMPS_A_BATCH * MANY_BATCHES as f64 {
+        (worst(&|tail| tail.batch_ratio(MANY_BATCHES).max(tail.neighbour_ratio())), MANY_BATCHES)
+    } else {
+        (cautious, few)
     };
-    let clumps: Vec<Clumping> =
-        thresholds.iter().filter_map(|&threshold| Clumping::of(values, threshold, batches)).collect();
-    let shows = |clump: &Clumping| {
-        clump.can_be_tested && (chi_squared.sf(clump.batch_ratio * freedom) < FALSE_ALARMS || clump.neighbours_agree)
-    };
-    if !clumps.iter().any(shows) {
-        return 1.0;
-    }
-    let ratio = clumps.iter().map(|clump| clump.batch_ratio.max(clump.markov_ratio)).fold(1.0, f64::max);
-    let level = 1.0 - risk.min(0.25);
-    let for_estimating = (student.inverse_cdf(level) / Normal::standard().inverse_cdf(level)).powi(2);
-    (ratio * for_estimating).min(values.len() as f64)
+    let level = 1.0 - risk.clamp(1e-9, 0.25);
+    let student =
+        StudentsT::new(0.0, 1.0, (batches - 1) as f64).map_or(f64::INFINITY, |student| student.inverse_cdf(level));
+    (ratio * (student / Normal::standard().inverse_cdf(level)).powi(2)).min(count)
 }
 
-struct Clumping {
+/// The percentile whose clumping stands in for that of a far tail at `share`, which holds too few of `count` values to
+/// show its own.
+pub fn stand_in(share: f64, count: usize) -> f64 {
+    let tail = (3.0 * share.min(1.0 - share)).max(STAND_IN_VALUES / count as f64).min(0.2);
+    share.clamp(tail, 1.0 - tail)
+}
+
+/// Which values are above a threshold.
+struct Tail {
+    above: Vec<bool>,
+    share: f64,
+}
+
+impl Tail {
+    fn of(values: &[f64], threshold: f64) -> Option<Self> {
+        let above: Vec<bool> = values.iter().map(|&value| value > threshold).collect();
+        let share = count_true(&above) / above.len() as f64;
+        (share > 0.0 && share < 1.0).then_some(Self { above, share })
+    }
+
+    /// Whether they clump more than chance allows. With very few on one side, the tests would raise false alarms.
+    fn clumps(&self, batches: usize) -> bool {
+        let (count, freedom) = (self.above.len() as f64, (batches - 1) as f64);
+        let by_batches =
+            ChiSquared::new(freedom).map_or(1.0, |chi_squared| chi_squared.sf(self.batch_ratio(batches) * freedom));
+        let by_neighbours = Normal::standard().sf(self.lag_one() * count.sqrt());
+        self.share.min(1.0 - self.share) * count > 3.5 && by_batches.min(by_neighbours) < FALSE_ALARMS
+    }
+
+    fn variance(&self) -> f64 {
+        self.share * (1.0 - self.share)
+    }
+
     /// The variance of the batches' shares, over that for independent requests.
-    batch_ratio: f64,
-    /// The same ratio from the lag-one correlation alone. It is the better estimate when batches are short.
-    markov_ratio: f64,
-    /// Whether more neighbours are both above the threshold than chance allows.
-    neighbours_agree: bool,
-    /// With very few values on one side, the tests would raise false alarms.
-    can_be_tested: bool,
+    fn batch_ratio(&self, batches: usize) -> f64 {
+        let edge = |number: usize| number * self.above.len() / batches;
+        let excess = |part: &[bool]| (count_true(part) - self.share * part.len() as f64).powi(2) / part.len() as f64;
+        let total: f64 = (0..batches).map(|number| excess(&self.above[edge(number)..edge(number + 1)])).sum();
+        total / (batches - 1) as f64 / self.variance()
+    }
+
+    fn lag_one(&self) -> f64 {
+        let changes = self.above.windows(2).filter(|pair| pair[0] != pair[1]).count() as f64;
+        1.0 - changes / (2.0 * self.above.len() as f64 * self.variance())
+    }
+
+    /// The same ratio, if each request depended only on the one before.
+    fn neighbour_ratio(&self) -> f64 {
+        (1.0 + self.lag_one()) / (1.0 - self.lag_one())
+    }
 }
 
-impl Clumping {
-    fn of(values: &[f64], threshold: f64, batches: usize) -> Option<Self> {
-        let above = |part: &[f64]| part.iter().filter(|&&value| value > threshold).count() as f64;
-        let (count, total) = (values.len() as f64, above(values));
-        let share = total / count;
-        let variance = Some(share * (1.0 - share)).filter(|&variance| variance > 0.0)?;
-
-        let batch = |number: usize| &values[number * values.len() / batches..(number + 1) * values.len() / batches];
-        let excess = |part: &[f64]| (above(part) - share * part.len() as f64).powi(2) / part.len() as f64;
-        let batch_ratio =
-            (0..batches).map(|number| excess(batch(number))).sum::<f64>() / (batches - 1) as f64 / variance;
-
-        let changes = values.windows(2).filter(|pair| (pair[0] > threshold) != (pair[1] > threshold)).count() as f64;
-        let lag_one = 1.0 - changes / (2.0 * count * variance);
-        Some(Self {
-            batch_ratio,
-            markov_ratio: (1.0 + lag_one) / (1.0 - lag_one),
-            neighbours_agree: Normal::standard().sf(lag_one * count.sqrt()) < FALSE_ALARMS,
-            can_be_tested: total.min(count - total) >= 4.0,
-        })
-    }
+fn count_true(flags: &[bool]) -> f64 {
+    flags.iter().filter(|&&flag| flag).count() as f64
 }

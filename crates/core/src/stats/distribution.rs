@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::binomial::{chance_of_at_most, first_where, trials_needed};
-use super::inflation;
+use super::{inflation, stand_in};
 
 pub const PERCENTILES: [(&str, f64); 4] = [("p50", 0.5), ("p90", 0.9), ("p95", 0.95), ("p99", 0.99)];
 /// Each side's share of the 5% that a 95% interval may miss.
@@ -73,8 +73,7 @@ pub fn nearest_rank(sorted: &[f64], share: f64) -> Option<f64> {
 /// The number of values below the true percentile is binomial, so two order statistics bound it whatever the
 /// distribution. Correlation is allowed for by shrinking the sample to its effective size.
 pub fn interval(values: &[f64], sorted: &[f64], share: f64) -> ([Option<f64>; 2], u64) {
-    // A far tail holds too few values to show its own clumping, so the clumping nearer the middle counts too.
-    let thresholds = [share, share.clamp(0.2, 0.8)].map(|share| nearest_rank(sorted, share).unwrap_or(0.0));
+    let thresholds = [share, stand_in(share, values.len())].map(|share| nearest_rank(sorted, share).unwrap_or(0.0));
     let factor = inflation(values, &thresholds, TAIL_RISK);
     let count = sorted.len();
     // How many values at one end can be left outside the interval, plus one; zero if not even the extreme is a bound.

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 use tokenlag_core::api::Api;
+use tokenlag_core::search::Axis;
 use tokenlag_core::settings::Warmup;
 use tokenlag_core::slo::Slo;
 use tokenlag_sim::server::Fault;
@@ -155,6 +156,18 @@ pub struct OutputFlags {
     /// Print the summary as JSON
     #[arg(long)]
     pub json: bool,
+}
+
+#[derive(Args)]
+pub struct CapacityFlags {
+    #[command(flatten)]
+    pub measure: MeasureFlags,
+    /// The most time to spend on the search
+    #[arg(long, default_value = "15m", value_name = "TIME", value_parser = values::duration, help_heading = "Judging")]
+    pub budget: f64,
+    /// What to vary. --rate or --concurrency also chooses it, and gives the first load to try [default: rate]
+    #[arg(long, value_name = "WHAT", value_parser = values::axis(), help_heading = "Load")]
+    pub over: Option<Axis>,
 }
 
 #[derive(Args)]

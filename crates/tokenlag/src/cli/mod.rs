@@ -4,7 +4,7 @@ mod flags;
 mod resolve;
 mod values;
 
-pub use flags::{MeasureFlags, OutputFlags, ReportFlags, SimFlags};
+pub use flags::{CapacityFlags, MeasureFlags, OutputFlags, ReportFlags, SimFlags};
 pub use resolve::Resolved;
 
 use anyhow::Result;
@@ -24,12 +24,15 @@ pub enum Command {
     Demo(OutputFlags),
     /// Measure a server under one load
     Run(MeasureFlags),
+    /// Measure several loads and lengths, and find the knee
+    Sweep(MeasureFlags),
+    /// Find the highest load that meets an SLO
+    Capacity(CapacityFlags),
     /// Summarise or re-score a saved result
     Report(ReportFlags),
     /// Serve a simulated inference server
     Sim(SimFlags),
 }
-
 
 pub fn parse() -> Result<Command> {
     Ok(Cli::parse().command)

@@ -10,11 +10,12 @@ use tokenlag_core::slo::{Metric, Slo};
 use super::flags::{ArrivalLaw, JudgingFlags, LoadFlags, MeasureFlags, TargetFlags};
 use crate::input::variable;
 
-pub const DEFAULT_INPUT_TOKENS: u32 = 256;
-pub const DEFAULT_OUTPUT_TOKENS: u32 = 64;
+const DEFAULT_INPUT_TOKENS: u32 = 256;
+const DEFAULT_OUTPUT_TOKENS: u32 = 64;
 const DEFAULT_DURATION_S: f64 = 30.0;
-/// By default a closed loop also ends after this many requests a stream, which is enough to bound P99.
-const DEFAULT_REQUESTS_A_STREAM: u64 = 400;
+/// By default a closed loop also ends once it has enough requests to bound P99, and enough on each stream.
+const ENOUGH_REQUESTS: u64 = 500;
+const ENOUGH_A_STREAM: u64 = 25;
 const MOST_URLS: usize = 1000;
 
 /// What a measuring command was asked, checked and ready to act on.
@@ -33,6 +34,10 @@ pub struct Resolved {
 
 impl MeasureFlags {
     pub fn resolve(&self) -> Result<Resolved> {
+        self.resolve_at(self.load.paces()?.first().copied().unwrap_or(Pace::Closed { concurrency: 1 }))
+    }
+
+    pub fn resolve_at(&self, pace: Pace) -> Result<Resolved> {
         let (target, mut secrets) = (&self.target, Secrets::default());
         let access = target.access(&mut secrets)?;
         ensure!(self.urls.len() <= MOST_URLS, "there are more URLs than the limit of {MOST_URLS}");
@@ -60,12 +65,22 @@ impl MeasureFlags {
             extra_body: shown_body,
             tokenizer: self.workload.tokenizer.clone(),
             max_total_tokens: target.max_total_tokens,
-            load: self.load.at(self.load.paces()?.first().copied().unwrap_or(Pace::Closed { concurrency: 1 })),
+            load: self.load.at(pace),
             workload,
             slo,
         };
         let (model, may_probe, workers) = (target.model.clone(), !target.no_probe, self.load.workers);
         Ok(Resolved { settings, addresses, access, model, extra_body, secrets, may_probe, workers })
+    }
+
+    /// Every pair of the listed lengths.
+    pub fn workloads(&self, first: &Workload) -> Vec<Workload> {
+        let or_first = |listed: &[u32], first: u32| if listed.is_empty() { vec![first] } else { listed.to_vec() };
+        let outputs = or_first(&self.workload.output_tokens, first.output_tokens);
+        let with_outputs = |input_tokens| {
+            outputs.iter().map(move |&output_tokens| Workload { input_tokens, output_tokens, ..first.clone() })
+        };
+        or_first(&self.workload.input_tokens, first.input_tokens).into_iter().flat_map(with_outputs).collect()
     }
 
     /// Refuses the lists that only `sweep` takes.
@@ -146,7 +161,9 @@ impl LoadFlags {
     pub fn at(&self, pace: Pace) -> Load {
         let streams = if let Pace::Closed { concurrency } = pace { Some(u64::from(concurrency)) } else { None };
         let (requests, duration_s) = match (self.requests, self.duration) {
-            (None, None) => (streams.map(|streams| streams * DEFAULT_REQUESTS_A_STREAM), Some(DEFAULT_DURATION_S)),
+            (None, None) => {
+                (streams.map(|streams| ENOUGH_REQUESTS.max(streams * ENOUGH_A_STREAM)), Some(DEFAULT_DURATION_S))
+            }
             given => given,
         };
         // A closed loop starts all its streams at once, which no later moment resembles.

@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use tokenlag_core::api::Api;
+use tokenlag_core::search::Axis;
 use tokenlag_core::settings::Warmup;
 use tokenlag_core::time::parse_span;
 use tokenlag_sim::server::Fault;
@@ -70,6 +71,11 @@ pub fn bytes(text: &str) -> Result<f64, String> {
 pub fn api() -> impl TypedValueParser<Value = Api> {
     PossibleValuesParser::new(Api::ALL.map(Api::name))
         .try_map(|name| Api::ALL.into_iter().find(|api| api.name() == name).ok_or("unknown API"))
+}
+
+pub fn axis() -> impl TypedValueParser<Value = Axis> {
+    PossibleValuesParser::new(["rate", "concurrency"])
+        .map(|word| if word == "rate" { Axis::Rate } else { Axis::Concurrency })
 }
 
 pub fn on_or_off() -> impl TypedValueParser<Value = bool> {

@@ -1,8 +1,10 @@
 //! Result folders on disk.
 
 mod records;
+mod saved;
 
-pub use records::{RecordWriter, read_records};
+pub use records::RecordWriter;
+pub use saved::Saved;
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
@@ -62,6 +64,13 @@ impl Folder {
             }
         }
         bail!(cannot(parent))
+    }
+
+    /// A step's folder. Only a plain name is taken, since it may come from a file that someone else wrote.
+    pub fn step(&self, name: &str) -> Result<Self> {
+        let is_plain = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+        ensure!(is_plain, "{} names a step folder outside its own", self.0.join(MANIFEST).display());
+        Ok(Self(self.0.join(name)))
     }
 
     pub fn path(&self) -> &Path {

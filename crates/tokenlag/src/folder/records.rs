@@ -42,7 +42,7 @@ impl RecordWriter {
 }
 
 /// Passes on each record. Returns false if the last line was torn, and so left out.
-pub fn read_records(folder: &Folder, mut take: impl FnMut(Record) -> Result<()>) -> Result<bool> {
+pub fn read_records(folder: &Folder, mut take: impl FnMut(Record)) -> Result<bool> {
     let path = folder.path().join(RECORDS);
     let file = File::open(&path).with_context(|| format!("cannot read {}", path.display()))?;
     let (mut reader, mut line) = (BufReader::with_capacity(1 << 16, as_utf8(file)), Vec::new());
@@ -52,7 +52,7 @@ pub fn read_records(folder: &Folder, mut take: impl FnMut(Record) -> Result<()>)
         let length = reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line).with_context(place)?;
         ensure!((length as u64) < LONGEST_LINE, "{} is longer than the limit of 64 MiB", place());
         match serde_json::from_slice(&line) {
-            Ok(record) => take(record).with_context(place)?,
+            Ok(record) => take(record),
             Err(_) if length == 0 => break,
             Err(_) if line.trim_ascii().is_empty() => {}
             Err(_) if !line.ends_with(b"\n") => {

@@ -21,7 +21,7 @@ pub fn server(server: &Server) {
     terminal::note(&format!("Found {} at {}: {}.", server.model, server.url, facts.join("; ")));
 }
 
-pub fn plan(settings: &Settings) {
+pub fn plan(label: &str, settings: &Settings) {
     let (load, workload) = (&settings.load, &settings.workload);
     let scheduled = |seconds: f64| match load.pace {
         Pace::Open { rate, .. } => Some((rate * seconds).ceil() as u64),
@@ -47,10 +47,5 @@ pub fn plan(settings: &Settings) {
         (Some(total), _) => format!("up to {} tokens with warm-up", count(total)),
         (None, _) => "with no cap on tokens (see --max-total-tokens)".to_owned(),
     };
-    let lengths = format!(
-        "{} prompt and {} output tokens",
-        count(workload.input_tokens.into()),
-        count(workload.output_tokens.into())
-    );
-    terminal::note(&format!("Plan: {amount}, {}, each of {lengths}; {spend}.", load.pace.describe()));
+    terminal::note(&format!("{label}: {amount}, {}, with {}; {spend}.", load.pace.describe(), workload.describe()));
 }

@@ -2,8 +2,11 @@
 
 mod announce;
 mod recorder;
+mod series;
 
-pub use recorder::{Decision, Measured};
+pub use announce::plan as announce_plan;
+pub use recorder::Supervision;
+pub use series::Series;
 
 use std::sync::Arc;
 
@@ -66,9 +69,11 @@ impl Session {
         targets.iter().for_each(|target| announce::server(&target.server));
         Ok(Self { targets, composer, budget, secrets, tokenizer, workers })
     }
-}
 
-pub use announce::plan as announce_plan;
+    fn target_names(&self) -> Vec<String> {
+        self.targets.iter().map(|target| target.server.describe()).collect()
+    }
+}
 
 fn expect_enough_files(settings: &Settings) -> Result<()> {
     let limit = tokenlag_net::raise_open_files();

@@ -1,6 +1,6 @@
 //! Runs one load: saves each record as its request ends, decides when to stop, and summarises.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tokenlag_client::load::{Health, Orders, Run};
@@ -24,19 +24,18 @@ use crate::signals;
 /// How often finished requests are collected and written. It bounds what a crash can lose.
 const TICK: Duration = Duration::from_millis(20);
 
-/// What a watcher wants after seeing a request.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Decision {
-    GoOn,
-    /// Send no more, and wait for those in flight.
-    Finish,
-    /// Send no more, and cancel those in flight.
-    Abandon,
+/// How a run is shown, and what may end it before its plan does.
+pub struct Supervision<'a> {
+    pub title: &'a str,
+    /// Sees each request in plan order. Once it returns true, no more are sent.
+    pub has_seen_enough: &'a mut dyn FnMut(&Sample) -> bool,
+    /// When to cancel whatever is still in flight.
+    pub deadline: Option<Instant>,
 }
 
 pub struct Measured {
     pub summary: Summary,
-    pub tally: Tally,
+    pub ran_out_of_sockets: bool,
     /// What went wrong on this machine. The summary still covers all that was measured.
     pub fault: Option<ClientFault>,
 }
@@ -56,14 +55,7 @@ struct Recording<'a> {
 }
 
 impl Session {
-    /// Measures one load into `folder`. `watcher` sees each request in plan order, and may end the run early.
-    pub fn measure(
-        &self,
-        settings: &Settings,
-        folder: &Folder,
-        title: &str,
-        watcher: &mut dyn FnMut(&Sample) -> Decision,
-    ) -> Result<Measured> {
+    pub fn measure(&self, settings: &Settings, folder: &Folder, mut supervision: Supervision) -> Result<Measured> {
         let origin = tokenlag_net::now();
         let mut manifest = Manifest {
             format: FORMAT,
@@ -83,7 +75,7 @@ impl Session {
             composer: Composer { salt: settings.workload.salt, ..self.composer.clone() },
             writer,
             tally: manifest.tally(),
-            live: LiveView::start(title, &settings.load),
+            live: LiveView::start(supervision.title, &settings.load),
             order: InOrder::default(),
             streak: FailureStreak::default(),
             warmup_failures: 0,
@@ -99,12 +91,14 @@ impl Session {
             keep_text: self.tokenizer.is_some(),
             origin,
         })?;
-        manifest.ended = Some(recording.follow(run, watcher));
+        let health = recording.follow(run, &mut supervision);
+        manifest.ended = Some(recording.ended(health));
 
         let Recording { mut tally, fault, .. } = recording;
         let summary = Summary::new(&manifest, &mut tally, settings.slo.as_ref());
         let saved = folder.write_json(MANIFEST, &manifest).and_then(|()| folder.write_json(SUMMARY, &summary));
-        Ok(Measured { summary, tally, fault: fault.or(saved.err().map(disk_fault)).map(ClientFault) })
+        let fault = fault.or(saved.err().map(disk_fault)).map(ClientFault);
+        Ok(Measured { summary, ran_out_of_sockets: health.ran_out_of_sockets, fault })
     }
 }
 
@@ -113,13 +107,13 @@ fn disk_fault(error: anyhow::Error) -> String {
 }
 
 impl Recording<'_> {
-    fn follow(&mut self, run: Run, watcher: &mut dyn FnMut(&Sample) -> Decision) -> Ended {
+    fn follow(&mut self, run: Run, supervision: &mut Supervision) -> Health {
         loop {
             let was_over = run.is_over();
             // A bounded batch, so that signals are still seen when requests end faster than they can be saved.
             let taken =
                 std::iter::from_fn(|| run.next_finished()).take(5000).map(|finished| self.take(finished)).count();
-            self.decide(&run, watcher);
+            self.decide(&run, supervision);
             if was_over && taken == 0 {
                 break;
             }
@@ -136,6 +130,10 @@ impl Recording<'_> {
         if health.ran_out_of_sockets {
             self.fault = Some("this machine ran out of files or ports for new connections; raise `ulimit -n`, or set --max-concurrency".to_owned());
         }
+        health
+    }
+
+    fn ended(&self, health: Health) -> Ended {
         let unprompted = if health.ran_out_of_tokens { StopReason::TokenCap } else { StopReason::Completed };
         let reason = self.fault.as_ref().map(|_| StopReason::ClientFailed).or(self.stopped).unwrap_or(unprompted);
         Ended {
@@ -172,7 +170,7 @@ impl Recording<'_> {
         finished.into_record(recount, &self.session.secrets)
     }
 
-    fn decide(&mut self, run: &Run, watcher: &mut dyn FnMut(&Sample) -> Decision) {
+    fn decide(&mut self, run: &Run, supervision: &mut Supervision) {
         // After a failed write the file ends in a torn line, and must stay that way to be readable.
         if let Some(Err(error)) = self.fault.is_none().then(|| self.writer.flush()) {
             self.fault = Some(disk_fault(error));
@@ -182,16 +180,14 @@ impl Recording<'_> {
             self.stopped = Some(StopReason::Interrupted);
             run.cancel();
         }
-        while let Some(sample) = self.order.pop().filter(|_| self.stopped.is_none()) {
-            let decision = watcher(&sample);
-            if self.streak.is_hopeless_after(&sample) && run.has_more_to_send() {
-                self.stopped = Some(StopReason::Failing);
-                run.stop_sending();
-            } else if decision == Decision::Abandon {
-                self.stopped = Some(StopReason::Completed);
-                run.cancel();
-            } else if decision == Decision::Finish {
-                self.stopped = Some(StopReason::Completed);
+        if supervision.deadline.is_some_and(|deadline| Instant::now() >= deadline) && !run.is_over() {
+            self.stopped.get_or_insert(StopReason::OutOfTime);
+            run.cancel();
+        }
+        while let Some(sample) = self.order.pop() {
+            let is_hopeless = self.streak.is_hopeless_after(&sample) && run.has_more_to_send();
+            if (supervision.has_seen_enough)(&sample) || is_hopeless {
+                self.stopped.get_or_insert(if is_hopeless { StopReason::Failing } else { StopReason::Completed });
                 run.stop_sending();
             }
         }

@@ -7,13 +7,24 @@ use tokenlag_core::slo::{Judgement, Verdict};
 use tokenlag_core::stats::{Distribution, PERCENTILES};
 use tokenlag_core::summary::{Group, Length, POOLED_GAPS, Summary};
 use tokenlag_core::text::{count, figure, percent, printable, round_figure, span};
+use tokenlag_core::window::{Basis, Window};
 
 use super::table::{Table, cell, interval_cell};
 use super::terminal::{self, Tone, tint, wrapped};
 
 const ERRORS_SHOWN: usize = 5;
+pub const SIMULATED: &str = "SIMULATED: these figures come from tokenlag's simulator, not a real server.";
 
-pub fn print(summary: &Summary) {
+pub fn present(summary: &Summary, as_json: bool) {
+    if as_json {
+        terminal::json(summary)
+    } else {
+        print(summary)
+    }
+    terminal::checks(&summary.checks);
+}
+
+fn print(summary: &Summary) {
     let fact = |(label, text): (&str, String)| wrapped(&format!("{label:<11} {}", printable(&text)), &" ".repeat(12));
     let mut blocks = vec![
         caveats(summary).iter().map(|line| tint(&wrapped(line, ""), Tone::Doubtful)).collect::<Vec<_>>().join("\n"),
@@ -44,11 +55,7 @@ fn caveats(summary: &Summary) -> Vec<String> {
 }
 
 fn facts(summary: &Summary) -> Vec<(&'static str, String)> {
-    let mut facts = Vec::new();
-    for server in &summary.servers {
-        let proxy = server.proxy.as_ref().map(|proxy| format!(", through the proxy {proxy}")).unwrap_or_default();
-        facts.push(("Server", format!("{} at {}{proxy}", server.model, server.url)));
-    }
+    let mut facts: Vec<_> = summary.servers.iter().map(|server| ("Server", server.describe())).collect();
     let (load, lengths, requests, throughput) =
         (&summary.load, &summary.lengths, &summary.all.requests, &summary.throughput);
     let achieved =
@@ -70,7 +77,7 @@ fn facts(summary: &Summary) -> Vec<(&'static str, String)> {
             "Throughput",
             format!(
                 "{requests} requests/s, {output} output and {input} prompt tokens/s, over {}",
-                span(window.seconds)
+                describe_window(window)
             ),
         ));
     }
@@ -78,6 +85,15 @@ fn facts(summary: &Summary) -> Vec<(&'static str, String)> {
         throughput.per_user_tokens_per_s.map(|rate| ("Each user", format!("{} tokens/s at the median", figure(rate)))),
     );
     facts
+}
+
+fn describe_window(window: Window) -> String {
+    let basis = match window.basis {
+        Basis::WholeRun => "",
+        Basis::EachStream => " on each stream",
+        Basis::Arrivals => " of arrivals",
+    };
+    format!("{}{basis}", span(window.seconds))
 }
 
 fn length(length: &Length) -> String {
@@ -99,7 +115,7 @@ fn length(length: &Length) -> String {
     )
 }
 
-fn errors(summary: &Summary) -> Vec<String> {
+pub fn errors(summary: &Summary) -> Vec<String> {
     let lines = summary.errors.iter().take(ERRORS_SHOWN).map(|group| {
         let status =
             group.http_status.filter(|status| *status != 200).map(|status| format!(" {status}")).unwrap_or_default();

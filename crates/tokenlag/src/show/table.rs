@@ -18,6 +18,16 @@ impl Table {
         self.rows.push([label.into()].into_iter().chain(cells).collect());
     }
 
+    /// Removes the columns, other than the labels, for whose header and cells `is_needless` holds.
+    pub fn drop_columns(&mut self, is_needless: impl Fn(&str, &[&str]) -> bool) {
+        for column in (1..self.header.len()).rev() {
+            if is_needless(&self.header[column], &self.rows.iter().map(|row| row[column].as_str()).collect::<Vec<_>>())
+            {
+                self.rows.iter_mut().chain([&mut self.header]).for_each(|row| _ = row.remove(column));
+            }
+        }
+    }
+
     /// Labels to the left and figures to the right.
     pub fn to_terminal(&self) -> String {
         let mut table = comfy_table::Table::new();

@@ -1,0 +1,150 @@
+//! A sweep or a capacity search: several runs, each in a folder of its own, and what they show together.
+
+mod capacity;
+mod sweep;
+
+pub use capacity::Capacity;
+pub use sweep::next_own_load;
+
+use serde::{Deserialize, Serialize};
+
+use crate::checks::Check;
+use crate::manifest::FORMAT;
+use crate::search::{Axis, Conclusion, Finding};
+use crate::settings::{Pace, Settings, Workload};
+use crate::slo::{Slo, Verdict};
+use crate::summary::{Counts, Summary};
+
+/// `run.json` of a series. It is rewritten as each step starts and ends.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SeriesManifest {
+    pub format: u32,
+    #[serde(flatten)]
+    pub kind: Kind,
+    pub tool_version: String,
+    pub started_at: String,
+    /// The model and URL of each server.
+    pub targets: Vec<String>,
+    /// Each step has its own load, lengths and salt in place of these.
+    pub settings: Settings,
+    pub steps: Vec<StepEntry>,
+    pub finished: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "command", rename_all = "snake_case")]
+pub enum Kind {
+    Sweep {
+        /// Empty when the sweep picks its own.
+        loads: Vec<Pace>,
+        workloads: Vec<Workload>,
+    },
+    Capacity {
+        over: Axis,
+        budget_s: f64,
+        conclusion: Option<Conclusion>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StepEntry {
+    /// The name of a folder inside the series's own.
+    pub folder: String,
+    /// Its position in a sweep's `workloads`.
+    pub workload: usize,
+    /// What a capacity search made of it.
+    pub finding: Option<Finding>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    #[serde(flatten)]
+    pub entry: StepEntry,
+    pub knee: bool,
+    #[serde(flatten)]
+    pub summary: Summary,
+}
+
+/// `summary.json` of a series.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SeriesSummary {
+    pub format: u32,
+    pub command: String,
+    pub valid: bool,
+    pub partial: bool,
+    pub simulated: bool,
+    /// Over all steps.
+    pub requests: Counts,
+    /// The verdict on the series as a whole.
+    pub verdict: Option<Verdict>,
+    pub capacity: Option<Capacity>,
+    /// The first of each kind that fired, in the steps that the result rests on.
+    pub checks: Vec<Check>,
+    pub steps: Vec<Step>,
+}
+
+impl SeriesSummary {
+    pub fn new(manifest: &SeriesManifest, mut steps: Vec<Step>, slo: Option<&Slo>) -> Self {
+        let (command, capacity, verdict) = match &manifest.kind {
+            Kind::Sweep { loads, workloads } => {
+                (0..workloads.len()).for_each(|workload| sweep::mark_knee(&mut steps, workload));
+                ("sweep", None, slo.map(|_| sweep::verdict(&steps, workloads.len(), loads.is_empty())))
+            }
+            Kind::Capacity { over, conclusion, .. } => {
+                let capacity = slo.map(|slo| Capacity::new(*over, *conclusion, &steps, slo, &manifest.settings));
+                let verdict = capacity.as_ref().map(Capacity::verdict);
+                ("capacity", capacity, verdict)
+            }
+        };
+        // A search overloads the server on purpose, so what its other trials warn of is no news.
+        let bears_weight = |step: &&Step| match (&capacity, step.entry.finding) {
+            (Some(Capacity { passed: Some(passed), .. }), finding) => {
+                finding.is_some_and(|found| found.load == *passed && found.verdict == Verdict::Pass)
+            }
+            (Some(_), finding) => finding.is_none(),
+            (None, _) => true,
+        };
+        let checks = merge_checks(&steps.iter().filter(bears_weight).collect::<Vec<_>>(), capacity.is_some());
+        let mut requests = Counts::default();
+        steps.iter().for_each(|step| requests.add(&step.summary.all.requests));
+        Self {
+            format: FORMAT,
+            command: command.to_owned(),
+            valid: !checks.iter().any(|check| check.invalidates),
+            partial: !manifest.finished,
+            simulated: steps.iter().any(|step| step.summary.simulated),
+            requests,
+            verdict,
+            capacity,
+            checks,
+            steps,
+        }
+    }
+}
+
+impl Counts {
+    fn add(&mut self, other: &Counts) {
+        (self.total, self.ok, self.failed) = (self.total + other.total, self.ok + other.ok, self.failed + other.failed);
+        other.by_outcome.iter().for_each(|(outcome, count)| *self.by_outcome.entry(*outcome).or_default() += count);
+    }
+}
+
+fn merge_checks(steps: &[&Step], is_search: bool) -> Vec<Check> {
+    let mut merged: Vec<(Check, Vec<&str>)> = Vec::new();
+    let fired =
+        steps.iter().flat_map(|step| step.summary.checks.iter().map(|check| (check, step.entry.folder.as_str())));
+    // A search sizes its own trials.
+    for (check, folder) in fired.filter(|(check, _)| !(is_search && check.name == "few_samples")) {
+        match merged.iter_mut().find(|(first, _)| (&first.name, first.invalidates) == (&check.name, check.invalidates))
+        {
+            Some((_, folders)) => folders.push(folder),
+            None => merged.push((check.clone(), vec![folder])),
+        }
+    }
+    let place = |(check, folders): (Check, Vec<&str>)| {
+        let others =
+            if folders.len() > 1 { format!(", and likewise {} more", folders.len() - 1) } else { String::new() };
+        Check { message: format!("In {}{others}: {}", folders[0], check.message), ..check }
+    };
+    merged.into_iter().map(place).collect()
+}

@@ -1,0 +1,112 @@
+//! Made-up runs, for tests of what is computed from records.
+
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
+use rand_distr::{Distribution, StandardNormal};
+use tokenlag_core::api::{Api, Dialect};
+use tokenlag_core::manifest::{Ended, FORMAT, Manifest, Server, StopReason};
+use tokenlag_core::prompt::Calibration;
+use tokenlag_core::record::{Record, TokenSource};
+use tokenlag_core::settings::{Arrival, Load, Pace, Settings, Warmup, Workload};
+use tokenlag_core::slo::Slo;
+use tokenlag_core::summary::Summary;
+
+pub struct Run {
+    pub manifest: Manifest,
+    pub records: Vec<Record>,
+}
+
+/// Standard normal values, each correlated by `lag_one` with the one before.
+pub fn correlated(count: usize, lag_one: f64, seed: u64) -> Vec<f64> {
+    let mut noise = StandardNormal.sample_iter(ChaCha8Rng::seed_from_u64(seed));
+    let first = noise.next();
+    std::iter::successors(first, |last: &f64| Some(lag_one * last + (1.0 - lag_one * lag_one).sqrt() * noise.next()?))
+        .take(count)
+        .collect()
+}
+
+impl Run {
+    /// Ten requests a second with these TTFTs, each with 200 prompt tokens and 21 output tokens 10 ms apart.
+    pub fn with_ttfts(ttfts_ms: impl IntoIterator<Item = f64>) -> Self {
+        let record = |(index, ttft_ms): (u64, f64)| {
+            let due_s = index as f64 / 10.0;
+            Record {
+                index,
+                ttft_ms: Some(ttft_ms),
+                ttft_from_due_ms: Some(ttft_ms),
+                tpot_ms: Some(10.0),
+                e2e_ms: Some(ttft_ms + 200.0),
+                max_gap_ms: Some(10.0),
+                gaps_ms: vec![10.0; 20],
+                input_tokens: Some(200),
+                asked_input_tokens: Some(200),
+                cached_tokens: Some(24),
+                output_tokens: Some(21),
+                asked_output_tokens: Some(21),
+                input_token_source: Some(TokenSource::Server),
+                output_token_source: Some(TokenSource::Server),
+                model: Some("m".to_owned()),
+                system_fingerprint: Some("fp".to_owned()),
+                kernel_stamps: Some(true),
+                due_s,
+                sent_s: Some(due_s),
+                end_s: due_s + (ttft_ms + 200.0) / 1e3,
+                ..Record::default()
+            }
+        };
+        Self { manifest: manifest(), records: (0..).zip(ttfts_ms).map(record).collect() }
+    }
+
+    pub fn healthy(count: usize) -> Self {
+        Self::with_ttfts(correlated(count, 0.0, 1).into_iter().map(|noise| 100.0 + 5.0 * noise))
+    }
+
+    pub fn changing_every(mut self, step: usize, change: impl FnMut(&mut Record)) -> Self {
+        self.records.iter_mut().step_by(step).for_each(change);
+        self
+    }
+
+    pub fn summary(&self, slo: Option<&str>) -> Summary {
+        let mut tally = self.manifest.tally();
+        self.records.iter().rev().for_each(|record| tally.add(record));
+        Summary::new(&self.manifest, &mut tally, slo.map(|slo| Slo::parse(slo).unwrap()).as_ref())
+    }
+}
+
+fn manifest() -> Manifest {
+    let pace = Pace::Open { rate: 10.0, arrival: Arrival::Constant, max_concurrency: None };
+    let settings = Settings {
+        stream: true,
+        timeout_s: 60.0,
+        header_names: Vec::new(),
+        extra_body: None,
+        tokenizer: None,
+        max_total_tokens: None,
+        load: Load { pace, requests: None, duration_s: None, warmup: Warmup::Requests(0), seed: 0 },
+        workload: Workload { input_tokens: 200, output_tokens: 21, salt: 0 },
+        slo: None,
+    };
+    let server = Server {
+        url: "http://server".to_owned(),
+        api: Api::Chat,
+        model: "m".to_owned(),
+        software: None,
+        system_fingerprint: None,
+        context_tokens: None,
+        proxy: None,
+        dialect: Dialect { cap_key: "max_tokens".to_owned(), extras: Vec::new() },
+        calibration: Calibration { template_tokens: 30.0, tokens_per_word: 1.0, from_server: true },
+        notes: Vec::new(),
+    };
+    let ended = Ended { reason: StopReason::Completed, client_busy: 0.1, clock_steps: 0, warmup_failures: 0 };
+    let (tool_version, started_at) = Default::default();
+    Manifest {
+        format: FORMAT,
+        tool_version,
+        started_at,
+        precise_timing: true,
+        settings,
+        servers: vec![server],
+        ended: Some(ended),
+    }
+}

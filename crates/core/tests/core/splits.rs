@@ -1,0 +1,74 @@
+//! What a stream means never depends on where its reads fall, and no bytes can panic a decoder.
+
+use std::sync::LazyLock;
+
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use proptest::test_runner::RngSeed;
+use tokenlag_core::api::Api;
+use tokenlag_core::measure::Recount;
+use tokenlag_core::reply::{Ending, Observed};
+
+use crate::captures;
+use crate::replay::{end, observe, record_of, text};
+
+static CAPTURES: LazyLock<Vec<(String, Api, String)>> = LazyLock::new(captures::all);
+
+fn read(api: Api, body: &[u8], mut cuts: Vec<usize>) -> Observed {
+    cuts.extend([0, body.len()]);
+    cuts.sort_unstable();
+    observe(api, &cuts.windows(2).map(|cut| (1.0, &body[cut[0]..cut[1]])).collect::<Vec<_>>(), Ending::Closed(None))
+}
+
+#[test]
+fn a_character_may_be_split_at_every_byte_under_every_line_end() {
+    for api in Api::ALL {
+        for line_end in ["\n", "\r\n", "\r"] {
+            let body = format!("\u{feff}{}{}{}", text(api, "你好\u{2028}"), text(api, "🦀"), end(api, 2))
+                .replace('\n', line_end)
+                .into_bytes();
+            let whole = read(api, &body, vec![]);
+            assert_eq!((whole.text.as_ref().unwrap().answer.as_str(), whole.chunk_count()), ("你好\u{2028}🦀", 2));
+            assert!((0..body.len()).all(|cut| read(api, &body, vec![cut]) == whole));
+            assert_eq!(read(api, &body, (0..body.len()).collect()), whole);
+        }
+    }
+}
+
+fn fragments() -> impl Strategy<Value = Vec<u8>> {
+    let pieces = r#"data:|event: error|:|[DONE]|{|}|"|\|\ud83d|,|{"choices":[{"delta":{"content":"a"}}]}|{"usage":{"completion_tokens":4294967295,"prompt_tokens":-1,"reasoning_tokens":1e99}}|{"type":"message_stop"}"#;
+    let known = select(pieces.split('|').chain(["\n", "\n", "\r", "\r\n"]).collect::<Vec<_>>())
+        .prop_map(|piece| piece.as_bytes().to_vec());
+    prop::collection::vec(prop_oneof![6 => known, 1 => prop::collection::vec(any::<u8>(), 0..6)], 0..30)
+        .prop_map(|pieces| pieces.concat())
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn any_split_of_a_real_or_damaged_reply_gives_the_same_result(
+        capture in any::<Index>(),
+        cuts in prop::collection::vec(any::<Index>(), 0..40),
+        damage in prop::collection::vec((any::<Index>(), any::<u8>()), 0..3),
+    ) {
+        let (_, api, body) = capture.get(&CAPTURES);
+        let mut body = body.clone().into_bytes();
+        damage.into_iter().for_each(|(place, byte)| *place.get_mut(&mut body) = byte);
+        let cuts = cuts.iter().map(|cut| cut.index(body.len())).collect();
+        prop_assert_eq!(read(*api, &body, cuts), read(*api, &body, vec![]));
+    }
+
+    #[test]
+    fn arbitrary_bytes_give_one_result_and_no_panic(api in select(Api::ALL.to_vec()), body in fragments()) {
+        let whole = read(api, &body, vec![]);
+        prop_assert_eq!(&read(api, &body, (0..body.len()).collect()), &whole);
+        prop_assert!(record_of(whole, Recount::default(), true).tpot_ms.is_none());
+    }
+}
+
+#[test]
+fn deep_nesting_fails_the_request_and_not_the_stack() {
+    let body = format!("data: {{\"usage\":{}1{}}}\n\n", "[".repeat(100_000), "]".repeat(100_000));
+    assert!(Api::ALL.into_iter().all(|api| read(api, body.as_bytes(), vec![]).error.is_some()));
+}

@@ -1,0 +1,106 @@
+//! SLO verdicts.
+
+use tokenlag_core::record::Outcome;
+use tokenlag_core::slo::Judgement;
+use tokenlag_core::slo::Verdict::{self, *};
+
+use crate::intervals::queue_waits;
+use crate::runs::{Run, correlated};
+
+/// Gives TTFTs for a seed.
+type Source<'a> = &'a dyn Fn(u64) -> Vec<f64>;
+
+fn judge(run: &Run, slo: &str) -> Judgement {
+    run.summary(Some(slo)).slo.unwrap()
+}
+
+#[test]
+fn a_pass_needs_exactly_the_sample_counts_of_the_binomial_rule() {
+    let mlperf = "mlperf:llama2-70b-interactive";
+    for (slo, misses, needed) in
+        [("ttft=450ms", 0, 299), (mlperf, 0, 459), (mlperf, 1, 662), (mlperf, 2, 838), (mlperf, 10, 2010)]
+    {
+        let run = |count: usize| {
+            let mut run = Run::healthy(count);
+            run.records.iter_mut().step_by(199).take(misses).for_each(|record| record.ttft_from_due_ms = Some(900.0));
+            judge(&run, slo)
+        };
+        assert_eq!((run(needed - 1).verdict, run(needed).verdict), (Undecided, Pass), "{misses} misses");
+        assert_eq!(run(needed - 1).limits[0].requests_needed, Some(needed as u64));
+    }
+}
+
+#[test]
+fn failures_miss_every_limit_however_fast_the_rest_are() {
+    let scattered = Run::healthy(200).changing_every(10, |record| record.outcome = Outcome::HttpError);
+    let together = Run::healthy(200)
+        .changing_every(1, |record| record.outcome = if record.index < 20 { Outcome::Timeout } else { Outcome::Ok });
+    for run in [scattered, together] {
+        let slo = judge(&run, "ttft=1s,tpot=1s");
+        assert_eq!((slo.verdict, slo.attainment), (Fail, Some(0.9)));
+        assert!(
+            slo.limits.iter().all(|limit| limit.verdict == Fail && limit.misses == 20 && limit.observed_ms.is_none())
+        );
+        assert!((slo.goodput_per_s.unwrap() - 9.0).abs() < 0.01);
+    }
+}
+
+#[test]
+fn cancelled_requests_prevent_a_pass_but_prove_no_failure() {
+    assert_eq!(
+        judge(&Run::healthy(400).changing_every(10, |record| record.outcome = Outcome::Cancelled), "ttft=1s").verdict,
+        Undecided
+    );
+}
+
+#[test]
+fn each_limit_is_judged_on_its_own_requests() {
+    let slo =
+        judge(&Run::healthy(400).changing_every(2, |record| record.tpot_ms = None), "ttft=1s,tpot=50ms,max-gap=5ms");
+    let results: Vec<_> = slo.limits.iter().map(|limit| (limit.verdict, limit.count)).collect();
+    assert_eq!((slo.verdict, results), (Fail, vec![(Pass, 400), (Undecided, 200), (Fail, 400)]));
+}
+
+#[test]
+fn waits_count_from_when_a_request_was_due() {
+    let held = Run::healthy(400).changing_every(1, |record| {
+        (record.ttft_from_due_ms, record.sent_s) = (Some(3100.0), Some(record.due_s + 3.0))
+    });
+    assert_eq!([judge(&held, "ttft=1s").verdict, judge(&held, "e2e=1s").verdict], [Fail, Fail]);
+}
+
+#[test]
+fn a_growing_backlog_never_passes() {
+    assert_eq!(judge(&Run::with_ttfts((0..1000).map(|index| 100.0 + f64::from(index))), "ttft=60s").verdict, Undecided);
+}
+
+#[test]
+fn drift_far_below_the_limit_does_not_delay_a_pass() {
+    assert_eq!(
+        judge(&Run::with_ttfts(correlated(299, 0.9, 1).into_iter().map(|noise| 100.0 + noise)), "ttft=450ms").verdict,
+        Pass
+    );
+}
+
+#[test]
+fn a_server_exactly_at_its_limit_is_seldom_passed_or_failed() {
+    let share = |verdicts: &[Verdict], wanted| {
+        verdicts.iter().filter(|&&verdict| verdict == wanted).count() as f64 / verdicts.len() as f64
+    };
+    let lognormal = |count, lag_one, seed| {
+        correlated(count, lag_one, seed).into_iter().map(|noise| 1e3 * (0.5 * (noise - 2.326_348)).exp()).collect()
+    };
+    let sources: [(&str, Source); 4] = [
+        ("independent", &|seed| lognormal(1000, 0.0, seed)),
+        ("lag one 0.9, 400", &|seed| lognormal(400, 0.9, seed)),
+        ("lag one 0.9, 3000", &|seed| lognormal(3000, 0.9, seed)),
+        ("queue at 80%", &|seed| {
+            queue_waits(1000, 0.8, seed).into_iter().map(|wait| wait * 200.0 / 100f64.ln()).collect()
+        }),
+    ];
+    for (name, ttfts) in sources {
+        let verdicts: Vec<_> = (0..400).map(|seed| judge(&Run::with_ttfts(ttfts(seed)), "ttft=1s").verdict).collect();
+        println!("{name}: passed {}, failed {}", share(&verdicts, Pass), share(&verdicts, Fail));
+        assert!(share(&verdicts, Pass) <= 0.06 && share(&verdicts, Fail) <= 0.06, "{name}");
+    }
+}

@@ -1,0 +1,256 @@
+//! The capacity search against simulated servers, on a simulated clock. Run with `--nocapture` to see the figures.
+
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use tokenlag_core::order::InOrder;
+use tokenlag_core::plan::Plan;
+use tokenlag_core::record::Record;
+use tokenlag_core::sample::Sample;
+use tokenlag_core::search::{Axis, Baseline, Conclusion, Finding, Referee, Search, bracket};
+use tokenlag_core::settings::{Arrival, Load, Pace, Warmup, Workload};
+use tokenlag_core::slo::{Slo, Verdict};
+use tokenlag_core::time::{from_s, to_ms, to_s};
+use tokenlag_sim::model::{Hardware, Job, Speed};
+
+const PROMPT_TOKENS: u32 = 200;
+const OUTPUT_TOKENS: u32 = 8;
+
+/// Sends so many requests or for so long, or until `watcher` says to stop, and returns when the last request ended.
+fn simulate(
+    hardware: Hardware,
+    pace: Pace,
+    (requests, seconds): (u64, f64),
+    seed: u64,
+    mut watcher: impl FnMut(&Sample) -> bool,
+) -> f64 {
+    let load = Load { pace, requests: None, duration_s: Some(seconds), warmup: Warmup::Requests(0), seed };
+    let workload = Workload { input_tokens: PROMPT_TOKENS, output_tokens: OUTPUT_TOKENS, salt: 0 };
+    let mut arrivals = Plan::measured(&load, &workload).map_while(|planned| planned.at_s.map(from_s)).peekable();
+    let (mut model, mut order, mut times) = (Speed::Batching(hardware).model(), InOrder::default(), Vec::new());
+    let (mut now, mut sending, mut free_slots) = (0, true, pace.slots().unwrap_or(0));
+    loop {
+        let arrival =
+            if free_slots > 0 { Some(now).filter(|&now| now < from_s(seconds)) } else { arrivals.peek().copied() };
+        match (arrival.filter(|_| sending && (times.len() as u64) < requests), model.next_event()) {
+            (Some(at), event) if event.is_none_or(|event| at <= event) => {
+                (now, free_slots, _) = (at, free_slots.saturating_sub(1), arrivals.next());
+                model.submit(
+                    Job {
+                        id: times.len() as u64,
+                        prompt_tokens: PROMPT_TOKENS,
+                        cached_tokens: 0,
+                        output_tokens: OUTPUT_TOKENS,
+                    },
+                    at,
+                );
+                times.push((at, at));
+            }
+            (_, None) => return to_s(now),
+            (_, Some(at)) => {
+                now = at;
+                model.advance(&mut |token| match (token.number, times[token.job as usize]) {
+                    (1, _) => times[token.job as usize].1 = at,
+                    (OUTPUT_TOKENS, (due, first)) => {
+                        free_slots += u32::from(pace.slots().is_some());
+                        let [ttft_from_due_ms, e2e_ms, tpot_ms] =
+                            [first - due, at - due, (at - first) / 7].map(|span| Some(to_ms(span)));
+                        order.push(
+                            token.job,
+                            Sample::of(&Record {
+                                due_s: to_s(due),
+                                end_s: to_s(at),
+                                ttft_from_due_ms,
+                                e2e_ms,
+                                tpot_ms,
+                                ..Record::default()
+                            }),
+                        );
+                    }
+                    _ => {}
+                });
+                while let Some(sample) = order.pop() {
+                    sending &= !watcher(&sample);
+                }
+            }
+        }
+    }
+}
+
+struct Server {
+    hardware: Hardware,
+    slo: Slo,
+    arrival: Arrival,
+}
+
+impl Server {
+    /// Prefill and decode take about equal time when the batch is full, at which point it serves `rate`.
+    fn saturating_at(rate: f64, max_batch: usize) -> Hardware {
+        let step_s = max_batch as f64 / rate / 2.0 / f64::from(OUTPUT_TOKENS);
+        let prefill_tokens_per_s = 2.0 * rate * f64::from(PROMPT_TOKENS);
+        Hardware { max_batch, prefill_tokens_per_s, memory_bytes_per_s: 16e9 / step_s, ..Hardware::default() }
+    }
+
+    /// Limits of so many times what a lone request sees.
+    fn new(hardware: Hardware, ttft_times: f64, tpot_times: f64, percentile: f64) -> Self {
+        let step_ms = hardware.weight_bytes / hardware.memory_bytes_per_s * 1e3;
+        let ttft_ms = step_ms + f64::from(PROMPT_TOKENS) / hardware.prefill_tokens_per_s * 1e3;
+        let slo = Slo::parse(&format!("ttft={}ms,tpot={}ms", ttft_ms * ttft_times, step_ms * tpot_times)).unwrap();
+        Self { hardware, slo: Slo { percentile, ..slo }, arrival: Arrival::Poisson }
+    }
+
+    fn pace(&self, axis: Axis, load: f64) -> Pace {
+        match axis {
+            Axis::Concurrency => Pace::Closed { concurrency: load as u32 },
+            _ => Pace::Open { rate: load, arrival: self.arrival, max_concurrency: None },
+        }
+    }
+
+    /// The truth, from a run far longer than any trial.
+    fn meets_slo(&self, rate: f64, requests: f64) -> bool {
+        let (mut misses, mut count) = (vec![0.0; self.slo.limits.len()], 0.0);
+        let allowed = self.slo.allowed_misses();
+        simulate(self.hardware, self.pace(Axis::Rate, rate), (requests as u64, 1e8), u64::MAX, |sample| {
+            count += 1.0;
+            for (limit, misses) in self.slo.limits.iter().zip(&mut misses) {
+                *misses += f64::from(limit.metric.value(sample) > Some(limit.limit_ms));
+            }
+            misses.iter().any(|&misses| misses > allowed * requests)
+        });
+        misses.iter().all(|misses| misses / count <= allowed)
+    }
+
+    fn true_capacity(&self, near: f64, requests: f64) -> f64 {
+        let (mut low, mut high) = (near / 1.1, near * 1.5);
+        for _ in 0..6 {
+            let middle = (low * high).sqrt();
+            *if self.meets_slo(middle, requests) { &mut low } else { &mut high } = middle;
+        }
+        (low * high).sqrt()
+    }
+
+    fn new_search(&self, axis: Axis, budget_s: f64) -> Search {
+        let mut is_hopeless = true;
+        let latency_s = simulate(self.hardware, Pace::Closed { concurrency: 1 }, (1, 1.0), 0, |sample| {
+            is_hopeless &= !self.slo.is_met_by(sample);
+            true
+        });
+        let baseline = Baseline { latency_s, is_hopeless };
+        Search { slo: self.slo.clone(), axis, baseline, start: None, budget_s, findings: Vec::new() }
+    }
+
+    fn search(&self, axis: Axis, budget_s: f64, seed: u64) -> (Vec<Finding>, Conclusion, f64) {
+        let (mut search, mut spent_s) = (self.new_search(axis, budget_s), 0.0);
+        loop {
+            let trial = match search.next(spent_s) {
+                Ok(trial) => trial,
+                Err(conclusion) => return (search.findings, conclusion, spent_s),
+            };
+            let (mut referee, seed) = (Referee::new(&search, trial), seed * 1000 + search.findings.len() as u64);
+            spent_s +=
+                simulate(self.hardware, self.pace(axis, trial.load), (trial.requests, trial.seconds), seed, |sample| {
+                    referee.add(sample)
+                });
+            let finding = referee.finish(false);
+            search.findings.push(finding);
+        }
+    }
+}
+
+/// Searches `count` random servers, each with the time that `requests` take at its saturation rate.
+fn trials(count: u64, requests: f64, truth_requests: f64) {
+    let (mut ratios, mut right_passes, mut right_failures, mut bracketed) = (Vec::new(), 0, 0, 0);
+    for seed in 0..count {
+        let mut random = ChaCha8Rng::seed_from_u64(seed);
+        let rate = 0.4 * 1000_f64.powf(random.random());
+        let hardware = Server::saturating_at(rate, 1 << random.random_range(0..7));
+        let percentile = [90.0, 95.0, 99.0][seed as usize % 3];
+        let server = Server::new(hardware, random.random_range(4.0..30.0), random.random_range(2.5..8.0), percentile);
+        let (findings, conclusion, _) = server.search(Axis::Rate, requests / rate, seed);
+        let (Some(passed), failed) = bracket(&findings) else {
+            ratios.push(0.0);
+            continue;
+        };
+        let truth = server.true_capacity(passed, truth_requests);
+        ratios.push(passed / truth);
+        right_passes += u64::from(passed <= truth);
+        right_failures += u64::from(failed.is_none_or(|failed| failed > truth));
+        bracketed += u64::from(conclusion == Conclusion::Bracketed);
+    }
+    ratios.sort_by(f64::total_cmp);
+    let found = ratios.iter().filter(|&&ratio| ratio > 0.0).count() as u64;
+    let [tenth, median] = [10, 2].map(|part| ratios[ratios.len() / part]);
+    println!(
+        "{count} servers, budget of {requests} requests: {found} found a passing rate, {right_passes} rightly; {right_failures} failing rates \
+         were right; {bracketed} ended within 5%; passing over true rate: median {median:.3}, tenth percentile {tenth:.3}"
+    );
+    assert!(
+        found * 100 >= count * 95
+            && right_passes * 100 >= found * 95
+            && right_failures * 100 >= found * 90
+            && median >= 0.9
+    );
+}
+
+#[test]
+fn the_passing_rate_is_right_and_near_the_truth_on_a_hundred_servers() {
+    trials(100, 150_000.0, 60_000.0);
+}
+
+#[test]
+#[ignore = "gives the figures in the docs, in about a quarter of an hour"]
+fn at_length() {
+    for requests in [30_000.0, 150_000.0, 1_000_000.0] {
+        trials(200, requests, 400_000.0);
+    }
+}
+
+#[test]
+fn a_lax_slo_is_bracketed_at_saturation_at_any_scale_and_a_growing_backlog_never_passes() {
+    for rate in [0.4, 40.0, 400.0] {
+        let server =
+            Server { arrival: Arrival::Constant, ..Server::new(Server::saturating_at(rate, 1), 1e5, 1e5, 99.0) };
+        let (findings, conclusion, _) = server.search(Axis::Rate, 100_000.0 / rate, 1);
+        let (passed, failed) = bracket(&findings);
+        assert!(conclusion == Conclusion::Bracketed && passed <= Some(rate) && failed >= Some(rate), "{findings:?}");
+    }
+}
+
+#[test]
+fn thirty_second_requests_get_trials_long_enough_to_fill_the_server() {
+    let hardware = Hardware { memory_bytes_per_s: 16e9 / 3.75, ..Hardware::default() };
+    let (findings, ..) = Server::new(hardware, 1e3, 1e3, 90.0).search(Axis::Rate, 100_000.0, 1);
+    let passes: Vec<_> = findings.iter().filter(|found| found.verdict == Verdict::Pass).collect();
+    assert!(!passes.is_empty() && passes.iter().all(|found| found.seconds > 180.0), "{findings:?}");
+}
+
+#[test]
+fn a_hopeless_trial_stops_early_and_a_close_one_runs_long() {
+    let server = Server::new(Server::saturating_at(10.0, 4), 10.0, 10.0, 99.0);
+    let search = server.new_search(Axis::Rate, 1e8);
+    let trial = |load: f64| {
+        let mut referee =
+            Referee::new(&search, tokenlag_core::search::Trial { load, requests: 200_000, seconds: 1e8, risk: 0.025 });
+        simulate(server.hardware, server.pace(Axis::Rate, load), (200_000, 1e8), 1, |sample| referee.add(sample));
+        referee.finish(false)
+    };
+    let [hopeless, easy, close] = [20.0, 1.0, server.true_capacity(6.0, 1e5) * 0.85].map(trial);
+    assert_eq!([hopeless.verdict, easy.verdict, close.verdict], [Verdict::Fail, Verdict::Pass, Verdict::Pass]);
+    assert!(hopeless.requests < 200 && close.requests > 2 * easy.requests, "{hopeless:?} {easy:?} {close:?}");
+}
+
+#[test]
+fn a_search_over_concurrency_ends_on_neighbouring_counts() {
+    let hardware = Server::saturating_at(10.0, 1);
+    let server = Server { hardware, slo: Slo::parse("e2e=1250ms").unwrap(), arrival: Arrival::Poisson };
+    let (findings, conclusion, _) = server.search(Axis::Concurrency, 3600.0, 1);
+    assert_eq!((bracket(&findings), conclusion), ((Some(12.0), Some(13.0)), Conclusion::Bracketed));
+}
+
+#[test]
+fn an_impossible_slo_and_a_short_budget_each_say_so() {
+    let hardware = Server::saturating_at(0.4, 4);
+    let (findings, conclusion, _) = Server::new(hardware, 0.5, 10.0, 99.0).search(Axis::Rate, 3600.0, 1);
+    assert_eq!((conclusion, findings.len()), (Conclusion::NoLoadPasses, 1));
+    let (findings, conclusion, spent_s) = Server::new(hardware, 10.0, 10.0, 99.0).search(Axis::Rate, 600.0, 1);
+    assert!(conclusion == Conclusion::BudgetSpent && bracket(&findings).0.is_none() && spent_s < 660.0);
+}

@@ -1,0 +1,75 @@
+//! `tokenlag sweep`: every load at every pair of lengths.
+
+use anyhow::{Result, ensure};
+use tokenlag_core::series::{Kind, next_own_load};
+use tokenlag_core::settings::{Pace, Settings, Workload};
+
+use crate::cli::MeasureFlags;
+use crate::exit::Exit;
+use crate::folder::Folder;
+use crate::measure::{Series, Session, Supervision};
+
+const MOST_CELLS: usize = 10_000;
+
+pub fn execute(flags: &MeasureFlags) -> Result<Exit> {
+    let resolved = flags.resolve()?;
+    let base = resolved.settings.clone();
+    let loads = flags.load.paces()?;
+    let cell_count =
+        [loads.len(), flags.workload.input_tokens.len(), flags.workload.output_tokens.len()].map(|count| count.max(1));
+    ensure!(
+        cell_count.iter().product::<usize>() <= MOST_CELLS,
+        "the sweep has more cells than the limit of {MOST_CELLS}"
+    );
+    let workloads = flags.workloads(&base.workload);
+    let cell = |pace: Pace, workload: &Workload| Settings {
+        load: flags.load.at(pace),
+        workload: workload.clone(),
+        ..base.clone()
+    };
+    let known_loads = if loads.is_empty() { vec![base.load.pace] } else { loads.clone() };
+    let known_cells: Vec<Settings> =
+        workloads.iter().flat_map(|workload| known_loads.iter().map(|&pace| cell(pace, workload))).collect();
+    if flags.workload.dry_run {
+        ensure!(
+            !loads.is_empty(),
+            "a sweep picks its loads by what the server does; list them with --rate or --concurrency to see a plan"
+        );
+        return super::run::dry_run(&known_cells);
+    }
+
+    let (out, kind) = (flags.output.out.as_deref(), Kind::Sweep { loads: loads.clone(), workloads: workloads.clone() });
+    let unfinished = Series::unfinished(out, &kind, &base);
+    Folder::expect_unused(out.filter(|_| unfinished.is_none()))?;
+    let session = Session::open(resolved, &known_cells)?;
+    let mut series = match unfinished {
+        Some((folder, manifest)) => Series::resume(&session, folder, manifest, base.workload.salt)?,
+        None => Series::start(&session, out, kind, &base)?,
+    };
+    for (position, workload) in workloads.iter().enumerate() {
+        loop {
+            let done: Vec<_> =
+                series.steps.iter().filter(|step| step.entry.workload == position).map(|step| &step.summary).collect();
+            let Some(pace) = (if loads.is_empty() { next_own_load(&done) } else { loads.get(done.len()).copied() })
+            else {
+                break;
+            };
+            let total = if loads.is_empty() { String::new() } else { format!(" of {}", known_cells.len()) };
+            let title = &format!("Step {}{total}", series.steps.len() + 1);
+            if !series.measure(
+                &cell(pace, workload),
+                position,
+                Supervision { title, has_seen_enough: &mut |_| false, deadline: None },
+            )? {
+                return series.finish(flags.output.json);
+            }
+            series.conclude_step(None)?;
+            // A server that has stopped answering would only fail the other cells too.
+            if series.last().partial {
+                return series.finish(flags.output.json);
+            }
+        }
+    }
+    series.manifest.finished = true;
+    series.finish(flags.output.json)
+}

@@ -1,0 +1,74 @@
+//! Nothing measured is lost, and nothing saved is overwritten.
+
+use serde_json::json;
+
+use crate::command::*;
+
+#[cfg(unix)]
+fn stopped_by(signal: &str) -> Ran {
+    let sim = Simulator::start(fixed(30, 5));
+    let running = tokenlag(format!("run {} {BARE} -c 2 -d 1h -o 4", sim.url)).spawn();
+    running.wait_for_lines("out/requests.jsonl", 6);
+    running.signal(signal);
+    running.finish()
+}
+
+#[test]
+#[cfg(unix)]
+fn an_interrupted_run_saves_a_partial_summary() {
+    for (signal, status) in [("INT", 130), ("TERM", 143)] {
+        let ran = stopped_by(signal).exits(status);
+        assert!(
+            ran.summary()["partial"] == true && ran.stdout.contains("PARTIAL") && number(&ran.outcomes()["ok"]) >= 6.0
+        );
+        assert_eq!(ran.then("report out --json").run().printed(), ran.summary());
+    }
+}
+
+#[test]
+#[cfg(unix)]
+fn a_killed_run_is_rebuilt_despite_a_torn_last_line() {
+    let ran = stopped_by("KILL");
+    let text = ran.text("out/requests.jsonl");
+    let report = ran.then("report out --json").file("out/requests.jsonl", &text[..text.len() - 30]).run().measured(0);
+    assert_eq!(
+        (&report.printed()["requests"]["total"], &report.summary()["partial"]),
+        (&json!(text.lines().count() - 1), &json!(true))
+    );
+    assert!(report.stderr.contains("cut short"));
+}
+
+#[test]
+#[cfg(unix)]
+fn a_full_disk_stops_the_run_and_keeps_what_was_measured() {
+    let sim = Simulator::start(fixed(5, 1));
+    let ran = limited("ulimit -f 40", format!("run {} {BARE} -d 1h -o 4", sim.url)).run().exits(3);
+    assert!(
+        ran.stderr.contains("cannot write out/requests.jsonl")
+            && ran.stdout.contains("PARTIAL")
+            && ran.stdout.contains("TTFT")
+    );
+    assert!(number(&ran.then("report out --json").run().printed()["requests"]["ok"]) >= 10.0);
+}
+
+#[test]
+fn a_saved_run_is_rescored_without_load_and_never_overwritten() {
+    let sim = Simulator::start(fixed(10, 1));
+    let line = format!("run {} {BARE} -c 10 -n 300 -o 2", sim.url);
+    let ran = tokenlag(&line).run().measured(0);
+    let (summary, records) = (ran.summary(), ran.text("out/requests.jsonl"));
+    assert_eq!(ran.then("report out/summary.json --json").run().printed(), summary);
+    ran.then("report out --slo ttft=1m").run().measured(0);
+    ran.then("report out --slo ttft=5ms").run().measured(1);
+    ran.then("report out --slo ttft=1m --percentile 99.9").run().exits(3);
+    assert!(ran.then("report out --slo mlperf:llama2-70b").run().stdout.contains("no official MLPerf result"));
+    ran.then(&line).run().refuses(&["never overwritten"]);
+    assert_eq!((ran.text("out/requests.jsonl"), sim.log().len()), (records.clone(), 300));
+
+    ran.then("report out")
+        .file("out/requests.jsonl", format!("{records}oops\n{records}"))
+        .run()
+        .refuses(&["requests.jsonl line 301"]);
+    ran.then("report out").file("out/run.json", r#"{"format": 99}"#).run().refuses(&["format is 99", "upgrade"]);
+    ran.then("report nowhere").run().refuses(&["nowhere"]);
+}

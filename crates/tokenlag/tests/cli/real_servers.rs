@@ -1,0 +1,65 @@
+//! Against real llama.cpp and Ollama, which `.ci/run` starts with `scripts/serve`.
+
+use serde_json::json;
+
+use crate::command::*;
+
+fn url(variable: &str) -> String {
+    std::env::var(variable).unwrap_or_else(|_| panic!("set {variable} to a server started with scripts/serve"))
+}
+
+/// Every request succeeds with the asked prompt length, as the server counts it.
+fn measure(url: &str, flags: &str, requests: usize) -> Ran {
+    let ran = tokenlag(format!("run {url} --out out -n {requests} -i 120 -o 24 {flags}")).run().measured(0);
+    assert_eq!(ran.outcomes(), json!({"ok": requests}), "{flags}: {}", ran.stdout);
+    for record in ran.records() {
+        assert!(
+            (number(&record["input_tokens"]) - 120.0).abs() <= 5.0 && record["output_token_source"] == "server",
+            "{flags}: {record}"
+        );
+    }
+    assert!(!ran.fired("cache_hits"), "{}", ran.stderr);
+    ran
+}
+
+#[test]
+#[ignore = "needs llama.cpp"]
+fn llama_cpp_agrees_with_our_tpot() {
+    for concurrency in [1, 4] {
+        let mut errors = Vec::new();
+        for record in measure(&url("TOKENLAG_TEST_LLAMA"), &format!("-c {concurrency}"), 8).records() {
+            assert_eq!(record["output_tokens"], 24);
+            // llama.cpp divides by the number of tokens. There is one gap fewer.
+            errors.push((number(&record["tpot_ms"]) / (number(&record["server"]["decode_ms"]) / 23.0) - 1.0).abs());
+        }
+        println!("concurrency {concurrency}: relative TPOT errors {errors:.4?}");
+        assert!(errors.iter().filter(|&&error| error < 0.03).count() >= 6, "{errors:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs llama.cpp"]
+fn llama_cpp_speaks_its_other_apis_and_refuses_a_wrong_model() {
+    let url = url("TOKENLAG_TEST_LLAMA");
+    for flags in ["--api completions", "--api responses", "--api anthropic", "--stream off"] {
+        measure(&url, flags, 2);
+    }
+    tokenlag(format!("run {url} --model nope")).run().refuses(&["only smollm2"]);
+}
+
+#[test]
+#[ignore = "needs Ollama"]
+fn ollama_speaks_its_own_api_and_chat() {
+    let url = url("TOKENLAG_TEST_OLLAMA");
+    assert!(number(&measure(&url, "--api ollama", 3).records()[0]["server"]["prefill_ms"]) > 0.0);
+    assert_eq!(measure(&url, "--model smollm2", 3).records()[0]["system_fingerprint"], "fp_ollama");
+}
+
+#[test]
+#[ignore = "needs llama.cpp"]
+fn llama_cpp_queues_beyond_its_four_slots() {
+    let ran =
+        tokenlag(format!("sweep {} --out out -c 1,8 -n 8 -i 48 -o 12", url("TOKENLAG_TEST_LLAMA"))).run().measured(0);
+    let [alone, crowded] = [0, 1].map(|step| number(&ran.summary()["steps"][step]["metrics"]["ttft_ms"]["p50"]));
+    assert!(crowded > 3.0 * alone && ran.summary()["requests"]["failed"] == 0, "{}", ran.stdout);
+}

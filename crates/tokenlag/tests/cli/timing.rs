@@ -1,0 +1,101 @@
+//! Reported times against the truth.
+
+use std::sync::{Arc, Barrier};
+
+use serde_json::json;
+
+use crate::command::*;
+use crate::mock::{Mock, Setup, pause};
+use crate::tls_and_proxy::private_tls;
+
+#[test]
+fn figures_match_the_simulators_own_log() {
+    let sim = Simulator::start(fixed(60, 20));
+    let ran = tokenlag(format!("run {} {BARE} -n 9 -o 6 --json", sim.url)).run().measured(0);
+    let (mut ttft_errors, mut tpot_errors) = (Vec::new(), Vec::new());
+    for (record, truth) in ran.records().iter().zip(sim.log()) {
+        let [first, last] = [truth.first_ns, truth.last_ns].map(|at| (at.unwrap() - truth.arrived_ns) as f64 / 1e6);
+        assert!(number(&record["ttft_ms"]) >= first - 0.01, "the client can't see a token before it is sent");
+        ttft_errors.push(number(&record["ttft_ms"]) - first);
+        tpot_errors.extend(record["tpot_ms"].as_f64().map(|tpot| (tpot - (last - first) / 5.0).abs()));
+    }
+    for errors in [ttft_errors, tpot_errors] {
+        assert!(errors.iter().filter(|&&error| error < 3.0).count() >= 5, "{errors:?}");
+    }
+    assert_eq!(ran.printed(), ran.summary());
+}
+
+/// Stops the client, sends it `words` chunks 50 ms apart, and lets it go on 1.5 s later.
+#[cfg(target_os = "linux")]
+fn stalled_reader(setup: Setup, words: usize) -> Ran {
+    let (step, scheme) = (Arc::new(Barrier::new(2)), if setup.tls.is_some() { "https" } else { "http" });
+    let server_step = step.clone();
+    let mock = Mock::with(setup, move |_, peer| {
+        peer.begin();
+        server_step.wait();
+        server_step.wait();
+        for _ in 0..words {
+            pause(50);
+            peer.word();
+        }
+        server_step.wait();
+        server_step.wait();
+        pause(500);
+        peer.end(json!({"completion_tokens": words}));
+    });
+    let running = tokenlag(format!("run {scheme}://{} {BARE} -n 1 -o {words} --insecure", mock.url)).spawn();
+    step.wait();
+    running.signal("STOP");
+    step.wait();
+    step.wait();
+    pause(1500);
+    running.signal("CONT");
+    step.wait();
+    running.finish()
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_stalled_reader_still_gets_the_true_arrival_time_with_and_without_tls() {
+    for setup in [Setup::default(), private_tls().0] {
+        let record = &stalled_reader(setup, 1).exits(0).records()[0];
+        let (stall_ms, read_ms) =
+            (number(&record["read_lag_ms"]), (number(&record["end_s"]) - number(&record["first_s"])) * 1e3);
+        assert!(stall_ms >= 1500.0 && read_ms >= 2000.0, "the stamp is from before the stall: {record}");
+        assert_eq!((&record["kernel_stamps"], &record["first_doubt_ms"]), (&json!(true), &json!(0.0)));
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_reader_stalled_past_several_chunks_makes_the_run_invalid() {
+    let ran = stalled_reader(Setup::default(), 10).exits(3);
+    assert!(ran.fired("client_read_late") && !ran.fired("buffered_stream"));
+    assert!(ran.summary()["valid"] == false && ran.stdout.contains("INVALID"));
+}
+
+#[test]
+#[cfg(unix)]
+fn a_starved_client_blames_itself_for_late_sends() {
+    let sim = Simulator::start(fixed(20, 5));
+    let running = tokenlag(format!("run {} {BARE} -r 50 --arrival constant -n 150 -o 2", sim.url)).spawn();
+    running.wait_for_lines("out/requests.jsonl", 1);
+    running.signal("STOP");
+    pause(700);
+    running.signal("CONT");
+    let ran = running.finish().exits(3);
+    assert!(ran.fired("client_sent_late") && ran.outcomes() == json!({"ok": 150}));
+}
+
+#[test]
+fn a_whole_reply_has_no_ttft_and_says_why() {
+    let sim = Simulator::start(fixed(20, 10));
+    let ran = tokenlag(format!("run {} --out out -n 2 -o 4 --stream off", sim.url)).run().measured(0);
+    let metrics = &ran.summary()["metrics"];
+    assert!(
+        metrics["ttft_ms"]["p50"].is_null()
+            && metrics["tpot_ms"]["count"] == 0
+            && number(&metrics["e2e_ms"]["p50"]) >= 50.0
+    );
+    assert!(ran.stdout.contains("waited for the whole reply"));
+}
