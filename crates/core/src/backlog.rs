@@ -24,7 +24,7 @@ impl Backlog {
     pub fn of(samples: &[Sample]) -> Self {
         // A queue shows before the first token. A batch that grows without limit shows only in the total time.
         let [to_first, to_last] = [Sample::first_seen_ms, Sample::e2e_from_due_ms]
-            .map(|wait| Self::of_waits(&samples.iter().filter_map(wait).collect::<Vec<_>>()));
+            .map(|wait| Self::of_waits(&first_turns(samples).filter_map(wait).collect::<Vec<_>>()));
         match (to_first, to_last) {
             (growing @ Self::Growing { .. }, _) | (_, growing @ Self::Growing { .. }) => growing,
             _ => to_first,
@@ -36,7 +36,7 @@ impl Backlog {
     /// There the queue wanders like a random walk. After n random arrivals it holds about √n requests, and its steps
     /// go down as well as up.
     pub fn proves_overload(samples: &[Sample]) -> bool {
-        let waits: Vec<f64> = samples.iter().filter_map(Sample::first_seen_ms).collect();
+        let waits: Vec<f64> = first_turns(samples).filter_map(Sample::first_seen_ms).collect();
         let (Self::Growing { from_ms, to_ms }, [first, .., last]) = (Self::of_waits(&waits), samples) else {
             return false;
         };
@@ -70,6 +70,11 @@ impl Backlog {
         let rises = first.max(second) < third && third < last && last > second * 1.2 + SMALLEST_RISE_MS;
         if rises && fastest_late > second { Self::Growing { from_ms: first, to_ms: last } } else { Self::Unclear }
     }
+}
+
+/// Later turns have longer prompts, which would look like a growing wait.
+fn first_turns(samples: &[Sample]) -> impl Iterator<Item = &Sample> {
+    samples.iter().filter(|sample| sample.turn == 0)
 }
 
 #[cfg(test)]

@@ -1,11 +1,15 @@
 //! Builds request bodies: a planned request, in one server's dialect, with the user's changes last.
 
+use std::borrow::Cow;
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
-use crate::api::{Request, merge};
+use crate::api::{Extra, Request, merge};
 use crate::manifest::Server;
-use crate::plan::Planned;
+use crate::plan::{Given, Planned, estimate_tokens};
 use crate::prompt::Vocabulary;
+use crate::reply::Observed;
 
 /// All that is the same for every request of a run. It may hold secrets, in `extra_body`.
 #[derive(Clone)]
@@ -17,21 +21,64 @@ pub struct Composer {
 }
 
 impl Composer {
-    pub fn prompt(&self, planned: &Planned, server: &Server) -> String {
-        self.vocabulary.prompt(self.salt, planned, server.calibration.words_for(planned.input_tokens))
+    pub fn content<'a>(&self, planned: &'a Planned, server: &Server) -> Cow<'a, Given> {
+        match &planned.given {
+            Some(given) => Cow::Borrowed(given),
+            None => {
+                Cow::Owned(Given { messages: vec![message("user", self.prompt(planned, server))], ..Given::default() })
+            }
+        }
     }
 
     pub fn body(&self, planned: &Planned, server: &Server) -> Vec<u8> {
+        let (content, mut dialect) = (self.content(planned, server), server.dialect.clone());
+        dialect.extras.retain(|extra| !(planned.output_is_cap && *extra == Extra::IgnoreEos));
+        let (model, output_tokens) = (&server.model, planned.output_tokens);
         let mut body = server.api.body(&Request {
-            model: &server.model,
-            messages: &[json!({"role": "user", "content": self.prompt(planned, server)})],
-            output_tokens: planned.output_tokens,
+            model,
+            messages: &content.messages,
+            output_tokens,
             stream: self.stream,
-            dialect: &server.dialect,
+            dialect: &dialect,
         });
+        content.fields.iter().for_each(|(key, value)| body[key] = value.clone());
         if let Some(patch) = &self.extra_body {
             merge(&mut body, patch);
         }
         body.to_string().into_bytes()
     }
+
+    /// The turn after `planned`, whose history ends with the reply that the server really gave.
+    pub fn next_turn(&self, planned: &Planned, seen: &Observed, server: &Server) -> Option<Planned> {
+        let reply =
+            seen.text.as_ref().map_or("", |text| if text.answer.is_empty() { &text.other } else { &text.answer });
+        let prompt_tokens = seen.input_tokens().unwrap_or(planned.input_tokens);
+        let mut next =
+            planned.next_turn(prompt_tokens.saturating_add(seen.output_tokens().unwrap_or(estimate_tokens(reply))))?;
+        let later = planned.later_turn()?;
+        let words = (f64::from(later.message_tokens) / server.calibration.tokens_per_word).round() as usize;
+        let text = later.text.clone().unwrap_or_else(|| self.vocabulary.prompt(self.salt, &next, words));
+        let mut history = self.content(planned, server).into_owned();
+        history.messages.extend([message("assistant", reply.to_owned()), message("user", text)]);
+        next.given = Some(Arc::new(history));
+        Some(next)
+    }
+
+    /// Shared blocks first, and then words of its own up to its length.
+    fn prompt(&self, planned: &Planned, server: &Server) -> String {
+        let (mut left, mut parts) = (server.calibration.words_for(planned.input_tokens), Vec::new());
+        for block in &planned.shared {
+            let count = left.min((f64::from(block.tokens) / server.calibration.tokens_per_word).round() as usize);
+            parts.extend((count > 0).then(|| self.vocabulary.block(self.salt, block.id, count)));
+            left -= count;
+        }
+        parts.extend((left > 0).then(|| self.vocabulary.prompt(self.salt, planned, left)));
+        parts.join(" ")
+    }
+}
+
+fn message(role: &str, text: String) -> Value {
+    let mut message = json!({"role": role});
+    message["content"] = text.into();
+    message
 }

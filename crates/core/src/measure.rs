@@ -2,7 +2,7 @@
 
 use crate::api::Output;
 use crate::plan::Planned;
-use crate::record::{Record, TokenSource};
+use crate::record::{Record, TokenSource, Turn};
 use crate::reply::{Chunks, Observed};
 use crate::secrets::Secrets;
 use crate::time::{Nanos, to_ms, to_s};
@@ -27,6 +27,8 @@ pub struct Finished {
     pub streamed: bool,
     pub timeline: Timeline,
     pub seen: Observed,
+    /// Whether another turn of its conversation will follow.
+    pub goes_on: bool,
 }
 
 /// Counts from a tokenizer, used where the server gave none.
@@ -83,7 +85,7 @@ impl Observed {
 
 impl Finished {
     pub fn into_record(self, recount: Recount, secrets: &Secrets) -> Record {
-        let Finished { planned, target, streamed, timeline, seen } = self;
+        let Finished { planned, target, streamed, timeline, seen, goes_on } = self;
         let instant = |at: Nanos| to_s(at - timeline.origin);
         let clean = |text: &Option<String>| text.as_deref().map(|text| secrets.clean(text));
         let best = |counts: [Option<u32>; 3]| {
@@ -94,7 +96,14 @@ impl Finished {
         let (input_tokens, input_token_source) = best([seen.input_tokens(), recount.input, None]);
         let (output_tokens, output_token_source) = best([seen.output_tokens(), recount.output, chunk_count]);
         let mut record = Record {
-            index: planned.index,
+            index: planned.request_index(),
+            class: planned.class,
+            conversation: (planned.most_turns > 0).then(|| Turn {
+                id: planned.index,
+                turn: planned.turn + 1,
+                of: planned.later_turns.len() as u16 + 1,
+                is_last: !goes_on,
+            }),
             outcome: seen.outcome,
             error: clean(&seen.error),
             http_status: seen.http_status,
@@ -106,8 +115,9 @@ impl Finished {
             hidden_reasoning_tokens: seen.hidden_reasoning().filter(|_| streamed),
             input_token_source,
             output_token_source,
-            asked_input_tokens: Some(planned.input_tokens),
-            asked_output_tokens: Some(planned.output_tokens),
+            asked_input_tokens: planned.given.is_none().then_some(planned.input_tokens),
+            asked_output_tokens: (!planned.output_is_cap).then_some(planned.output_tokens),
+            intended_cached_tokens: planned.intended_cached_tokens,
             finish_reason: clean(&seen.finish_reason),
             model: clean(&seen.model),
             system_fingerprint: clean(&seen.fingerprint),

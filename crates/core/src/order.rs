@@ -4,23 +4,29 @@
 
 use std::collections::BTreeMap;
 
+use crate::record::Record;
 use crate::sample::Sample;
 
 /// Releases each sample once all earlier ones have been released.
 #[derive(Default)]
 pub struct InOrder {
-    waiting: BTreeMap<u64, Sample>,
-    next: u64,
+    /// By conversation and turn, each with whether it is its conversation's last.
+    waiting: BTreeMap<(u64, u16), (Sample, bool)>,
+    next: (u64, u16),
 }
 
 impl InOrder {
-    pub fn push(&mut self, position: u64, sample: Sample) {
-        self.waiting.insert(position, sample);
+    pub fn push(&mut self, record: &Record) {
+        let (sample, place) = (Sample::of(record), record.conversation);
+        self.waiting.insert(
+            (place.map_or(record.index, |place| place.id), sample.turn),
+            (sample, place.is_none_or(|place| place.is_last)),
+        );
     }
 
     pub fn pop(&mut self) -> Option<Sample> {
-        let sample = self.waiting.remove(&self.next)?;
-        self.next += 1;
+        let (sample, is_last) = self.waiting.remove(&self.next)?;
+        self.next = if is_last { (self.next.0 + 1, 0) } else { (self.next.0, self.next.1 + 1) };
         Some(sample)
     }
 }
@@ -58,7 +64,7 @@ impl FailureStreak {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::record::{Outcome, Record};
+    use crate::record::Outcome;
 
     fn sample(outcome: Outcome, due_s: f64) -> Sample {
         Sample::of(&Record { outcome, due_s, end_s: due_s, ..Record::default() })
@@ -73,9 +79,9 @@ mod tests {
     #[test]
     fn a_slow_request_holds_back_later_ones() {
         let mut order = InOrder::default();
-        order.push(1, sample(Outcome::HttpError, 1.0));
+        order.push(&Record { index: 1, due_s: 1.0, ..Record::default() });
         assert!(order.pop().is_none());
-        order.push(0, sample(Outcome::Ok, 0.0));
+        order.push(&Record::default());
         assert_eq!(std::iter::from_fn(|| order.pop()).map(|sample| sample.due_s).collect::<Vec<_>>(), [0.0, 1.0]);
     }
 

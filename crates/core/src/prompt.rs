@@ -103,12 +103,18 @@ impl Vocabulary {
         text
     }
 
+    /// The first `count` words of the block with this id.
+    pub fn block(&self, salt: u64, id: u64, count: usize) -> String {
+        let mut random = stream(salt, u8::MAX, id);
+        (0..count).map(|_| self.0[random.random_range(0..self.0.len())]).collect::<Vec<_>>().join(" ")
+    }
+
     /// Gives each phase its own part of the numbers that an opening can spell.
     fn serial(&self, planned: &Planned) -> u64 {
         let base = self.0.len() as u64;
         let range = base.pow(OPENING_WORDS as u32);
         match planned.phase {
-            Phase::Measured => planned.index,
+            Phase::Measured => planned.request_index(),
             Phase::Warmup => range - 1 - planned.index % range,
             Phase::Probe => range / 2 + base / 2 + planned.index,
         }

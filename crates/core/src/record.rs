@@ -63,6 +63,18 @@ pub struct ServerTimings {
     pub total_ms: Option<f64>,
 }
 
+/// A request's place in a conversation.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Turn {
+    pub id: u64,
+    /// Counting from one.
+    pub turn: u16,
+    /// How many turns the conversation was planned to have.
+    pub of: u16,
+    /// No turn follows: it was the last, it failed, or time was up.
+    pub is_last: bool,
+}
+
 /// Instants are in seconds from the start of the run, warm-up included. Anything unknown is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -73,6 +85,11 @@ pub struct Record {
     /// A position in `servers` of `run.json`.
     #[serde(default)]
     pub target: u16,
+    /// A position in the workload's `classes`.
+    #[serde(default)]
+    pub class: u8,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub conversation: Option<Turn>,
 
     pub ttft_ms: Option<f64>,
     pub ttft_from_due_ms: Option<f64>,
@@ -91,6 +108,9 @@ pub struct Record {
     pub output_token_source: Option<TokenSource>,
     pub asked_input_tokens: Option<u32>,
     pub asked_output_tokens: Option<u32>,
+    /// How much of the prompt the workload meant the server to have seen before.
+    #[serde(default)]
+    pub intended_cached_tokens: u32,
 
     pub finish_reason: Option<String>,
     pub model: Option<String>,

@@ -53,6 +53,9 @@ pub struct Sample {
     pub first_doubt_ms: f32,
     pub chunk_doubt_ms: f32,
     pub target: u16,
+    pub class: u8,
+    /// Counting from zero.
+    pub turn: u16,
     pub outcome: Outcome,
 }
 
@@ -70,6 +73,8 @@ impl Sample {
             first_doubt_ms: record.first_doubt_ms.unwrap_or(0.0) as f32,
             chunk_doubt_ms: record.chunk_doubt_ms.unwrap_or(0.0) as f32,
             target: record.target,
+            class: record.class,
+            turn: record.conversation.map_or(0, |place| place.turn.saturating_sub(1)),
             outcome: record.outcome,
         }
     }

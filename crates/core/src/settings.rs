@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::slo::Slo;
-use crate::text::{count, counted, round_figure};
+use crate::text::{counted, round_figure};
+use crate::workload::Workload;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Settings {
@@ -37,7 +38,15 @@ pub enum Pace {
     /// A fixed number of requests in flight, each replaced as it ends.
     Closed { concurrency: u32 },
     /// Requests on a schedule that does not wait for replies.
-    Open { rate: f64, arrival: Arrival, max_concurrency: Option<u32> },
+    Open {
+        rate: f64,
+        arrival: Arrival,
+        /// The rate at the end of the run, if it changes.
+        ramp_to: Option<f64>,
+        max_concurrency: Option<u32>,
+    },
+    /// The schedule of a trace, so many times faster.
+    Trace { speed: f64, max_concurrency: Option<u32> },
 }
 
 impl Pace {
@@ -45,30 +54,49 @@ impl Pace {
     pub fn slots(self) -> Option<u32> {
         match self {
             Pace::Closed { concurrency } => Some(concurrency),
-            Pace::Open { max_concurrency, .. } => max_concurrency,
+            Pace::Open { max_concurrency, .. } | Pace::Trace { max_concurrency, .. } => max_concurrency,
         }
     }
 
-    /// The concurrency or the rate.
+    /// The concurrency, the rate or the speed.
     pub fn amount(self) -> f64 {
         match self {
             Pace::Closed { concurrency } => concurrency.into(),
             Pace::Open { rate, .. } => rate,
+            Pace::Trace { speed, .. } => speed,
         }
     }
 
-    pub fn describe(self) -> String {
+    /// Whether the load is meant to be the same throughout.
+    pub fn is_steady(self) -> bool {
+        matches!(self, Pace::Closed { .. } | Pace::Open { ramp_to: None, .. })
+    }
+
+    /// Short enough for a table.
+    pub fn label(self) -> String {
         match self {
-            Pace::Closed { concurrency } => format!("{} at a time", counted(concurrency.into(), "request")),
-            Pace::Open { rate, arrival, max_concurrency } => {
+            Pace::Closed { concurrency } => format!("{concurrency} at once"),
+            Pace::Open { rate, ramp_to: None, .. } => format!("{}/s", round_figure(rate)),
+            Pace::Open { rate, ramp_to: Some(to), .. } => format!("{}→{}/s", round_figure(rate), round_figure(to)),
+            Pace::Trace { speed, .. } => format!("{}×", round_figure(speed)),
+        }
+    }
+
+    /// `unit` is what the load counts: a request or a conversation.
+    pub fn describe(self, unit: &str) -> String {
+        let cap = self.slots().map(|cap| format!(", at most {cap} at a time")).unwrap_or_default();
+        match self {
+            Pace::Closed { concurrency } => format!("{} at a time", counted(concurrency.into(), unit)),
+            Pace::Open { rate, arrival, ramp_to, .. } => {
                 let arrival = match arrival {
                     Arrival::Poisson => "Poisson".to_owned(),
                     Arrival::Constant => "evenly spaced".to_owned(),
                     Arrival::Gamma(burstiness) => format!("gamma, burstiness {burstiness}"),
                 };
-                let cap = max_concurrency.map(|cap| format!(", at most {cap} at a time")).unwrap_or_default();
-                format!("{} requests/s ({arrival}{cap})", round_figure(rate))
+                let ramp = ramp_to.map(|to| format!(" to {}", round_figure(to))).unwrap_or_default();
+                format!("{}{ramp} {unit}s/s ({arrival}{cap})", round_figure(rate))
             }
+            Pace::Trace { speed, .. } => format!("the trace at {}× its speed{cap}", round_figure(speed)),
         }
     }
 }
@@ -90,17 +118,15 @@ pub enum Warmup {
     Seconds(f64),
 }
 
-/// What the requests hold.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Workload {
-    pub input_tokens: u32,
-    pub output_tokens: u32,
-    /// Decides the prompts' words. It is fresh for each run, so that a rerun misses the server's prefix cache.
-    pub salt: u64,
-}
-
-impl Workload {
-    pub fn describe(&self) -> String {
-        format!("{} prompt and {} output tokens", count(self.input_tokens.into()), count(self.output_tokens.into()))
+impl Settings {
+    /// The mean requests or conversations a second that an open loop offers.
+    pub fn offered_rate(&self) -> Option<f64> {
+        match self.load.pace {
+            Pace::Closed { .. } => None,
+            Pace::Open { rate, ramp_to, .. } => Some(rate.midpoint(ramp_to.unwrap_or(rate))),
+            Pace::Trace { speed, .. } => {
+                self.workload.source.file().map(|file| file.rows as f64 * speed / file.span_s.max(1e-3))
+            }
+        }
     }
 }

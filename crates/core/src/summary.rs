@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::backlog::Backlog;
 use crate::checks::{self, Check};
+use crate::conversations::Conversations;
 use crate::manifest::{FORMAT, Manifest, Server, StopReason};
 use crate::record::{Outcome, TokenSource};
 use crate::sample::{Figure, Sample, column};
@@ -15,6 +16,7 @@ use crate::stats::{Distribution, PERCENTILES};
 use crate::tally::{ErrorGroup, LengthTally, Tally};
 use crate::text::count;
 use crate::window::Window;
+use crate::workload::Workload;
 
 /// The key of the pooled gaps in `metrics`.
 pub const POOLED_GAPS: &str = "gap_ms";
@@ -32,6 +34,7 @@ pub struct Summary {
     pub stream: bool,
     pub started_at: String,
     pub servers: Vec<Server>,
+    pub workload: Workload,
     #[serde(flatten)]
     pub all: Latencies,
     /// The commonest first.
@@ -42,6 +45,12 @@ pub struct Summary {
     pub lengths: Lengths,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub by_url: Vec<Group>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub by_class: Vec<Group>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub by_turn: Vec<Group>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub conversations: Option<Conversations>,
     pub slo: Option<Judgement>,
     pub checks: Vec<Check>,
 }
@@ -95,6 +104,8 @@ pub struct Lengths {
     pub output: Length,
     /// The share of prompt tokens that the server took from its cache, where it said.
     pub cached_share: Option<f64>,
+    /// The share that the workload meant it to have seen before.
+    pub intended_cached_share: Option<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -118,6 +129,11 @@ impl Manifest {
 }
 
 impl Summary {
+    /// How many requests were sent, or with `--turns` how many conversations.
+    pub fn units_sent(&self) -> u64 {
+        self.conversations.as_ref().map_or(self.all.requests.total, |conversations| conversations.total)
+    }
+
     pub fn new(manifest: &Manifest, tally: &mut Tally, slo: Option<&Slo>) -> Self {
         tally.sort();
         let (samples, pace) = (tally.samples(), manifest.settings.load.pace);
@@ -136,6 +152,9 @@ impl Summary {
         };
         let cached_share = (tally.cache.prompt_tokens > 0)
             .then(|| tally.cache.cached_tokens as f64 / tally.cache.prompt_tokens as f64);
+        let intended_cached_share = (tally.input.seen.sum > 0)
+            .then(|| (tally.cache.intended_tokens as f64 / tally.input.seen.sum as f64).min(1.0));
+        let workload = &manifest.settings.workload;
         let urls = manifest.servers.iter().map(|server| server.url.clone());
         let stop_reason = manifest.ended.map(|ended| ended.reason);
         let mut summary = Self {
@@ -147,13 +166,28 @@ impl Summary {
             stream: manifest.settings.stream,
             started_at: manifest.started_at.clone(),
             servers: manifest.servers.clone(),
+            workload: workload.clone(),
             all,
             errors: tally.errors().into_iter().take(MOST_ERRORS_LISTED).collect(),
             load: LoadSeen::of(pace, samples, window),
             window,
             throughput,
-            lengths: Lengths { input: Length::of(&tally.input), output: Length::of(&tally.output), cached_share },
+            lengths: Lengths {
+                input: Length::of(&tally.input),
+                output: Length::of(&tally.output),
+                cached_share,
+                intended_cached_share,
+            },
             by_url: groups(urls.collect(), samples, |sample| sample.target.into()),
+            by_class: groups(
+                workload.source.classes().iter().map(|class| class.name.clone()).collect(),
+                samples,
+                |sample| sample.class.into(),
+            ),
+            by_turn: groups((1..=workload.turns()).map(|turn| turn.to_string()).collect(), samples, |sample| {
+                sample.turn.into()
+            }),
+            conversations: tally.conversations.summary(),
             slo: slo.map(|slo| slo.judge(samples, backlog, window)),
             checks: Vec::new(),
         };

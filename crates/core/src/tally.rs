@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
+use crate::conversations::ConversationTally;
 use crate::record::{Outcome, Record, TokenSource};
 use crate::sample::Sample;
 
@@ -80,6 +81,8 @@ pub struct CacheTally {
     pub cached_tokens: u64,
     /// Cached tokens that the workload does not explain.
     pub unexpected_tokens: u64,
+    /// Over all successful requests, whether or not the server reports its cache.
+    pub intended_tokens: u64,
 }
 
 /// What one server called itself over the run.
@@ -99,6 +102,7 @@ pub struct Tally {
     pub input: LengthTally,
     pub output: LengthTally,
     pub cache: CacheTally,
+    pub conversations: ConversationTally,
     pub names: BTreeMap<u16, Names>,
     /// Successful requests whose output came all at once, or mostly in bursts.
     pub bursty: u64,
@@ -117,6 +121,7 @@ impl Tally {
             input: LengthTally::default(),
             output: LengthTally::default(),
             cache: CacheTally::default(),
+            conversations: ConversationTally::default(),
             names: BTreeMap::new(),
             bursty: 0,
             hidden_reasoning: Totals::default(),
@@ -127,6 +132,7 @@ impl Tally {
     pub fn add(&mut self, record: &Record) {
         let ok = record.outcome == Outcome::Ok;
         self.samples.push(Sample::of(record));
+        self.conversations.add(record);
         self.input.add(ok, record.asked_input_tokens, record.input_tokens, record.input_token_source);
         self.output.add(ok, record.asked_output_tokens, record.output_tokens, record.output_token_source);
         if !ok {
@@ -176,9 +182,13 @@ impl Tally {
     }
 
     fn add_cache_use(&mut self, record: &Record) {
+        self.cache.intended_tokens += u64::from(record.intended_cached_tokens);
         let (Some(cached), Some(prompt)) = (record.cached_tokens, record.input_tokens) else { return };
         let template = self.template_tokens.get(usize::from(record.target)).copied().flatten();
-        let expected = template.unwrap_or(USUAL_TEMPLATE_TOKENS).saturating_add(CHANCE_CACHED_TOKENS);
+        let expected = template
+            .unwrap_or(USUAL_TEMPLATE_TOKENS)
+            .saturating_add(CHANCE_CACHED_TOKENS)
+            .saturating_add(record.intended_cached_tokens);
         self.cache.prompt_tokens += u64::from(prompt);
         self.cache.cached_tokens += u64::from(cached);
         self.cache.unexpected_tokens += u64::from(cached.saturating_sub(expected));

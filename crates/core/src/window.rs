@@ -39,6 +39,8 @@ impl Window {
         let end_s = samples.iter().map(Sample::end_s).fold(start_s, f64::max);
         let spans_s = || samples.iter().map(|sample| f64::from(sample.span_ms) / 1e3);
         let shorter = match load.pace {
+            // The time between turns belongs to no request.
+            _ if samples.iter().any(|sample| sample.turn > 0) => None,
             Pace::Closed { concurrency } => {
                 let is_warm = match load.warmup {
                     Warmup::Requests(requests) => requests >= concurrency.into(),
@@ -82,13 +84,13 @@ mod tests {
         let closed = Pace::Closed { concurrency: 20 };
         assert_eq!(throughput(closed, 20, |index| (index + 1.0, index + 21.0)), 1.0);
         assert_eq!(throughput(closed, 0, |index| ((index - 19.0).max(0.0), index + 1.0)), 1.0);
-        let open = Pace::Open { rate: 1.25, arrival: Arrival::Constant, max_concurrency: None };
+        let open = Pace::Open { rate: 1.25, arrival: Arrival::Constant, ramp_to: None, max_concurrency: None };
         assert_eq!(throughput(open, 0, |index| (index * 0.8, index + 1.0)), 1.0);
     }
 
     #[test]
     fn a_load_that_is_kept_up_with_is_the_throughput_but_a_burst_is_not() {
-        let open = Pace::Open { rate: 1.0, arrival: Arrival::Constant, max_concurrency: None };
+        let open = Pace::Open { rate: 1.0, arrival: Arrival::Constant, ramp_to: None, max_concurrency: None };
         assert_eq!(throughput(open, 0, |index| (index, index + 10.0)), 1.0);
         assert!(throughput(open, 0, |index| (index / 1e3, index / 1e3 + 10.0)) < 4.0);
     }

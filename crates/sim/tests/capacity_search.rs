@@ -3,13 +3,14 @@
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use tokenlag_core::order::InOrder;
-use tokenlag_core::plan::Plan;
+use tokenlag_core::plan::{Phase, Plan};
 use tokenlag_core::record::Record;
 use tokenlag_core::sample::Sample;
 use tokenlag_core::search::{Axis, Baseline, Conclusion, Finding, Referee, Search, bracket};
-use tokenlag_core::settings::{Arrival, Load, Pace, Warmup, Workload};
+use tokenlag_core::settings::{Arrival, Load, Pace, Warmup};
 use tokenlag_core::slo::{Slo, Verdict};
 use tokenlag_core::time::{from_s, to_ms, to_s};
+use tokenlag_core::workload::Workload;
 use tokenlag_sim::model::{Hardware, Job, Speed};
 
 const PROMPT_TOKENS: u32 = 200;
@@ -24,8 +25,10 @@ fn simulate(
     mut watcher: impl FnMut(&Sample) -> bool,
 ) -> f64 {
     let load = Load { pace, requests: None, duration_s: Some(seconds), warmup: Warmup::Requests(0), seed };
-    let workload = Workload { input_tokens: PROMPT_TOKENS, output_tokens: OUTPUT_TOKENS, salt: 0 };
-    let mut arrivals = Plan::measured(&load, &workload).map_while(|planned| planned.at_s.map(from_s)).peekable();
+    let workload = Workload::fixed(PROMPT_TOKENS, OUTPUT_TOKENS);
+    let mut arrivals = Plan::new(Phase::Measured, &load, &workload, None)
+        .map_while(|planned| planned.ok()?.at_s.map(from_s))
+        .peekable();
     let (mut model, mut order, mut times) = (Speed::Batching(hardware).model(), InOrder::default(), Vec::new());
     let (mut now, mut sending, mut free_slots) = (0, true, pace.slots().unwrap_or(0));
     loop {
@@ -54,17 +57,15 @@ fn simulate(
                         free_slots += u32::from(pace.slots().is_some());
                         let [ttft_from_due_ms, e2e_ms, tpot_ms] =
                             [first - due, at - due, (at - first) / 7].map(|span| Some(to_ms(span)));
-                        order.push(
-                            token.job,
-                            Sample::of(&Record {
-                                due_s: to_s(due),
-                                end_s: to_s(at),
-                                ttft_from_due_ms,
-                                e2e_ms,
-                                tpot_ms,
-                                ..Record::default()
-                            }),
-                        );
+                        order.push(&Record {
+                            index: token.job,
+                            due_s: to_s(due),
+                            end_s: to_s(at),
+                            ttft_from_due_ms,
+                            e2e_ms,
+                            tpot_ms,
+                            ..Record::default()
+                        });
                     }
                     _ => {}
                 });
@@ -101,7 +102,7 @@ impl Server {
     fn pace(&self, axis: Axis, load: f64) -> Pace {
         match axis {
             Axis::Concurrency => Pace::Closed { concurrency: load as u32 },
-            _ => Pace::Open { rate: load, arrival: self.arrival, max_concurrency: None },
+            _ => Pace::Open { rate: load, arrival: self.arrival, ramp_to: None, max_concurrency: None },
         }
     }
 
@@ -135,7 +136,15 @@ impl Server {
             true
         });
         let baseline = Baseline { latency_s, is_hopeless };
-        Search { slo: self.slo.clone(), axis, baseline, start: None, budget_s, findings: Vec::new() }
+        Search {
+            slo: self.slo.clone(),
+            axis,
+            baseline,
+            workload: Workload::fixed(PROMPT_TOKENS, OUTPUT_TOKENS),
+            start: None,
+            budget_s,
+            findings: Vec::new(),
+        }
     }
 
     fn search(&self, axis: Axis, budget_s: f64, seed: u64) -> (Vec<Finding>, Conclusion, f64) {

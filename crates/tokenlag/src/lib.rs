@@ -12,11 +12,14 @@ mod signals;
 /// Runs the `tokenlag` command on this process's arguments.
 #[doc(hidden)]
 pub fn command_line() -> std::process::ExitCode {
-    let outcome = cli::parse().and_then(|command| {
+    let outcome = cli::parse(std::env::args_os().skip(1)).and_then(|command| {
         signals::catch()?;
         commands::dispatch(command)
     });
     let exit = outcome.unwrap_or_else(|error| {
+        if let Some(usage) = error.downcast_ref::<clap::Error>() {
+            usage.exit();
+        }
         show::terminal::error(&format!("{error:#}"));
         exit::Exit::of_error(&error)
     });

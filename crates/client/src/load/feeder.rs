@@ -4,16 +4,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokenlag_core::plan::{Plan, Planned};
+use tokenlag_core::plan::{Phase, Plan, Planned};
 use url::Url;
 
 use super::Orders;
-use super::supply::{Job, Shared};
+use super::supply::{FollowUp, Job, Shared};
 
 /// How far ahead to work, beyond one request for each slot: so many requests, or so many bytes.
 const JOBS_AHEAD: usize = 512;
 const BYTES_AHEAD: usize = 32 << 20;
-/// It polls, because waking it would cost a worker a system call.
+/// It is woken only for a conversation's next turn, because waking it costs a worker a system call.
 const PAUSE: Duration = Duration::from_millis(10);
 
 pub struct Feeder {
@@ -31,13 +31,15 @@ impl Feeder {
             .targets
             .iter()
             .map(|target| target.endpoint.address.generation(&target.server.model, settings.stream));
-        let plans = [Plan::warmup, Plan::measured].map(|plan| plan(&settings.load, &settings.workload));
+        let plans = [Phase::Warmup, Phase::Measured]
+            .map(|phase| Plan::new(phase, &settings.load, &settings.workload, orders.rows.clone()));
         Self { urls: urls.collect(), plans, orders, shared }
     }
 
     pub fn run(mut self) {
         while !self.shared.cancelled.load(Relaxed) {
-            std::thread::sleep(PAUSE);
+            std::thread::park_timeout(PAUSE);
+            self.follow_up();
             self.fill();
         }
     }
@@ -49,7 +51,9 @@ impl Feeder {
             let has_room =
                 |(jobs, bytes)| jobs < slots.min(JOBS_AHEAD) || (jobs < slots + JOBS_AHEAD && bytes < BYTES_AHEAD);
             while has_room(lane.stock()) && !shared.cancelled.load(Relaxed) {
-                let Some(planned) = self.plans[number].next() else {
+                self.follow_up();
+                let next = self.plans[number].next().filter(|_| shared.plan_fault.get().is_none());
+                let Some(Ok(planned)) = next.map(|next| next.map_err(|fault| shared.plan_fault.set(fault))) else {
                     lane.mark_exhausted();
                     break;
                 };
@@ -58,6 +62,14 @@ impl Feeder {
         }
     }
 
+    fn follow_up(&self) {
+        while let Some(FollowUp { planned, seen, target, due, inbox }) = self.shared.follow_ups.pop() {
+            let next = self.orders.composer.next_turn(&planned, &seen, &self.orders.targets[target].server);
+            inbox.push((due, self.prepare(next.expect("workers ask only for turns that were planned"))));
+        }
+    }
+
+    /// The turns of a conversation share an index, and so stay with one server.
     fn prepare(&self, planned: Planned) -> Job {
         let position = (planned.index % self.urls.len() as u64) as usize;
         let target = &self.orders.targets[position];

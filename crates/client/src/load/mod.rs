@@ -16,7 +16,8 @@ use std::thread::{Builder, JoinHandle};
 use tokenlag_core::compose::Composer;
 use tokenlag_core::manifest::Server;
 use tokenlag_core::measure::Finished;
-use tokenlag_core::settings::{Pace, Settings};
+use tokenlag_core::plan::RowSource;
+use tokenlag_core::settings::Settings;
 use tokenlag_core::time::{MILLISECOND, Nanos};
 
 use crate::target::Endpoint;
@@ -39,6 +40,8 @@ pub struct Orders {
     pub settings: Settings,
     pub targets: Vec<Target>,
     pub composer: Composer,
+    /// The rows of the workload's file, if it has one.
+    pub rows: Option<RowSource>,
     pub budget: Arc<TokenBudget>,
     /// How many worker threads, or `None` to choose.
     pub workers: Option<usize>,
@@ -70,7 +73,7 @@ impl Run {
         let pace = orders.settings.load.pace;
         let count = orders
             .workers
-            .unwrap_or_else(|| worker_count(pace))
+            .unwrap_or_else(|| worker_count(&orders.settings))
             .min(pace.slots().map_or(usize::MAX, |slots| slots as usize));
         let workers = (0..count).map(|number| {
             let slots = pace.slots().map(|slots| (slots as usize + number) / count);
@@ -82,6 +85,7 @@ impl Run {
         feeder.fill();
         shared.begin.store(tokenlag_net::now() + HEAD_START, Relaxed);
         let feeder = Builder::new().name("feeder".to_owned()).spawn(|| feeder.run())?;
+        shared.feeder.get_or_init(|| feeder.thread().clone());
         let workers = workers.into_iter().map(|worker| Builder::new().name("worker".to_owned()).spawn(|| worker.run()));
         let workers = workers.collect::<io::Result<_>>().inspect_err(|_| shared.cancelled.store(true, Relaxed))?;
         Ok(Self { shared, feeder, workers })
@@ -128,16 +132,13 @@ impl Run {
             all.ran_out_of_tokens |= one.ran_out_of_tokens;
         }
         self.feeder.join().map_err(crashed)?;
-        Ok(all)
+        self.shared.plan_fault.get().map_or(Ok(all), |fault| Err(io::Error::other(fault.clone())))
     }
 }
 
 /// One core is left for the feeder and the recorder. A light load gets one worker, since more would gain nothing.
-fn worker_count(pace: Pace) -> usize {
+fn worker_count(settings: &Settings) -> usize {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let wanted = match pace {
-        Pace::Closed { concurrency } => concurrency as usize / 256,
-        Pace::Open { rate, .. } => (rate / 100.0) as usize,
-    };
-    (wanted + 1).min(cores - 1).clamp(1, 32)
+    let wanted = settings.offered_rate().map_or(settings.load.pace.amount() / 256.0, |rate| rate / 100.0);
+    (wanted as usize + 1).min(cores - 1).clamp(1, 32)
 }

@@ -1,12 +1,14 @@
 //! What the threads of a run share: prepared requests going out, and finished ones coming back.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
+use std::thread::Thread;
 
 use crossbeam_queue::SegQueue;
 use tokenlag_core::measure::Finished;
 use tokenlag_core::plan::{Phase, Plan, Planned};
+use tokenlag_core::reply::Observed;
 use tokenlag_core::settings::Pace;
 use tokenlag_core::time::{Nanos, from_s};
 
@@ -31,6 +33,18 @@ pub struct Job {
     pub planned: Planned,
     pub target: usize,
     pub request: Vec<u8>,
+}
+
+/// A worker's later turns, each with when it is due.
+pub type Inbox = SegQueue<(Nanos, Job)>;
+
+/// A turn that has ended, from which the feeder builds the next.
+pub struct FollowUp {
+    pub planned: Planned,
+    pub seen: Observed,
+    pub target: usize,
+    pub due: Nanos,
+    pub inbox: Arc<Inbox>,
 }
 
 /// The prepared requests of one phase.
@@ -80,6 +94,10 @@ pub struct Shared {
     pub warmup: Lane,
     pub measured: Lane,
     pub finished: SegQueue<Finished>,
+    pub follow_ups: SegQueue<FollowUp>,
+    pub feeder: OnceLock<Thread>,
+    /// Why the plan broke off, if it did.
+    pub plan_fault: OnceLock<String>,
     pub budget: Arc<TokenBudget>,
     pub in_flight: AtomicUsize,
     pub plan_ended: AtomicBool,
@@ -101,6 +119,9 @@ impl Shared {
             warmup: Lane::default(),
             measured: Lane::default(),
             finished: SegQueue::new(),
+            follow_ups: SegQueue::new(),
+            feeder: OnceLock::new(),
+            plan_fault: OnceLock::new(),
             budget: orders.budget.clone(),
             in_flight: AtomicUsize::new(0),
             plan_ended: AtomicBool::new(false),
@@ -109,7 +130,7 @@ impl Shared {
             begin: AtomicI64::new(0),
             measuring_since: AtomicI64::new(Nanos::MAX),
             is_closed: matches!(load.pace, Pace::Closed { .. }),
-            warmup_span: Plan::warmup_s(load, &orders.settings.workload).map(from_s),
+            warmup_span: Plan::warmup_s(load, &orders.settings.workload, orders.rows.clone()).map(from_s),
             duration: load.duration_s.map(from_s),
         }
     }
@@ -136,6 +157,11 @@ impl Shared {
     pub fn due(&self, planned: &Planned) -> Option<Nanos> {
         let offset = self.warmup_span.filter(|_| planned.phase == Phase::Measured).unwrap_or(0);
         Some(self.begin.load(Relaxed) + offset + from_s(planned.at_s?))
+    }
+
+    /// When `--duration` is up, if there is one and measuring has begun.
+    pub fn time_up(&self) -> Option<Nanos> {
+        self.schedule_end().or(self.measuring_since.load(Relaxed).checked_add(self.duration?))
     }
 
     /// When an open loop's time is up.

@@ -1,9 +1,10 @@
 //! The one loop that sends every shape of load. Nothing in it blocks.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::thread::Thread;
 
 use tokenlag_core::measure::{Finished, Timeline};
 use tokenlag_core::record::Outcome;
@@ -11,7 +12,7 @@ use tokenlag_core::reply::Observed;
 use tokenlag_core::time::{Nanos, from_s};
 use tokenlag_net::now;
 
-use super::supply::{Job, Next, Shared};
+use super::supply::{FollowUp, Inbox, Job, Next, Shared};
 use super::{Health, Orders};
 use crate::transport::{Answer, Call, Driver, Expect};
 
@@ -30,7 +31,12 @@ pub struct Worker {
     free_slots: Option<VecDeque<Option<Nanos>>>,
     /// A worker takes a request only while it has a slot for it, so none waits while another worker is free.
     next: Option<Job>,
-    done_sending: bool,
+    /// Conversations between turns keep their slots. Their next turns come through the inbox, and then wait here.
+    inbox: Arc<Inbox>,
+    next_turns: BTreeMap<(Nanos, u64), Job>,
+    between_turns: usize,
+    plan_ended: bool,
+    stopped: bool,
     health: Health,
 }
 
@@ -46,7 +52,11 @@ impl Worker {
             origin: orders.origin,
             free_slots: slots.map(|slots| vec![None; slots].into()),
             next: None,
-            done_sending: false,
+            inbox: Arc::default(),
+            next_turns: BTreeMap::new(),
+            between_turns: 0,
+            plan_ended: false,
+            stopped: false,
             health: Health::default(),
         })
     }
@@ -56,14 +66,14 @@ impl Worker {
         loop {
             if self.shared.cancelled.load(Relaxed) {
                 self.driver.cancel_all();
-                self.done_sending = true;
+                self.stopped = true;
             }
-            self.done_sending |= self.shared.stopped.load(Relaxed);
+            self.stopped |= self.shared.stopped.load(Relaxed);
             while let Some((request, answer)) = self.driver.next_answer() {
                 self.complete(request, answer);
             }
-            let wake_by = self.send_if_due();
-            if self.done_sending && self.driver.in_flight() == 0 {
+            let wake_by = self.send_next_turns().min(self.send_if_due());
+            if (self.stopped || self.plan_ended && self.between_turns == 0) && self.driver.in_flight() == 0 {
                 break;
             }
             self.driver.turn(wake_by)?;
@@ -77,44 +87,78 @@ impl Worker {
         // A bounded burst, so that replies are still read when sending has fallen behind.
         for _ in 0..16 {
             let freed = match &self.free_slots {
-                _ if self.done_sending => return Nanos::MAX,
+                _ if self.stopped || self.plan_ended => return Nanos::MAX,
                 Some(slots) if slots.is_empty() => return Nanos::MAX,
                 slots => slots.as_ref().and_then(|slots| slots[0]),
             };
             let now = now();
+            if let Some(freed) = freed.filter(|&freed| freed > now) {
+                return freed;
+            }
             if self.next.is_none() {
                 match self.shared.take(now) {
                     Next::Job(job) => self.next = Some(job),
                     Next::NotReady => return now + RETRY,
-                    Next::Over => self.done_sending = true,
+                    Next::Over => self.plan_ended = true,
                 }
             }
             let due = self.next.as_ref().and_then(|job| self.shared.due(&job.planned)).or(freed).unwrap_or(now);
             match self.next.take_if(|_| due <= now) {
-                Some(job) => self.send(job, due, now - due.max(freed.unwrap_or(due)), now),
+                Some(job) => {
+                    self.free_slots.as_mut().map(VecDeque::pop_front);
+                    self.send(job, due, now - due.max(freed.unwrap_or(due)), now);
+                }
                 None => return due,
             }
         }
         0
     }
 
+    /// The same for the later turns of conversations.
+    fn send_next_turns(&mut self) -> Nanos {
+        if self.between_turns == 0 || self.stopped {
+            return Nanos::MAX;
+        }
+        self.next_turns
+            .extend(std::iter::from_fn(|| self.inbox.pop()).map(|(due, job)| ((due, job.planned.index), job)));
+        while let Some(entry) = self.next_turns.first_entry().filter(|entry| entry.key().0 <= now()) {
+            let (((due, _), job), now) = (entry.remove_entry(), now());
+            self.between_turns -= 1;
+            self.send(job, due, now - due, now);
+        }
+        let when_built = if self.between_turns > self.next_turns.len() { now() + RETRY } else { Nanos::MAX };
+        self.next_turns.first_key_value().map_or(when_built, |((due, _), _)| when_built.min(*due))
+    }
+
     fn send(&mut self, job: Job, due: Nanos, send_lag: Nanos, now: Nanos) {
         let Job { planned, target, request } = job;
         let deadline = now.min(self.shared.schedule_end().unwrap_or(now)) + self.timeout;
         if deadline > now && !self.shared.budget.spend(planned.tokens()) {
-            (self.health.ran_out_of_tokens, self.done_sending) = (true, true);
+            (self.health.ran_out_of_tokens, self.stopped) = (true, true);
             return self.shared.stopped.store(true, Relaxed);
         }
         let timeline = Timeline { origin: self.origin, due, send_lag, connect: None, sent: None, end: now };
-        let mut finished =
-            Finished { planned, target: target as u16, streamed: self.streamed, timeline, seen: Observed::default() };
+        let mut finished = Finished {
+            planned,
+            target: target as u16,
+            streamed: self.streamed,
+            timeline,
+            seen: Observed::default(),
+            goes_on: false,
+        };
         if deadline <= now {
             finished.seen = Observed::failure(Outcome::Timeout, "still waiting to be sent when time was up".to_owned());
+            self.free_slot(now);
             return self.shared.finished.push(finished);
         }
-        self.free_slots.as_mut().map(VecDeque::pop_front);
         self.shared.in_flight.fetch_add(1, Relaxed);
         self.driver.start(Call { route: target, request, expect: self.expects[target], deadline }, finished);
+    }
+
+    fn free_slot(&mut self, at: Nanos) {
+        if let Some(slots) = &mut self.free_slots {
+            slots.insert(slots.partition_point(|freed| *freed <= Some(at)), Some(at));
+        }
     }
 
     fn complete(&mut self, request: Finished, answer: Answer) {
@@ -123,14 +167,22 @@ impl Worker {
             self.health.ran_out_of_sockets = true;
             self.shared.stopped.store(true, Relaxed);
         }
-        if let Some(slots) = &mut self.free_slots {
-            slots.push_back(Some(end));
+        let next_due =
+            request.planned.later_turn().filter(|_| seen.outcome == Outcome::Ok).map(|turn| end + from_s(turn.think_s));
+        // A conversation whose next turn would come too late keeps its slot until time is up.
+        let cut_at = self.shared.time_up().filter(|&up| next_due >= Some(up));
+        let next_due = next_due.filter(|_| cut_at.is_none() && !self.stopped);
+        match next_due {
+            Some(due) => {
+                let (planned, target, inbox) = (request.planned.clone(), request.target.into(), self.inbox.clone());
+                self.between_turns += 1;
+                self.shared.follow_ups.push(FollowUp { planned, seen: seen.clone(), target, due, inbox });
+                self.shared.feeder.get().map(Thread::unpark);
+            }
+            None => self.free_slot(cut_at.unwrap_or(end).max(end)),
         }
         self.shared.in_flight.fetch_sub(1, Relaxed);
-        self.shared.finished.push(Finished {
-            timeline: Timeline { connect, sent, end, ..request.timeline },
-            seen,
-            ..request
-        });
+        let timeline = Timeline { connect, sent, end, ..request.timeline };
+        self.shared.finished.push(Finished { timeline, seen, goes_on: next_due.is_some(), ..request });
     }
 }

@@ -29,7 +29,7 @@ pub struct Probe<'a> {
     pub composer: &'a Composer,
     /// What is assumed about prompt lengths until the server says otherwise.
     pub calibration: Calibration,
-    /// The longest prompt that will be sent.
+    /// The usual length of the longest prompts that will be sent.
     pub input_tokens: u32,
     /// False under `--no-probe`, when only the list of models may be asked for.
     pub may_generate: bool,

@@ -122,7 +122,8 @@ impl Asker<'_> {
         let Some(short_tokens) = short.input_tokens() else { return Ok(None) };
         // No longer than the run's own prompts, so that it fits wherever they do, nor than it takes to use every word.
         let per_word = self.probe.calibration.tokens_per_word;
-        let room = f64::from(self.probe.input_tokens.saturating_sub(short_tokens)) / per_word;
+        let tokens = self.probe.input_tokens.min(self.trial.context_tokens.map_or(u32::MAX, |context| context / 2));
+        let room = f64::from(tokens.saturating_sub(short_tokens)) / per_word;
         let words = SHORT_WORDS + (room as u32).clamp(32, self.probe.composer.vocabulary.word_count() as u32);
         match self.ask(dialect, words)? {
             Response::Accepted(long) => Ok(long

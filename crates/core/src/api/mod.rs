@@ -7,7 +7,7 @@ mod ollama;
 mod openai;
 mod responses;
 
-pub use json::{error_message, merge};
+pub use json::{error_message, merge, text_of};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

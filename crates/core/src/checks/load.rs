@@ -28,7 +28,11 @@ pub fn backlog_growing(evidence: &Evidence) -> Option<Check> {
         span(from_ms / 1e3),
         span(to_ms / 1e3)
     );
-    let cause = "The server is not keeping up, so a longer run would give worse figures";
+    let cause = if evidence.summary.load.offered.is_steady() {
+        "The server is not keeping up, so a longer run would give worse figures"
+    } else {
+        "The load rose, or the server is not keeping up"
+    };
     Some(Check::new("backlog_growing", symptom, cause, "Lower the load"))
 }
 

@@ -3,6 +3,7 @@
 mod client;
 mod load;
 mod replies;
+mod rows;
 
 use serde::{Deserialize, Serialize};
 
@@ -57,5 +58,6 @@ pub fn run(evidence: &Evidence) -> Vec<Check> {
         replies::estimated_tokens,
         load::few_samples,
     ];
-    checks.iter().filter_map(|check| check(evidence)).collect()
+    let of_workload = evidence.manifest.settings.workload.checks(evidence.summary.units_sent());
+    checks.iter().filter_map(|check| check(evidence)).chain(of_workload).collect()
 }

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::slo::{Slo, Verdict};
 use crate::stats::trials_needed;
+use crate::workload::{TooLong, Workload};
 use trial::settling_s;
 
 /// The search ends when the failing load is at most this many times the passing one.
@@ -35,6 +36,8 @@ const RISK_SHARE: f64 = 0.4;
 pub enum Axis {
     Rate,
     Concurrency,
+    /// The speed of a trace. Each trial replays all of it.
+    Speed,
 }
 
 /// What one request at a time showed.
@@ -62,6 +65,7 @@ pub struct Search {
     pub slo: Slo,
     pub axis: Axis,
     pub baseline: Baseline,
+    pub workload: Workload,
     /// The first load to try, if the user gave one.
     pub start: Option<f64>,
     pub budget_s: f64,
@@ -97,7 +101,7 @@ impl Search {
                 (true, true) => (below * above).sqrt().min(high),
                 (true, false) => below * 2.0,
                 (false, true) => (above / 2.0).max(self.load_for(FEWEST_IN_FLIGHT)),
-                (false, false) => self.start.unwrap_or(self.load_for(1.0)),
+                (false, false) => self.start.unwrap_or(self.first_load()),
             });
         let only_scouted = self.findings.iter().all(|found| found.risk == 0.0);
         let has_time = below == 0.0 || spent_s < SCOUTING_SHARE * self.budget_s;
@@ -167,6 +171,13 @@ impl Search {
                 self.findings.iter().filter(|found| !found.spoiled && found.verdict == verdict && is_easier(found));
             like.map(|found| found.requests as f64).fold(0.0, f64::max)
         };
+        let risk = if to_pass { self.risk() } else { 0.0 };
+        if let Some(requests) = self.whole_trace() {
+            // Replaying the same trace again would decide nothing new.
+            let could_decide = effort(Verdict::Undecided) == 0.0 && (!to_pass || requests >= self.requests_to_pass());
+            return (could_decide && requests as f64 <= self.rate(load) * left_s)
+                .then(|| self.trial(load, 0.0, risk, left_s));
+        }
         let decided = effort(if to_pass { Verdict::Pass } else { Verdict::Fail });
         let fewest =
             if to_pass { self.fewest_requests(load) } else { 16.0 }.max(2.0 * effort(Verdict::Undecided)).max(decided);
@@ -180,11 +191,11 @@ impl Search {
             0.4
         };
         let requests = wanted.min(left * share).max(fewest);
-        (requests <= left).then(|| self.trial(load, requests, if to_pass { self.risk() } else { 0.0 }, left_s))
+        (requests <= left).then(|| self.trial(load, requests, risk, left_s))
     }
 
     fn trial(&self, load: f64, requests: f64, risk: f64, left_s: f64) -> Trial {
-        Trial { load, requests: requests.ceil() as u64, seconds: left_s, risk }
+        Trial { load, requests: self.whole_trace().unwrap_or(requests.ceil() as u64), seconds: left_s, risk }
     }
 
     /// About the fewest requests in which `load` can pass.
@@ -226,13 +237,37 @@ impl Search {
         Some(load.min(MOST_LOAD)).filter(|&load| low < load && load < high)
     }
 
+    /// One request in flight, or for a trace its own speed, unless that would take too much of the budget.
+    fn first_load(&self) -> f64 {
+        self.whole_trace()
+            .map_or(self.load_for(1.0), |requests| (requests as f64 / self.rate(1.0) / (self.budget_s / 8.0)).max(1.0))
+    }
+
     /// The load that keeps so many requests in flight on a server that is not slowed by it.
     fn load_for(&self, in_flight: f64) -> f64 {
-        if self.axis == Axis::Concurrency { in_flight.ceil() } else { in_flight / self.baseline.latency_s }
+        if self.axis == Axis::Concurrency {
+            in_flight.ceil()
+        } else {
+            in_flight / self.baseline.latency_s / self.rate(1.0)
+        }
     }
 
     /// About how many requests a second `load` sends.
     fn rate(&self, load: f64) -> f64 {
-        if self.axis == Axis::Concurrency { load / self.typical_s(load) } else { load }
+        let think_s = self
+            .workload
+            .conversation
+            .map_or(0.0, |conversation| conversation.think_s[0].midpoint(conversation.think_s[1]));
+        match (self.axis, self.workload.source.file()) {
+            (Axis::Concurrency, _) => load / (self.typical_s(load) + think_s),
+            (Axis::Speed, Some(file)) => load * file.rows as f64 / file.span_s.max(1e-3),
+            _ => load * f64::from(self.workload.turns()),
+        }
+    }
+
+    /// The requests in every trial, when trials replay a trace.
+    fn whole_trace(&self) -> Option<u64> {
+        let file = self.workload.source.file().filter(|_| self.axis == Axis::Speed)?;
+        Some(file.rows - if self.workload.too_long == TooLong::Skip { file.too_long_rows } else { 0 })
     }
 }

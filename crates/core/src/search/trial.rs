@@ -57,14 +57,15 @@ impl Trial {
     /// When to test for a pass, latest first: after how many requests, and at what risk.
     ///
     /// The looks are at all of the trial, half, a quarter and so on. By each, the risk taken so far is the trial's
-    /// times the square root of the part done, so the total is the trial's however many there are.
-    fn pass_looks(&self, slo: &Slo) -> Vec<(usize, f64)> {
+    /// times the square root of the part done, so the total is the trial's however many there are. A trace's busiest
+    /// part may come last, so it has only the one look.
+    fn pass_looks(&self, slo: &Slo, axis: Axis) -> Vec<(usize, f64)> {
         let at =
             |halvings: i32| ((self.requests >> halvings) as usize, self.risk * 0.5_f64.powf(f64::from(halvings) / 2.0));
         let can_pass = |&(requests, risk): &(usize, f64)| {
             risk > 0.0 && requests as u64 >= trials_needed(0.0, slo.allowed_misses(), risk)
         };
-        let mut looks: Vec<_> = (0..40).map(at).take_while(can_pass).collect();
+        let mut looks: Vec<_> = (0..if axis == Axis::Speed { 1 } else { 40 }).map(at).take_while(can_pass).collect();
         for later in 1..looks.len() {
             looks[later - 1].1 -= looks[later].1;
         }
@@ -104,7 +105,7 @@ pub struct Referee<'a> {
 impl<'a> Referee<'a> {
     pub fn new(search: &'a Search, trial: Trial) -> Self {
         let (slo, axis, lone_s, pass_looks) =
-            (&search.slo, search.axis, search.baseline.latency_s, trial.pass_looks(&search.slo));
+            (&search.slo, search.axis, search.baseline.latency_s, trial.pass_looks(&search.slo, search.axis));
         Self {
             slo,
             axis,
@@ -142,7 +143,9 @@ impl<'a> Referee<'a> {
             _ if strain > 1.0 && self.has_failed() => Verdict::Fail,
             _ if strain > 1.0 => Verdict::Undecided,
             // Time ran out before the next look, which is taken now instead.
-            (None, Some(&(_, risk))) => self.look_for_pass(risk).unwrap_or(Verdict::Undecided),
+            (None, Some(&(_, risk))) if self.axis != Axis::Speed => {
+                self.look_for_pass(risk).unwrap_or(Verdict::Undecided)
+            }
             (verdict, _) => verdict.unwrap_or(Verdict::Undecided),
         };
         let Trial { load, risk, .. } = self.trial;
@@ -176,22 +179,31 @@ impl<'a> Referee<'a> {
     }
 
     fn has_failed(&self) -> bool {
+        // A trace's first part says nothing of the rest, so it fails early only once the rest can't make up for it.
+        let misses = || self.limits(self.slo.risk()).iter().map(|limit| limit.misses).max().unwrap_or(0);
+        if self.axis == Axis::Speed && misses() as f64 <= self.slo.allowed_misses() * self.trial.requests as f64 {
+            return false;
+        }
         // One unbroken run of misses looks like a single event to the usual test, however long it has become.
         let late = &self.samples[self.samples.len() / 2..];
         let is_long = late.len() as f64 >= 12.0 + 80.0 * self.slo.allowed_misses();
         let is_stuck = is_long && !late.iter().any(|sample| self.slo.is_met_by(sample)) && self.strain() > 2.0;
-        let is_overloaded = || self.axis != Axis::Concurrency && Backlog::proves_overload(&self.samples);
+        let is_overloaded = || self.axis == Axis::Rate && Backlog::proves_overload(&self.samples);
         is_stuck || Verdict::of_all(&self.limits(self.slo.risk() / FAIL_LOOKS)) == Verdict::Fail || is_overloaded()
     }
 
     fn look_for_pass(&self, risk: f64) -> Option<Verdict> {
         let [at_least_s, if_early_s] = settling_s(self.axis, self.typical_s(), self.lone_s);
         let has_settled = self.seconds() >= if self.pass_looks.is_empty() { at_least_s } else { if_early_s };
-        let keeps_up = self.axis == Axis::Concurrency || Backlog::of(&self.samples) == Backlog::Clearing;
+        let keeps_up = match self.axis {
+            Axis::Rate => Backlog::of(&self.samples) == Backlog::Clearing,
+            Axis::Speed => !Backlog::of(&self.samples).is_growing(),
+            Axis::Concurrency => true,
+        };
         let limits = self.limits(risk);
         let is_futile = self.pass_looks.len() <= 2 && limits.iter().any(|limit| limit.strain() > 1.0);
         match Verdict::of_all(&limits) {
-            Verdict::Pass if has_settled && keeps_up => Some(Verdict::Pass),
+            Verdict::Pass if (has_settled || self.axis == Axis::Speed) && keeps_up => Some(Verdict::Pass),
             _ => is_futile.then_some(Verdict::Undecided),
         }
     }

@@ -41,14 +41,15 @@ impl Capacity {
         let lengths =
             best.or(steps.last()).map_or(settings.workload.describe(), |step| step.summary.lengths.describe());
         let (limits, confidence) = (slo.describe(), percent(slo.confidence / 100.0));
+        let describe = |load: f64| over.describe(load, settings.workload.unit());
         let failure =
-            failed.map_or("no failing load was found".to_owned(), |load| format!("{} failed", over.describe(load)));
+            failed.map_or("no failing load was found".to_owned(), |load| format!("{} failed", describe(load)));
         let sentence = match (passed, conclusion) {
             (Some(load), _) => {
                 let goodput = goodput_per_s.map_or("unknown".to_owned(), figure);
                 format!(
                     "At {} with {lengths}, the server meets {limits} ({confidence} confidence), for a goodput of {goodput} requests/s; {failure}.",
-                    over.describe(load)
+                    describe(load)
                 )
             }
             (None, Some(Conclusion::NoLoadPasses)) => {
@@ -56,7 +57,7 @@ impl Capacity {
             }
             (None, _) => {
                 let guess = estimate
-                    .map(|load| format!(", and the data point to about {}", over.describe(load)))
+                    .map(|load| format!(", and the data point to about {}", describe(load)))
                     .unwrap_or_default();
                 format!(
                     "With {lengths}, no load was shown to meet {limits} at {confidence} confidence; {failure}{guess}."
@@ -76,10 +77,11 @@ impl Capacity {
 }
 
 impl Axis {
-    pub fn describe(self, load: f64) -> String {
+    fn describe(self, load: f64, unit: &str) -> String {
         match self {
-            Axis::Rate => format!("{} requests/s", round_figure(load)),
-            Axis::Concurrency => Pace::Closed { concurrency: load as u32 }.describe(),
+            Axis::Rate => format!("{} {unit}s/s", round_figure(load)),
+            Axis::Concurrency => Pace::Closed { concurrency: load as u32 }.describe(unit),
+            Axis::Speed => format!("{} times the trace's traffic", round_figure(load)),
         }
     }
 }

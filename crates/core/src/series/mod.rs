@@ -11,9 +11,10 @@ use serde::{Deserialize, Serialize};
 use crate::checks::Check;
 use crate::manifest::FORMAT;
 use crate::search::{Axis, Conclusion, Finding};
-use crate::settings::{Pace, Settings, Workload};
+use crate::settings::{Pace, Settings};
 use crate::slo::{Slo, Verdict};
 use crate::summary::{Counts, Summary};
+use crate::workload::Workload;
 
 /// `run.json` of a series. It is rewritten as each step starts and ends.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

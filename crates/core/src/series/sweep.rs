@@ -6,9 +6,10 @@ use crate::settings::Pace;
 use crate::slo::Verdict;
 use crate::summary::{Latencies, Summary};
 
-/// A doubling of the streams that gains less throughput than this shows that the server is saturated.
+/// A doubling of the load that gains less throughput than this shows that the server is saturated.
 const SATURATED_GAIN: f64 = 1.1;
-const MOST_STREAMS: u32 = 1024;
+/// The most streams, or times a trace's speed.
+const MOST_TIMES: u32 = 1024;
 
 /// Loads that the user listed must all pass. A sweep that picks its own goes on to saturation, so one pass is enough.
 pub fn verdict(steps: &[Step], workloads: usize, picks_loads: bool) -> Verdict {
@@ -46,13 +47,16 @@ impl Latencies {
     }
 }
 
-/// The next load of a sweep that picks its own: twice the streams each time, until that stops paying.
-pub fn next_own_load(done: &[&Summary]) -> Option<Pace> {
-    let Some((last, earlier)) = done.split_last() else { return Some(Pace::Closed { concurrency: 1 }) };
+/// The next load of a sweep that picks its own: twice the last, until that stops paying.
+pub fn next_own_load(first: Pace, done: &[&Summary]) -> Option<Pace> {
+    let Some((last, earlier)) = done.split_last() else { return Some(first) };
     let throughput = |summary: &Summary| summary.throughput.requests_per_s.unwrap_or(0.0);
     let is_saturated =
         earlier.len() >= 2 && earlier.iter().any(|summary| throughput(summary) * SATURATED_GAIN > throughput(last));
     let is_breaking = !last.valid || last.all.requests.failed * 10 > last.all.requests.total;
-    let concurrency = 1 << done.len().min(20);
-    (!is_saturated && !is_breaking && concurrency <= MOST_STREAMS).then_some(Pace::Closed { concurrency })
+    let times = Some(1 << done.len().min(20)).filter(|&times| !is_saturated && !is_breaking && times <= MOST_TIMES)?;
+    Some(match first {
+        Pace::Trace { speed, max_concurrency } => Pace::Trace { speed: speed * f64::from(times), max_concurrency },
+        _ => Pace::Closed { concurrency: times },
+    })
 }

@@ -7,9 +7,10 @@ use tokenlag_core::api::{Api, Dialect};
 use tokenlag_core::manifest::{Ended, FORMAT, Manifest, Server, StopReason};
 use tokenlag_core::prompt::Calibration;
 use tokenlag_core::record::{Record, TokenSource};
-use tokenlag_core::settings::{Arrival, Load, Pace, Settings, Warmup, Workload};
+use tokenlag_core::settings::{Arrival, Load, Pace, Settings, Warmup};
 use tokenlag_core::slo::Slo;
 use tokenlag_core::summary::Summary;
+use tokenlag_core::workload::Workload;
 
 pub struct Run {
     pub manifest: Manifest,
@@ -74,7 +75,7 @@ impl Run {
 }
 
 fn manifest() -> Manifest {
-    let pace = Pace::Open { rate: 10.0, arrival: Arrival::Constant, max_concurrency: None };
+    let pace = Pace::Open { rate: 10.0, arrival: Arrival::Constant, ramp_to: None, max_concurrency: None };
     let settings = Settings {
         stream: true,
         timeout_s: 60.0,
@@ -83,7 +84,7 @@ fn manifest() -> Manifest {
         tokenizer: None,
         max_total_tokens: None,
         load: Load { pace, requests: None, duration_s: None, warmup: Warmup::Requests(0), seed: 0 },
-        workload: Workload { input_tokens: 200, output_tokens: 21, salt: 0 },
+        workload: Workload::fixed(200, 21),
         slo: None,
     };
     let server = Server {

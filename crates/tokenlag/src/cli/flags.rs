@@ -1,21 +1,22 @@
 //! The flags, as typed. Values that may be secret stay plain strings here, because clap quotes what it rejects.
 
-use std::net::IpAddr;
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 use tokenlag_core::api::Api;
+use tokenlag_core::length::{Length, MOST_TOKENS};
 use tokenlag_core::search::Axis;
 use tokenlag_core::settings::Warmup;
 use tokenlag_core::slo::Slo;
-use tokenlag_sim::server::Fault;
+use tokenlag_core::workload::{Class, TooLong};
 
+use super::config::Given;
 use super::values::{self, within};
 
 #[derive(Args, Clone)]
 pub struct MeasureFlags {
     /// The server, such as localhost:8000 or https://host/v1. Several share the load
-    #[arg(value_name = "URL", required_unless_present = "dry_run")]
+    #[arg(value_name = "URL")]
     pub urls: Vec<String>,
     #[command(flatten)]
     pub target: TargetFlags,
@@ -27,6 +28,11 @@ pub struct MeasureFlags {
     pub judging: JudgingFlags,
     #[command(flatten)]
     pub output: OutputFlags,
+    /// Take settings from a TOML file, or those of a saved result. Flags override them
+    #[arg(long, value_name = "FILE|DIR", help_heading = "Output")]
+    pub config: Option<PathBuf>,
+    #[arg(skip)]
+    pub given: Given,
 }
 
 #[derive(Args, Clone)]
@@ -87,19 +93,26 @@ pub struct LoadFlags {
     #[arg(long, short, alias = "request-rate", value_name = "PER_S", value_delimiter = ',', conflicts_with = "concurrency",
           value_parser = within(0.000_001..=1_000_000.0))]
     pub rate: Vec<f64>,
+    /// Move the rate in a straight line to this by the end of --duration
+    #[arg(long, value_name = "PER_S", requires = "rate", conflicts_with = "concurrency", value_parser = within(0.0..=1_000_000.0), hide_short_help = true)]
+    pub ramp_to: Option<f64>,
+    /// Replay --trace so many times faster [default: 1]
+    #[arg(long, value_name = "X", value_delimiter = ',', requires = "trace", value_parser = within(0.000_001..=1_000_000.0), hide_short_help = true,
+          conflicts_with_all = ["concurrency", "rate", "arrival", "burstiness"])]
+    pub speed: Vec<f64>,
     /// How requests are spaced under --rate [default: poisson]
-    #[arg(long, value_name = "LAW", hide_short_help = true)]
+    #[arg(long, value_name = "LAW", conflicts_with = "concurrency", hide_short_help = true)]
     pub arrival: Option<ArrivalLaw>,
     /// The shape of gamma arrivals: 1 is Poisson, less is burstier, more is steadier
-    #[arg(long, value_name = "SHAPE", value_parser = within(0.01..=10_000.0), hide_short_help = true)]
+    #[arg(long, value_name = "SHAPE", conflicts_with = "concurrency", value_parser = within(0.01..=10_000.0), hide_short_help = true)]
     pub burstiness: Option<f64>,
     /// Under --rate, hold requests back beyond this many in flight. The wait counts towards SLOs
     #[arg(long, value_name = "N", value_parser = within(1..=1_000_000_u32), hide_short_help = true)]
     pub max_concurrency: Option<u32>,
-    /// Stop after this many requests
+    /// Stop after this many requests, or with --turns conversations
     #[arg(long, short = 'n', alias = "num-prompts", value_name = "N", value_parser = within(1..=10_000_000_000_u64))]
     pub requests: Option<u64>,
-    /// Stop sending after this long [default: 30s]
+    /// Stop sending after this long [default: 30s, or all of a trace]
     #[arg(long, short, value_name = "TIME", value_parser = values::duration)]
     pub duration: Option<f64>,
     /// Unmeasured load sent first: a count, or a time such as 10s [default: one request a stream, none under --rate]
@@ -116,12 +129,48 @@ pub struct LoadFlags {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Workload")]
 pub struct WorkloadFlags {
-    /// Prompt length as the server counts it, chat template included [default: 256]
-    #[arg(long, short, alias = "isl", value_name = "N", value_delimiter = ',', value_parser = within(1..=10_000_000_u32))]
-    pub input_tokens: Vec<u32>,
-    /// Reply length [default: 64]
-    #[arg(long, short, alias = "osl", value_name = "N", value_delimiter = ',', value_parser = within(1..=4_000_000_u32))]
-    pub output_tokens: Vec<u32>,
+    /// Prompt length as the server counts it: 512, 100-900, normal:MEAN:SD or lognormal:MEAN:SD [default: 256]
+    #[arg(long, short, alias = "isl", value_name = "LENGTH", value_delimiter = ',', conflicts_with_all = ["class", "dataset", "trace"])]
+    pub input_tokens: Vec<Length>,
+    /// Reply length, in the same forms [default: a row's own, else 64]
+    #[arg(long, short, alias = "osl", value_name = "LENGTH", value_delimiter = ',', conflicts_with_all = ["class", "trace"])]
+    pub output_tokens: Vec<Length>,
+    /// One kind of request in a mix, as in chat:weight=3,input=200-400,output=100. Repeatable
+    #[arg(long, value_name = "NAME:SETTINGS", value_parser = values::class, conflicts_with_all = ["dataset", "trace"], hide_short_help = true)]
+    pub class: Vec<Class>,
+    /// Send your own prompts: text, CSV, JSON, JSON Lines, ShareGPT or an OpenAI batch file, gzipped or not
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["trace", "prefix_tokens"])]
+    pub dataset: Option<PathBuf>,
+    /// Replay times and lengths: an Azure, BurstGPT or Mooncake trace, or any such table
+    #[arg(long, value_name = "FILE", conflicts_with = "turns")]
+    pub trace: Option<PathBuf>,
+    /// The part of --trace to replay, counted from its first row, as in 10m..20m
+    #[arg(long, value_name = "FROM..TO", requires = "trace", value_parser = values::window, hide_short_help = true)]
+    pub window: Option<(f64, Option<f64>)>,
+    /// The unit of --trace's numeric times, such as ms [default: by format, else seconds]
+    #[arg(long, value_name = "UNIT", requires = "trace", value_parser = values::time_unit, hide_short_help = true)]
+    pub time_unit: Option<f64>,
+    /// What to do with a request that needs more than the context [default: send]
+    #[arg(long, value_name = "ACTION", value_parser = values::too_long(), hide_short_help = true)]
+    pub too_long: Option<TooLong>,
+    /// The most tokens in a prompt and its reply [default: what the server lists]
+    #[arg(long, value_name = "N", value_parser = within(2..=u32::MAX), hide_short_help = true)]
+    pub context_tokens: Option<u32>,
+    /// Open prompts with this many shared tokens, as part of their length, to hit the prefix cache
+    #[arg(long, value_name = "N", value_parser = within(0..=MOST_TOKENS), hide_short_help = true)]
+    pub prefix_tokens: Option<u32>,
+    /// How many different shared openings there are [default: 1]
+    #[arg(long, value_name = "N", requires = "prefix_tokens", value_parser = within(1..=u32::MAX), hide_short_help = true)]
+    pub prefix_groups: Option<u32>,
+    /// Hold conversations of this many turns, each resending the history. The load then counts conversations
+    #[arg(long, value_name = "N", value_parser = within(1..=1000_u16))]
+    pub turns: Option<u16>,
+    /// The length of each later message [default: as --input-tokens]
+    #[arg(long, value_name = "LENGTH", requires = "turns", hide_short_help = true)]
+    pub turn_tokens: Option<Length>,
+    /// The time that a person or a tool takes between turns, as in 2s or 1s..5s [default: none]
+    #[arg(long, value_name = "TIME", requires = "turns", value_parser = values::time_range, hide_short_help = true)]
+    pub think_time: Option<[f64; 2]>,
     /// Counts tokens where the server does not: a Hugging Face name, a folder or a tokenizer.json
     #[arg(long, value_name = "NAME|PATH", hide_short_help = true)]
     pub tokenizer: Option<String>,
@@ -165,7 +214,7 @@ pub struct CapacityFlags {
     /// The most time to spend on the search
     #[arg(long, default_value = "15m", value_name = "TIME", value_parser = values::duration, help_heading = "Judging")]
     pub budget: f64,
-    /// What to vary. --rate or --concurrency also chooses it, and gives the first load to try [default: rate]
+    /// What to vary. --rate or --concurrency also chooses it, and gives the first load to try [default: rate, or a trace's speed]
     #[arg(long, value_name = "WHAT", value_parser = values::axis(), help_heading = "Load")]
     pub over: Option<Axis>,
 }
@@ -180,66 +229,4 @@ pub struct ReportFlags {
     pub json: bool,
     #[command(flatten)]
     pub judging: JudgingFlags,
-}
-
-#[derive(Args)]
-pub struct SimFlags {
-    /// The address to listen on
-    #[arg(long, default_value = "127.0.0.1")]
-    pub host: IpAddr,
-    /// The port, or 0 for a free one. The URL is printed once it is listening
-    #[arg(long, default_value = "8000")]
-    pub port: u16,
-    /// The model's name
-    #[arg(long, default_value = "sim", value_name = "NAME", hide_short_help = true)]
-    pub model: String,
-    /// Write the true arrival and send times of each request here, as JSON lines
-    #[arg(long, value_name = "FILE")]
-    pub log: Option<PathBuf>,
-    /// Give a share of requests a fault, as in error=10%. The faults are error, overload, reset, stream-error,
-    /// truncate, stall, empty and buffer
-    #[arg(long, value_name = "FAULT=SHARE", value_delimiter = ',', value_parser = values::fault)]
-    pub fault: Vec<(Fault, f64)>,
-    /// Fixes which requests get a fault
-    #[arg(long, default_value = "0", value_name = "N", hide_short_help = true)]
-    pub seed: u64,
-    /// The most tokens in a prompt and its reply
-    #[arg(long, default_value = "262144", value_name = "N", value_parser = within(1..=20_000_000_u32), hide_short_help = true)]
-    pub context_tokens: u32,
-    /// The size of the prefix cache, or 0 for none
-    #[arg(long, default_value = "8000000", value_name = "N", hide_short_help = true)]
-    pub prefix_cache_tokens: u64,
-
-    /// A fixed time to first token, whatever the load [default with --tpot: 100ms]
-    #[arg(long, value_name = "TIME", value_parser = values::latency, help_heading = "Fixed timing")]
-    pub ttft: Option<f64>,
-    /// A fixed time per output token [default with --ttft: 20ms]
-    #[arg(long, value_name = "TIME", value_parser = values::latency, help_heading = "Fixed timing")]
-    pub tpot: Option<f64>,
-    #[command(flatten)]
-    pub hardware: HardwareFlags,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Batching model, used unless timing is fixed")]
-#[group(conflicts_with_all = ["ttft", "tpot"])]
-pub struct HardwareFlags {
-    /// The most requests decoded together. Others queue [default: 32]
-    #[arg(long, value_name = "N", value_parser = within(1..=1_000_000_usize))]
-    pub max_batch: Option<usize>,
-    /// Prompt tokens prefilled a second [default: 20000]
-    #[arg(long, value_name = "PER_S", value_parser = within(1.0..=1e12))]
-    pub prefill_rate: Option<f64>,
-    /// The size of the weights [default: 16GB]
-    #[arg(long, value_name = "SIZE", value_parser = values::bytes)]
-    pub weight_size: Option<f64>,
-    /// KV cache bytes a token [default: 128KiB]
-    #[arg(long, value_name = "SIZE", value_parser = values::bytes)]
-    pub kv_bytes_per_token: Option<f64>,
-    /// Tokens that the KV cache holds [default: 400000]
-    #[arg(long, value_name = "N", value_parser = within(1..=u64::MAX))]
-    pub kv_tokens: Option<u64>,
-    /// Memory bandwidth [default: 2TB/s]
-    #[arg(long, value_name = "SIZE/s", value_parser = values::bytes)]
-    pub memory_bandwidth: Option<f64>,
 }

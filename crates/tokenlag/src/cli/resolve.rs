@@ -3,15 +3,15 @@
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 use tokenlag_client::target::{Access, Address, Header, Trust, vendor_key_variables};
+use tokenlag_core::api::Api;
 use tokenlag_core::secrets::Secrets;
-use tokenlag_core::settings::{Arrival, Load, Pace, Settings, Warmup, Workload};
+use tokenlag_core::settings::{Arrival, Load, Pace, Settings, Warmup};
 use tokenlag_core::slo::{Metric, Slo};
+use tokenlag_core::workload::{Source, Workload};
 
 use super::flags::{ArrivalLaw, JudgingFlags, LoadFlags, MeasureFlags, TargetFlags};
-use crate::input::variable;
+use crate::input::{RowFile, variable};
 
-const DEFAULT_INPUT_TOKENS: u32 = 256;
-const DEFAULT_OUTPUT_TOKENS: u32 = 64;
 const DEFAULT_DURATION_S: f64 = 30.0;
 /// By default a closed loop also ends once it has enough requests to bound P99, and enough on each stream.
 const ENOUGH_REQUESTS: u64 = 500;
@@ -22,6 +22,11 @@ const MOST_URLS: usize = 1000;
 pub struct Resolved {
     /// For the first of any listed loads and lengths.
     pub settings: Settings,
+    /// One for each pair of the listed lengths.
+    pub workloads: Vec<Workload>,
+    pub file: Option<RowFile>,
+    /// The flags as a file for `--config`.
+    pub settings_toml: String,
     pub addresses: Vec<Address>,
     pub access: Access,
     pub model: Option<String>,
@@ -34,14 +39,19 @@ pub struct Resolved {
 
 impl MeasureFlags {
     pub fn resolve(&self) -> Result<Resolved> {
-        self.resolve_at(self.load.paces()?.first().copied().unwrap_or(Pace::Closed { concurrency: 1 }))
+        let usual = if self.workload.trace.is_some() { self.load.replay(1.0) } else { Pace::Closed { concurrency: 1 } };
+        self.resolve_at(self.paces()?.first().copied().unwrap_or(usual))
     }
 
     pub fn resolve_at(&self, pace: Pace) -> Result<Resolved> {
         let (target, mut secrets) = (&self.target, Secrets::default());
         let access = target.access(&mut secrets)?;
+        ensure!(
+            !self.urls.is_empty() || self.workload.dry_run,
+            "name a server to measure, as in `tokenlag run localhost:8000`"
+        );
         ensure!(self.urls.len() <= MOST_URLS, "there are more URLs than the limit of {MOST_URLS}");
-        let addresses =
+        let addresses: Vec<Address> =
             self.urls.iter().map(|url| Address::parse(url, target.api, &mut secrets)).collect::<Result<_>>()?;
         let extra_body = target.extra_body()?;
         let mut shown_body = extra_body.clone();
@@ -53,11 +63,13 @@ impl MeasureFlags {
             target.stream || !needs_stream,
             "with --stream off only e2e is measured; remove the other limits from --slo"
         );
-        let workload = Workload {
-            input_tokens: self.workload.input_tokens.first().copied().unwrap_or(DEFAULT_INPUT_TOKENS),
-            output_tokens: self.workload.output_tokens.first().copied().unwrap_or(DEFAULT_OUTPUT_TOKENS),
-            salt: self.workload.salt.map_or_else(fresh_salt, Ok)?,
-        };
+        let file = self.workload.read_file()?;
+        let takes_only_text = |address: &Address| matches!(address.api, Api::Completions | Api::Gemini);
+        ensure!(
+            !(file.as_ref().is_some_and(|file| file.has_more_than_text) && addresses.iter().any(takes_only_text)),
+            "the dataset has tools or images, which can't be sent as they are to this API; use --api chat"
+        );
+        let workloads = self.workload.workloads(file.as_ref(), self.workload.salt.map_or_else(fresh_salt, Ok)?)?;
         let settings = Settings {
             stream: target.stream,
             timeout_s: target.timeout,
@@ -65,30 +77,62 @@ impl MeasureFlags {
             extra_body: shown_body,
             tokenizer: self.workload.tokenizer.clone(),
             max_total_tokens: target.max_total_tokens,
-            load: self.load.at(pace),
-            workload,
+            load: self.load.at(pace, &workloads[0]),
+            workload: workloads[0].clone(),
             slo,
         };
         let (model, may_probe, workers) = (target.model.clone(), !target.no_probe, self.load.workers);
-        Ok(Resolved { settings, addresses, access, model, extra_body, secrets, may_probe, workers })
+        let settings_toml = self.given.to_toml(&secrets);
+        Ok(Resolved {
+            settings,
+            workloads,
+            file,
+            settings_toml,
+            addresses,
+            access,
+            model,
+            extra_body,
+            secrets,
+            may_probe,
+            workers,
+        })
     }
 
-    /// Every pair of the listed lengths.
-    pub fn workloads(&self, first: &Workload) -> Vec<Workload> {
-        let or_first = |listed: &[u32], first: u32| if listed.is_empty() { vec![first] } else { listed.to_vec() };
-        let outputs = or_first(&self.workload.output_tokens, first.output_tokens);
-        let with_outputs = |input_tokens| {
-            outputs.iter().map(move |&output_tokens| Workload { input_tokens, output_tokens, ..first.clone() })
-        };
-        or_first(&self.workload.input_tokens, first.input_tokens).into_iter().flat_map(with_outputs).collect()
+    /// The loads that were listed, if any.
+    pub fn paces(&self) -> Result<Vec<Pace>> {
+        let load = &self.load;
+        if !load.rate.is_empty() {
+            ensure!(
+                load.ramp_to.is_none() || load.duration.is_some(),
+                "--ramp-to needs --duration, the time that the ramp takes"
+            );
+            return load.rate.iter().map(|&rate| load.open(rate)).collect();
+        }
+        let replays = self.workload.trace.is_some() && load.concurrency.is_empty();
+        let given = [load.arrival.is_some(), load.burstiness.is_some(), load.max_concurrency.is_some() && !replays];
+        if let Some((flag, _)) =
+            ["arrival", "burstiness", "max-concurrency"].iter().zip(given).find(|(_, given)| *given)
+        {
+            bail!("--{flag} needs --rate; for a fixed number of requests in flight, use --concurrency alone");
+        }
+        let closed = load.concurrency.iter().map(|&concurrency| Pace::Closed { concurrency });
+        Ok(closed.chain(load.speed.iter().map(|&speed| load.replay(speed))).collect())
     }
 
     /// Refuses the lists that only `sweep` takes.
     pub fn expect_single_values(&self) -> Result<()> {
         let (load, workload) = (&self.load, &self.workload);
-        let counts =
-            [load.concurrency.len(), load.rate.len(), workload.input_tokens.len(), workload.output_tokens.len()];
-        match ["concurrency", "rate", "input-tokens", "output-tokens"].iter().zip(counts).find(|(_, count)| *count > 1)
+        let counts = [
+            load.concurrency.len(),
+            load.rate.len(),
+            load.speed.len(),
+            workload.input_tokens.len(),
+            workload.output_tokens.len(),
+        ];
+        match ["concurrency", "rate", "speed", "input-tokens", "output-tokens"]
+            .iter()
+            .zip(counts)
+            .find(|(_, count)| *count > 1)
         {
             Some((flag, _)) => bail!("--{flag} takes one value here; to try several, use `tokenlag sweep`"),
             None => Ok(()),
@@ -132,18 +176,8 @@ impl TargetFlags {
 }
 
 impl LoadFlags {
-    /// The loads that were listed, if any.
-    pub fn paces(&self) -> Result<Vec<Pace>> {
-        if !self.rate.is_empty() {
-            return self.rate.iter().map(|&rate| self.open(rate)).collect();
-        }
-        let given = [self.arrival.is_some(), self.burstiness.is_some(), self.max_concurrency.is_some()];
-        if let Some((flag, _)) =
-            ["arrival", "burstiness", "max-concurrency"].iter().zip(given).find(|(_, given)| *given)
-        {
-            bail!("--{flag} needs --rate; for a fixed number of requests in flight, use --concurrency alone");
-        }
-        Ok(self.concurrency.iter().map(|&concurrency| Pace::Closed { concurrency }).collect())
+    pub fn replay(&self, speed: f64) -> Pace {
+        Pace::Trace { speed, max_concurrency: self.max_concurrency }
     }
 
     pub fn open(&self, rate: f64) -> Result<Pace> {
@@ -154,17 +188,21 @@ impl LoadFlags {
             (Some(ArrivalLaw::Constant), None) => Arrival::Constant,
             (Some(_), Some(_)) => bail!("--burstiness shapes only --arrival gamma"),
         };
-        Ok(Pace::Open { rate, arrival, max_concurrency: self.max_concurrency })
+        Ok(Pace::Open { rate, arrival, ramp_to: self.ramp_to, max_concurrency: self.max_concurrency })
     }
 
     /// The load at `pace`, with the defaults that depend on it.
-    pub fn at(&self, pace: Pace) -> Load {
+    pub fn at(&self, pace: Pace, workload: &Workload) -> Load {
         let streams = if let Pace::Closed { concurrency } = pace { Some(u64::from(concurrency)) } else { None };
-        let (requests, duration_s) = match (self.requests, self.duration) {
-            (None, None) => {
-                (streams.map(|streams| ENOUGH_REQUESTS.max(streams * ENOUGH_A_STREAM)), Some(DEFAULT_DURATION_S))
+        let enough = streams.map(|streams| ENOUGH_REQUESTS.max(streams * ENOUGH_A_STREAM));
+        let (requests, duration_s) = match (self.requests, self.duration, &workload.source) {
+            (None, None, Source::Trace { .. }) => (None, None),
+            // Each row once at most, since a repeat would hit the cache.
+            (None, None, Source::Dataset { file, .. }) => {
+                (Some(file.rows.min(enough.unwrap_or(u64::MAX))), Some(DEFAULT_DURATION_S))
             }
-            given => given,
+            (None, None, _) => (enough, Some(DEFAULT_DURATION_S)),
+            (requests, duration_s, _) => (requests, duration_s),
         };
         // A closed loop starts all its streams at once, which no later moment resembles.
         let warmup = self.warmup.unwrap_or(Warmup::Requests(streams.unwrap_or(0)));

@@ -6,9 +6,12 @@ use std::str::FromStr;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use tokenlag_core::api::Api;
+use tokenlag_core::length::Length;
 use tokenlag_core::search::Axis;
 use tokenlag_core::settings::Warmup;
+use tokenlag_core::text::printable;
 use tokenlag_core::time::parse_span;
+use tokenlag_core::workload::{Class, DEFAULT_INPUT_TOKENS, DEFAULT_OUTPUT_TOKENS, TooLong};
 use tokenlag_sim::server::Fault;
 
 pub fn within<T>(range: RangeInclusive<T>) -> impl Fn(&str) -> Result<T, String> + Clone
@@ -68,18 +71,77 @@ pub fn bytes(text: &str) -> Result<f64, String> {
     size.filter(|size| (1.0..1e18).contains(size)).ok_or_else(|| "write a size like 16GB, 128KiB or 2TB/s".to_owned())
 }
 
+/// One of a few words, which help and completions then list.
+fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(
+    choices: [(&'static str, T); N],
+) -> impl TypedValueParser<Value = T> {
+    let chosen = move |word: String| {
+        choices.iter().find(|(name, _)| *name == word).map(|(_, value)| *value).ok_or("unknown word")
+    };
+    PossibleValuesParser::new(choices.map(|(name, _)| name)).try_map(chosen)
+}
+
 pub fn api() -> impl TypedValueParser<Value = Api> {
-    PossibleValuesParser::new(Api::ALL.map(Api::name))
-        .try_map(|name| Api::ALL.into_iter().find(|api| api.name() == name).ok_or("unknown API"))
+    one_of(Api::ALL.map(|api| (api.name(), api)))
 }
 
 pub fn axis() -> impl TypedValueParser<Value = Axis> {
-    PossibleValuesParser::new(["rate", "concurrency"])
-        .map(|word| if word == "rate" { Axis::Rate } else { Axis::Concurrency })
+    one_of([("rate", Axis::Rate), ("concurrency", Axis::Concurrency), ("speed", Axis::Speed)])
 }
 
 pub fn on_or_off() -> impl TypedValueParser<Value = bool> {
-    PossibleValuesParser::new(["on", "off"]).map(|word| word == "on")
+    one_of([("on", true), ("off", false)])
+}
+
+pub fn too_long() -> impl TypedValueParser<Value = TooLong> {
+    one_of([("send", TooLong::Send), ("clip", TooLong::Clip), ("skip", TooLong::Skip)])
+}
+
+/// Seconds, as one time or as the least and the most.
+pub fn time_range(text: &str) -> Result<[f64; 2], String> {
+    let (least, most) = text.split_once("..").or(text.split_once('-')).unwrap_or((text, text));
+    let range = [parse_span(least, Some(1.0))?, parse_span(most, Some(1.0))?];
+    if range[0] <= range[1] { Ok(range) } else { Err("the smaller time comes first".to_owned()) }
+}
+
+/// Seconds from and to. Either may be left out, and a time alone is the end.
+pub fn window(text: &str) -> Result<(f64, Option<f64>), String> {
+    let (from, to) = text.split_once("..").or(text.split_once('-')).unwrap_or(("", text));
+    let [from, to] = [from, to].map(|end| (!end.is_empty()).then(|| parse_span(end, Some(1.0))).transpose());
+    match (from?.unwrap_or(0.0), to?) {
+        (from, Some(to)) if to <= from => Err("the window must end after it starts".to_owned()),
+        window => Ok(window),
+    }
+}
+
+/// The seconds in a unit such as `ms` or `100ms`.
+pub fn time_unit(text: &str) -> Result<f64, String> {
+    if text == "ns" {
+        Ok(1e-9)
+    } else {
+        duration(&format!("{}{text}", if text.starts_with(char::is_alphabetic) { "1" } else { "" }))
+    }
+}
+
+pub fn class(text: &str) -> Result<Class, String> {
+    let example = || "write a class like chat:weight=3,input=200-400,output=100".to_owned();
+    let (name, settings) = text.split_once(':').filter(|(name, _)| !name.contains('=')).unwrap_or(("", text));
+    let [input_tokens, output_tokens] = [DEFAULT_INPUT_TOKENS, DEFAULT_OUTPUT_TOKENS].map(Length::Fixed);
+    let mut class = Class { name: printable(name), weight: 1.0, input_tokens, output_tokens };
+    for setting in settings.split(',') {
+        let (key, value) = setting.split_once('=').ok_or_else(example)?;
+        match key.trim().trim_end_matches("tokens").trim_end_matches(['-', '_']) {
+            "name" => class.name = printable(value),
+            "weight" => {
+                class.weight =
+                    within(0.000_001..=1e9)(value).map_err(|error| format!("the weight is wrong: {error}"))?
+            }
+            "input" => class.input_tokens = value.parse()?,
+            "output" => class.output_tokens = value.parse()?,
+            _ => return Err(example()),
+        }
+    }
+    if class.name.is_empty() { Err(example()) } else { Ok(class) }
 }
 
 pub fn fault(text: &str) -> Result<(Fault, f64), String> {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use tokenlag_core::manifest::StopReason;
 use tokenlag_core::sample::{Figure, Sample};
 use tokenlag_core::search::{Axis, Baseline, Conclusion, Referee, Search};
@@ -27,11 +27,20 @@ pub fn execute(flags: &CapacityFlags) -> Result<Exit> {
         "the search sizes its own trials; limit it with --budget in place of --requests or --duration"
     );
     ensure!(!measure.workload.dry_run, "a search has no plan beforehand; try --dry-run with `tokenlag run`");
-    let (axis, start) = match (flags.over, load.rate.first(), load.concurrency.first()) {
-        (None | Some(Axis::Rate), rate, None) => (Axis::Rate, rate.copied()),
-        (None | Some(Axis::Concurrency), None, streams) => (Axis::Concurrency, streams.map(|&streams| streams.into())),
-        _ => bail!("--over names one kind of load and --rate or --concurrency the other; leave one out"),
-    };
+    ensure!(load.ramp_to.is_none(), "a search holds each load steady; leave out --ramp-to");
+    let starts = [
+        (Axis::Rate, load.rate.first().copied()),
+        (Axis::Concurrency, load.concurrency.first().map(|&streams| streams.into())),
+        (Axis::Speed, load.speed.first().copied()),
+    ];
+    let (named, start) = starts.into_iter().find_map(|(axis, start)| Some((axis, start?))).unzip();
+    let has_trace = measure.workload.trace.is_some();
+    let axis = flags.over.or(named).unwrap_or(if has_trace { Axis::Speed } else { Axis::Rate });
+    ensure!(
+        named.is_none_or(|named| named == axis),
+        "--over names one kind of load and the first load another; leave one out"
+    );
+    ensure!(axis != Axis::Speed || has_trace, "--over speed needs --trace");
     let resolved = if axis == Axis::Rate { measure.resolve_at(load.open(1.0)?) } else { measure.resolve() }?;
     let base = resolved.settings.clone();
     let slo = base.slo.clone().context("a search needs a target; add one like --slo ttft=450ms,tpot=40ms")?;
@@ -41,7 +50,7 @@ pub fn execute(flags: &CapacityFlags) -> Result<Exit> {
     let kind = |conclusion| Kind::Capacity { over: axis, budget_s: flags.budget, conclusion };
     let mut series = Series::start(&session, measure.output.out.as_deref(), kind(None), &base)?;
 
-    let mut searcher = Searcher { flags, base: &base, series: &mut series, started };
+    let mut searcher = Searcher { flags, base: &session.fitted(&base)?, series: &mut series, started };
     let conclusion = searcher.run(slo, axis, start)?;
     (series.manifest.kind, series.manifest.finished) = (kind(conclusion), conclusion.is_some());
     series.finish(measure.output.json)
@@ -58,7 +67,15 @@ impl Searcher<'_, '_> {
     /// `None` if the search could not go on.
     fn run(&mut self, slo: Slo, axis: Axis, start: Option<f64>) -> Result<Option<Conclusion>> {
         let Some(baseline) = self.baseline(&slo)? else { return Ok(None) };
-        let mut search = Search { slo, axis, baseline, start, budget_s: self.flags.budget, findings: Vec::new() };
+        let mut search = Search {
+            slo,
+            axis,
+            baseline,
+            workload: self.base.workload.clone(),
+            start,
+            budget_s: self.flags.budget,
+            findings: Vec::new(),
+        };
         warn_of_a_short_budget(&search);
         loop {
             let trial = match search.next(self.started.elapsed().as_secs_f64()) {
@@ -66,14 +83,15 @@ impl Searcher<'_, '_> {
                 Err(conclusion) => return Ok(Some(conclusion)),
             };
             let flags = &self.flags.measure.load;
-            let pace = if axis == Axis::Rate {
-                flags.open(trial.load)?
-            } else {
-                Pace::Closed { concurrency: trial.load as u32 }
+            let pace = match axis {
+                Axis::Rate => flags.open(trial.load)?,
+                Axis::Concurrency => Pace::Closed { concurrency: trial.load as u32 },
+                Axis::Speed => flags.replay(trial.load),
             };
             // Each trial needs arrivals of its own, or a lucky schedule would be lucky every time.
             let seed = flags.seed.wrapping_add((search.findings.len() as u64) << 32);
-            let load = Load { requests: Some(trial.requests), duration_s: Some(trial.seconds), seed, ..flags.at(pace) };
+            let requests = Some(trial.requests.div_ceil(self.base.workload.turns().into()));
+            let load = Load { requests, duration_s: Some(trial.seconds), seed, ..flags.at(pace, &self.base.workload) };
             let mut referee = Referee::new(&search, trial);
             if !self.measure(load, &mut |sample| referee.add(sample))? {
                 return Ok(None);

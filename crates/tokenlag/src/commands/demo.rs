@@ -22,9 +22,7 @@ pub fn execute(output: OutputFlags) -> Result<Exit> {
     let sim = Sim::start(Config::new(Speed::Batching(hardware))).context("cannot start the simulator")?;
     let line = format!("sweep {} {SWEEP}", sim.address());
     terminal::note(&format!("Against a simulated server, running: tokenlag {line}"));
-    let Command::Sweep(mut flags) = cli::parse_from(line.split(' ').map(str::to_owned))? else {
-        unreachable!("the line starts with sweep")
-    };
+    let Command::Sweep(mut flags) = cli::parse(line.split(' '))? else { unreachable!("the line starts with sweep") };
     flags.output = output;
     super::sweep::execute(&flags)?;
     terminal::note("To measure a real server: tokenlag run localhost:8000");

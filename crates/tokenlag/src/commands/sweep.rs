@@ -2,28 +2,29 @@
 
 use anyhow::{Result, ensure};
 use tokenlag_core::series::{Kind, next_own_load};
-use tokenlag_core::settings::{Pace, Settings, Workload};
+use tokenlag_core::settings::{Pace, Settings};
+use tokenlag_core::workload::Workload;
 
 use crate::cli::MeasureFlags;
 use crate::exit::Exit;
 use crate::folder::Folder;
-use crate::measure::{Series, Session, Supervision};
+use crate::measure::{Series, Session, Supervision, dry_run};
 
 const MOST_CELLS: usize = 10_000;
 
 pub fn execute(flags: &MeasureFlags) -> Result<Exit> {
     let resolved = flags.resolve()?;
     let base = resolved.settings.clone();
-    let loads = flags.load.paces()?;
+    let loads = flags.paces()?;
     let cell_count =
         [loads.len(), flags.workload.input_tokens.len(), flags.workload.output_tokens.len()].map(|count| count.max(1));
     ensure!(
         cell_count.iter().product::<usize>() <= MOST_CELLS,
         "the sweep has more cells than the limit of {MOST_CELLS}"
     );
-    let workloads = flags.workloads(&base.workload);
+    let workloads = resolved.workloads.clone();
     let cell = |pace: Pace, workload: &Workload| Settings {
-        load: flags.load.at(pace),
+        load: flags.load.at(pace, workload),
         workload: workload.clone(),
         ..base.clone()
     };
@@ -35,7 +36,7 @@ pub fn execute(flags: &MeasureFlags) -> Result<Exit> {
             !loads.is_empty(),
             "a sweep picks its loads by what the server does; list them with --rate or --concurrency to see a plan"
         );
-        return super::run::dry_run(&known_cells);
+        return dry_run(&known_cells, resolved.file.as_ref());
     }
 
     let (out, kind) = (flags.output.out.as_deref(), Kind::Sweep { loads: loads.clone(), workloads: workloads.clone() });
@@ -50,7 +51,8 @@ pub fn execute(flags: &MeasureFlags) -> Result<Exit> {
         loop {
             let done: Vec<_> =
                 series.steps.iter().filter(|step| step.entry.workload == position).map(|step| &step.summary).collect();
-            let Some(pace) = (if loads.is_empty() { next_own_load(&done) } else { loads.get(done.len()).copied() })
+            let Some(pace) =
+                (if loads.is_empty() { next_own_load(base.load.pace, &done) } else { loads.get(done.len()).copied() })
             else {
                 break;
             };

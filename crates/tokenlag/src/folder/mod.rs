@@ -21,6 +21,7 @@ use crate::input::read_text;
 pub const MANIFEST: &str = "run.json";
 pub const RECORDS: &str = "requests.jsonl";
 pub const SUMMARY: &str = "summary.json";
+pub const SETTINGS: &str = "settings.toml";
 const DEFAULT_PARENT: &str = "tokenlag-runs";
 const LARGEST_JSON_MIB: u64 = 64;
 

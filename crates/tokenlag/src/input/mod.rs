@@ -1,8 +1,10 @@
 //! What tokenlag reads from this machine, other than its own run folders.
 
 mod hub;
+mod rows;
 mod tokenizer;
 
+pub use rows::{RowFile, TraceOptions};
 pub use tokenizer::Tokenizer;
 
 use std::fs::File;

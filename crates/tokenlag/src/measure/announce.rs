@@ -1,9 +1,11 @@
 //! Says what is about to be sent, before it is.
 
 use tokenlag_core::manifest::Server;
-use tokenlag_core::settings::{Pace, Settings, Warmup};
+use tokenlag_core::settings::{Settings, Warmup};
 use tokenlag_core::text::{count, counted, round_figure, span};
+use tokenlag_core::workload::Source;
 
+use crate::input::RowFile;
 use crate::show::terminal;
 
 pub fn server(server: &Server) {
@@ -21,31 +23,42 @@ pub fn server(server: &Server) {
     terminal::note(&format!("Found {} at {}: {}.", server.model, server.url, facts.join("; ")));
 }
 
+pub fn file(file: &RowFile) {
+    let facts = &file.facts;
+    let length = if facts.span_s > 0.0 { format!(" over {}", span(facts.span_s)) } else { String::new() };
+    let notes: String = file.notes.iter().map(|note| format!("; {note}")).collect();
+    let say = if facts.unusable_rows > 0 { terminal::warning } else { terminal::note };
+    say(&format!("Read {} ({}): {}{length}{notes}.", facts.path, facts.format, counted(facts.rows, "row")));
+}
+
 pub fn plan(label: &str, settings: &Settings) {
     let (load, workload) = (&settings.load, &settings.workload);
-    let scheduled = |seconds: f64| match load.pace {
-        Pace::Open { rate, .. } => Some((rate * seconds).ceil() as u64),
-        Pace::Closed { .. } => None,
-    };
-    let measured = load.requests.into_iter().chain(load.duration_s.and_then(scheduled)).min();
+    let scheduled = |seconds: f64| settings.offered_rate().map(|rate| (rate * seconds).ceil() as u64);
+    let rows = if let Source::Trace { file, .. } = &workload.source { Some(file.rows) } else { None };
+    let measured = load.requests.into_iter().chain(load.duration_s.and_then(scheduled)).chain(rows).min();
     let warmup = match load.warmup {
         Warmup::Requests(requests) => Some(requests),
         Warmup::Seconds(seconds) => scheduled(seconds),
     };
-    let amount = match (measured, load.duration_s, load.pace) {
-        (Some(requests), None, _) => counted(requests, "request"),
-        (Some(requests), Some(seconds), Pace::Closed { .. }) => {
-            format!("up to {} in {}", counted(requests, "request"), span(seconds))
-        }
-        (Some(requests), Some(seconds), _) => format!("about {} in {}", counted(requests, "request"), span(seconds)),
-        (None, seconds, _) => format!("as many requests as fit in {}", span(seconds.unwrap_or_default())),
+    let amount = match (measured.map(|measured| counted(measured, workload.unit())), load.duration_s) {
+        (Some(measured), None) => measured,
+        (Some(measured), Some(seconds)) if load.requests.is_some() => format!("up to {measured} or {}", span(seconds)),
+        (Some(measured), Some(seconds)) => format!("about {measured} in {}", span(seconds)),
+        (None, seconds) => format!("as many {}s as fit in {}", workload.unit(), span(seconds.unwrap_or_default())),
     };
-    let each = u64::from(workload.input_tokens) + u64::from(workload.output_tokens);
-    let total = measured.zip(warmup).map(|(measured, warmup)| (measured + warmup).saturating_mul(each));
+    let first_turn: f64 = workload.mean_tokens().iter().sum();
+    let total = measured
+        .zip(warmup)
+        .map(|(measured, warmup)| (measured as f64 * workload.mean_spend() + warmup as f64 * first_turn) as u64);
     let spend = match (total, settings.max_total_tokens) {
         (total, Some(cap)) if total.is_none_or(|total| total > cap) => format!("stopping at {} tokens", count(cap)),
-        (Some(total), _) => format!("up to {} tokens with warm-up", count(total)),
-        (None, _) => "with no cap on tokens (see --max-total-tokens)".to_owned(),
+        (Some(total), _) => format!("about {} tokens in all", count(total)),
+        (None, _) => "no cap on tokens (see --max-total-tokens)".to_owned(),
     };
-    terminal::note(&format!("{label}: {amount}, {}, with {}; {spend}.", load.pace.describe(), workload.describe()));
+    terminal::note(&format!(
+        "{label}: {amount}, {}, with {}; {spend}.",
+        load.pace.describe(workload.unit()),
+        workload.describe()
+    ));
+    terminal::checks(&workload.checks(measured.unwrap_or(0)));
 }

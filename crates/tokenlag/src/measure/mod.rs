@@ -1,13 +1,16 @@
 //! Connects to the servers once, and then measures any number of loads on them.
 
 mod announce;
+mod dry_run;
 mod recorder;
 mod series;
 
 pub use announce::plan as announce_plan;
+pub use dry_run::dry_run;
 pub use recorder::Supervision;
 pub use series::Series;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
@@ -20,9 +23,11 @@ use tokenlag_core::secrets::Secrets;
 use tokenlag_core::settings::Settings;
 use tokenlag_core::text::count;
 use tokenlag_core::time::from_s;
+use tokenlag_core::workload::{Source, TooLong};
 
 use crate::cli::Resolved;
-use crate::input::{Tokenizer, variable};
+use crate::folder::{Folder, SETTINGS};
+use crate::input::{RowFile, Tokenizer, variable};
 use crate::signals;
 
 /// Files open besides connections: the run folder's, the standard streams and each worker's poller.
@@ -35,12 +40,27 @@ pub struct Session {
     secrets: Secrets,
     tokenizer: Option<Tokenizer>,
     workers: Option<usize>,
+    file: Option<RowFile>,
+    settings_toml: String,
 }
 
 impl Session {
     /// Checks that every one of `planned` can run, says what they will spend, and probes the servers.
     pub fn open(resolved: Resolved, planned: &[Settings]) -> Result<Self> {
-        let Resolved { settings, addresses, access, model, extra_body, mut secrets, may_probe, workers } = resolved;
+        let Resolved {
+            settings,
+            file,
+            settings_toml,
+            addresses,
+            access,
+            model,
+            extra_body,
+            mut secrets,
+            may_probe,
+            workers,
+            ..
+        } = resolved;
+        file.iter().for_each(announce::file);
         planned.iter().try_for_each(expect_enough_files)?;
         let endpoints = addresses.into_iter().map(|address| Endpoint::new(address, &access, &variable, &mut secrets));
         let endpoints = endpoints.collect::<Result<Vec<_>>>()?;
@@ -55,7 +75,7 @@ impl Session {
             model: model.as_deref(),
             composer: &composer,
             calibration: Calibration { tokens_per_word, ..Calibration::default() },
-            input_tokens: planned.iter().map(|settings| settings.workload.input_tokens).max().unwrap_or(0),
+            input_tokens: planned.iter().map(|settings| settings.workload.mean_tokens()[0] as u32).max().unwrap_or(0),
             may_generate: may_probe,
             timeout: from_s(settings.timeout_s),
             budget: &budget,
@@ -63,11 +83,26 @@ impl Session {
             interrupted: &|| signals::received().is_some(),
         };
         let targets = endpoints.into_iter().map(|endpoint| probe.run(endpoint)).collect::<Result<Vec<_>>>()?;
-        for target in &targets {
-            planned.iter().try_for_each(|settings| expect_to_fit(settings, target))?;
-        }
+        let context = targets.iter().filter_map(|target| target.server.context_tokens).min();
+        planned.iter().try_for_each(|settings| fit_to_context(settings, context, file.as_ref()).map(drop))?;
         targets.iter().for_each(|target| announce::server(&target.server));
-        Ok(Self { targets, composer, budget, secrets, tokenizer, workers })
+        Ok(Self { targets, composer, budget, secrets, tokenizer, workers, file, settings_toml })
+    }
+
+    /// Makes the folder of a command's result, with the settings to run it again.
+    pub fn create_folder(&self, out: Option<&Path>, command: &str) -> Result<Folder> {
+        let folder = Folder::create(out, command)?;
+        folder.write(SETTINGS, self.settings_toml.as_bytes())?;
+        Ok(folder)
+    }
+
+    /// The settings with the servers' context filled in, where the user gave none.
+    pub fn fitted(&self, settings: &Settings) -> Result<Settings> {
+        fit_to_context(
+            settings,
+            self.targets.iter().filter_map(|target| target.server.context_tokens).min(),
+            self.file.as_ref(),
+        )
     }
 
     fn target_names(&self) -> Vec<String> {
@@ -88,14 +123,34 @@ fn expect_enough_files(settings: &Settings) -> Result<()> {
     Ok(())
 }
 
-fn expect_to_fit(settings: &Settings, target: &Target) -> Result<()> {
-    let needed = u64::from(settings.workload.input_tokens) + u64::from(settings.workload.output_tokens);
-    let context = target.server.context_tokens.map_or(u64::MAX, u64::from);
+/// Counts the rows that are too long, and refuses a workload of which too little can fit.
+fn fit_to_context(settings: &Settings, listed: Option<u32>, file: Option<&RowFile>) -> Result<Settings> {
+    let mut settings = settings.clone();
+    let workload = &mut settings.workload;
+    workload.context_tokens = workload.context_tokens.or(listed);
+    let Some(context) = workload.context_tokens else {
+        ensure!(
+            workload.too_long == TooLong::Send,
+            "--too-long needs the size of the context, which is not known; pass --context-tokens"
+        );
+        return Ok(settings);
+    };
+    let too_long_rows = file.map_or(0, |file| file.rows_longer_than(context));
+    let (what, fits) = match &mut workload.source {
+        Source::Synthetic { classes } => {
+            let needed =
+                classes.iter().map(|class| class.input_tokens.mean() + class.output_tokens.mean()).max().unwrap_or(0);
+            (format!("a prompt and its reply take {} tokens", count(needed.into())), needed <= context)
+        }
+        Source::Dataset { file, .. } | Source::Trace { file, .. } => {
+            file.too_long_rows = too_long_rows;
+            (format!("every row of {} is too long", file.path), too_long_rows < file.rows)
+        }
+    };
     ensure!(
-        needed <= context,
-        "a prompt and its reply take {} tokens but the server's context holds {}; lower --input-tokens or --output-tokens",
-        count(needed),
-        count(context)
+        fits || workload.too_long == TooLong::Clip,
+        "{what} and the context holds {}; ask for less, or pass --too-long clip",
+        count(context.into())
     );
-    Ok(())
+    Ok(settings)
 }

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tokenlag_client::load::{Health, Orders, Run};
+use tokenlag_core::api::text_of;
 use tokenlag_core::compose::Composer;
 use tokenlag_core::manifest::{Ended, FORMAT, Manifest, StopReason};
 use tokenlag_core::measure::{Finished, Recount};
@@ -75,7 +76,7 @@ impl Session {
             composer: Composer { salt: settings.workload.salt, ..self.composer.clone() },
             writer,
             tally: manifest.tally(),
-            live: LiveView::start(supervision.title, &settings.load),
+            live: LiveView::start(supervision.title, settings),
             order: InOrder::default(),
             streak: FailureStreak::default(),
             warmup_failures: 0,
@@ -88,7 +89,8 @@ impl Session {
             composer: recording.composer.clone(),
             budget: self.budget.clone(),
             workers: self.workers,
-            keep_text: self.tokenizer.is_some(),
+            rows: self.file.as_ref().map(|file| file.rows.clone()),
+            keep_text: self.tokenizer.is_some() || settings.workload.turns() > 1,
             origin,
         })?;
         let health = recording.follow(run, &mut supervision);
@@ -153,7 +155,7 @@ impl Recording<'_> {
         self.writer.add(&record);
         self.tally.add(&record);
         self.live.add(&record);
-        self.order.push(record.index, Sample::of(&record));
+        self.order.push(&record);
     }
 
     fn record(&self, finished: Finished) -> Record {
@@ -161,7 +163,9 @@ impl Recording<'_> {
         if let Some(tokenizer) = self.session.tokenizer.as_ref().filter(|_| seen.chunks.is_some()) {
             if seen.input_tokens().is_none() {
                 let server = &self.session.targets[usize::from(finished.target)].server;
-                recount.input = tokenizer.count(&self.composer.prompt(&finished.planned, server));
+                let content = self.composer.content(&finished.planned, server);
+                recount.input =
+                    content.messages.iter().map(|message| tokenizer.count(&text_of(&message["content"]))).sum();
             }
             if let Some(text) = seen.text.as_ref().filter(|_| seen.output_tokens().is_none()) {
                 recount.output = tokenizer.count(&format!("{}{}", text.other, text.answer)).filter(|&count| count > 0);

@@ -9,9 +9,10 @@ use tokenlag_core::record::Outcome;
 use tokenlag_core::sample::Figure;
 use tokenlag_core::search::Finding;
 use tokenlag_core::series::{Kind, SeriesManifest, SeriesSummary, Step, StepEntry};
-use tokenlag_core::settings::{Settings, Workload};
+use tokenlag_core::settings::Settings;
 use tokenlag_core::summary::Summary;
 use tokenlag_core::text::counted;
+use tokenlag_core::workload::Source;
 
 use super::{Session, Supervision, announce};
 use crate::exit::{ClientFault, Exit};
@@ -34,7 +35,8 @@ pub struct Series<'a> {
 
 impl<'a> Series<'a> {
     pub fn start(session: &'a Session, out: Option<&Path>, kind: Kind, settings: &Settings) -> Result<Self> {
-        let folder = Folder::create(out, if matches!(kind, Kind::Sweep { .. }) { "sweep" } else { "capacity" })?;
+        let folder =
+            session.create_folder(out, if matches!(kind, Kind::Sweep { .. }) { "sweep" } else { "capacity" })?;
         let manifest = SeriesManifest {
             format: FORMAT,
             kind,
@@ -89,7 +91,12 @@ impl<'a> Series<'a> {
             names.into_iter().find(|(_, name)| !self.folder.path().join(name).exists()).unwrap_or_default();
         // Stepping by a large odd number keeps one series's salts away from those of a series salted one higher.
         let salt = self.salt.wrapping_add(number.wrapping_mul(0x9E37_79B9_7F4B)) & ((1 << 48) - 1);
-        let settings = Settings { workload: Workload { salt, ..settings.workload.clone() }, ..settings.clone() };
+        let mut settings = self.session.fitted(settings)?;
+        settings.workload.salt = salt;
+        // Each step goes on through a dataset, since its earlier rows are now in the server's cache.
+        if let Source::Dataset { first_row, .. } = &mut settings.workload.source {
+            *first_row = self.steps.iter().map(|step| step.summary.units_sent()).sum();
+        }
         announce::plan(&name, &settings);
 
         let folder = Folder::create(Some(self.folder.step(&name)?.path()), "step")?;

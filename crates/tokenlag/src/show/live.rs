@@ -7,9 +7,10 @@ use std::thread::JoinHandle;
 use std::time::Instant;
 
 use tokenlag_core::record::{Outcome, Record};
-use tokenlag_core::settings::{Load, Pace, Warmup};
+use tokenlag_core::settings::{Load, Settings, Warmup};
 use tokenlag_core::stats::{nearest_rank, sorted};
-use tokenlag_core::text::{clip, count, figure, round_figure};
+use tokenlag_core::text::{clip, count, figure};
+use tokenlag_core::workload::Source;
 
 use super::terminal::{self, Tone};
 
@@ -41,7 +42,12 @@ pub struct LiveView {
 }
 
 impl LiveView {
-    pub fn start(title: &str, load: &Load) -> Self {
+    pub fn start(title: &str, settings: &Settings) -> Self {
+        let mut load = settings.load.clone();
+        if let Source::Trace { file, .. } = &settings.workload.source {
+            load.requests = Some(file.rows.min(load.requests.unwrap_or(u64::MAX)));
+        }
+        load.requests = load.requests.map(|count| count * u64::from(settings.workload.turns()));
         let redraws = stderr().is_terminal() && !terminal::is_dumb();
         let (frames, received) = sync_channel::<Vec<String>>(1);
         let painter = std::thread::spawn(move || {
@@ -102,10 +108,7 @@ impl LiveView {
     }
 
     fn lines(&self, elapsed_s: f64, in_flight: usize) -> Vec<String> {
-        let offered = match self.load.pace {
-            Pace::Closed { concurrency } => format!("{concurrency} at a time"),
-            Pace::Open { rate, .. } => format!("{}/s", round_figure(rate)),
-        };
+        let offered = self.load.pace.label();
         let sent = sorted(self.recent.iter().filter_map(|(sent_s, _)| *sent_s).collect());
         let achieved = sent.last().zip(sent.first()).filter(|(last, first)| *last - *first > 0.05);
         let achieved = achieved

@@ -33,7 +33,13 @@ fn print(summary: &Summary) {
     blocks.push(errors(summary).join("\n"));
     if summary.all.requests.ok > 0 {
         blocks.push(latencies(summary).to_terminal());
-        blocks.extend((!summary.by_url.is_empty()).then(|| groups("URL", &summary.by_url).to_terminal()));
+        let splits = [("URL", &summary.by_url), ("Class", &summary.by_class), ("Turn", &summary.by_turn)];
+        blocks.extend(
+            splits
+                .into_iter()
+                .filter(|(_, split)| !split.is_empty())
+                .map(|(kind, split)| groups(kind, split).to_terminal()),
+        );
     }
     blocks.extend(summary.slo.as_ref().map(|slo| format!("{}\n{}", verdict(slo), limits(slo).to_terminal())));
     blocks.retain(|block| !block.is_empty());
@@ -60,16 +66,33 @@ fn facts(summary: &Summary) -> Vec<(&'static str, String)> {
         (&summary.load, &summary.lengths, &summary.all.requests, &summary.throughput);
     let achieved =
         format!("achieved {}/s, with {} in flight on average", cell(load.achieved_per_s), cell(load.mean_in_flight));
-    facts.push(("Load", format!("offered {}; {achieved}", load.offered.describe())));
+    facts.push(("Load", format!("offered {}; {achieved}", load.offered.describe(summary.workload.unit()))));
     let cached =
         lengths.cached_share.map_or("cached share unknown".to_owned(), |share| format!("{} cached", percent(share)));
-    facts.push(("Prompts", format!("{}; {cached}", length(&lengths.input))));
+    let intended = lengths
+        .intended_cached_share
+        .filter(|&share| share > 0.0)
+        .map(|share| format!(", {} intended", percent(share)));
+    facts.extend(summary.workload.source.file().map(|file| ("Workload", format!("{} ({})", file.path, file.format))));
+    facts.push(("Prompts", format!("{}; {cached}{}", length(&lengths.input), intended.unwrap_or_default())));
     facts.push(("Replies", length(&lengths.output)));
 
     let failures = requests.by_outcome.iter().filter(|(outcome, _)| outcome.name() != "ok");
     let failures: Vec<_> = failures.map(|(outcome, number)| format!("{} {}", count(*number), outcome.name())).collect();
     let kinds = if failures.is_empty() { String::new() } else { format!(" ({})", failures.join(", ")) };
     facts.push(("Requests", format!("{} ok, {} failed{kinds}", count(requests.ok), count(requests.failed))));
+    facts.extend(summary.conversations.as_ref().map(|all| {
+        let cut = all.total.saturating_sub(all.completed + all.failed);
+        (
+            "Turns",
+            format!(
+                "{} conversations completed, {} ended by a failed turn, {} cut short",
+                count(all.completed),
+                count(all.failed),
+                count(cut)
+            ),
+        )
+    }));
     if let Some(window) = summary.window.filter(|_| requests.ok > 0) {
         let [requests, output, input] =
             [throughput.requests_per_s, throughput.output_tokens_per_s, throughput.input_tokens_per_s].map(cell);
@@ -151,6 +174,10 @@ fn latencies(summary: &Summary) -> Table {
     }
     if let Some(gaps) = summary.all.metrics.get(POOLED_GAPS).filter(|gaps| gaps.count > 0) {
         table.add("Gaps, pooled", row(gaps));
+    }
+    if let Some(conversations) = &summary.conversations {
+        table.add("Conversation", row(&conversations.duration_ms));
+        table.add("  waiting only", row(&conversations.waiting_ms));
     }
     table
 }

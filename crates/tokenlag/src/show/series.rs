@@ -3,10 +3,9 @@
 use tokenlag_core::sample::Figure;
 use tokenlag_core::search::Conclusion;
 use tokenlag_core::series::{Capacity, SeriesSummary, Step};
-use tokenlag_core::settings::Pace;
 use tokenlag_core::slo::Verdict;
 use tokenlag_core::summary::Summary;
-use tokenlag_core::text::{count, counted, printable, round_figure};
+use tokenlag_core::text::{count, counted, printable};
 
 use super::curve;
 use super::run::{SIMULATED, errors, tone_of};
@@ -96,13 +95,6 @@ fn wait_figure(summary: &Summary) -> Figure {
     if summary.stream { Figure::TtftFromDue } else { Figure::E2e }
 }
 
-fn load_label(pace: Pace) -> String {
-    match pace {
-        Pace::Closed { concurrency } => format!("{} at once", count(concurrency.into())),
-        Pace::Open { rate, .. } => format!("{}/s", round_figure(rate)),
-    }
-}
-
 fn verdict_word(step: &Step) -> Option<&'static str> {
     match (step.entry.finding, &step.summary.slo) {
         _ if !step.summary.valid => Some("invalid"),
@@ -137,7 +129,7 @@ fn steps(series: &SeriesSummary) -> Table {
         let cells = lengths.into_iter().chain([all.requests.ok, all.requests.failed].map(count)).chain(figures);
         let mark = if step.knee { " ◆" } else { "" };
         table.add(
-            format!("{}{mark}", load_label(load.offered)),
+            format!("{}{mark}", load.offered.label()),
             cells.chain([verdict_word(step).unwrap_or_default().to_owned()]),
         );
     }
@@ -200,7 +192,7 @@ fn sweep_conclusions(series: &SeriesSummary) -> Vec<String> {
                     .steps
                     .iter()
                     .filter(|step| step.summary.slo.as_ref().is_some_and(|slo| slo.verdict == verdict));
-                let labels: Vec<String> = steps.map(|step| load_label(step.summary.load.offered)).collect();
+                let labels: Vec<String> = steps.map(|step| step.summary.load.offered.label()).collect();
                 let places = if has_one_workload(series) {
                     format!("at {}", labels.join(", "))
                 } else {

@@ -14,3 +14,4 @@ mod series;
 mod timing;
 mod tls_and_proxy;
 mod usage;
+mod workloads;

@@ -63,3 +63,22 @@ fn llama_cpp_queues_beyond_its_four_slots() {
     let [alone, crowded] = [0, 1].map(|step| number(&ran.summary()["steps"][step]["metrics"]["ttft_ms"]["p50"]));
     assert!(crowded > 3.0 * alone && ran.summary()["requests"]["failed"] == 0, "{}", ran.stdout);
 }
+
+#[test]
+#[ignore = "needs llama.cpp"]
+fn llama_cpp_shows_its_prefix_cache_only_when_asked_to() {
+    let run = |flags: &str| {
+        tokenlag(format!("run {} --out out -i 400 -o 4 {flags}", url("TOKENLAG_TEST_LLAMA")))
+            .run()
+            .measured(0)
+            .summary()
+    };
+    let (fresh, shared, turns) = (run("-n 3"), run("-n 3 --prefix-tokens 360"), run("-n 2 --turns 2 --turn-tokens 8"));
+    let [fresh_ms, shared_ms, first_ms, second_ms] = [&fresh, &shared, &turns["by_turn"][0], &turns["by_turn"][1]]
+        .map(|group| number(&group["metrics"]["ttft_ms"]["p50"]));
+    println!(
+        "P50 TTFT: fresh {fresh_ms:.0} ms, shared prefix {shared_ms:.0} ms, turn 1 {first_ms:.0} ms, turn 2 {second_ms:.0} ms"
+    );
+    assert!(number(&fresh["lengths"]["cached_share"]) < 0.08 && number(&shared["lengths"]["cached_share"]) > 0.9);
+    assert!(shared_ms < fresh_ms / 1.5 && second_ms < first_ms / 1.5);
+}

@@ -7,7 +7,7 @@ use tokenlag_sim::server::{Config, Fault};
 use crate::command::*;
 
 /// Serves so many requests at once, each token taking `token_ms`.
-fn batching(max_batch: usize, token_ms: f64) -> Simulator {
+pub fn batching(max_batch: usize, token_ms: f64) -> Simulator {
     let hardware = Hardware {
         max_batch,
         weight_bytes: 2e9 * token_ms,

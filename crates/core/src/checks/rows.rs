@@ -1,0 +1,51 @@
+//! Does the dataset or trace suit the run? These can be told beforehand too.
+
+use super::Check;
+use crate::text::{count, counted};
+use crate::workload::{Source, TooLong, Workload};
+
+impl Workload {
+    /// The checks that fire when `sent` requests or conversations are taken from it.
+    pub fn checks(&self, sent: u64) -> Vec<Check> {
+        rows_too_long(self).into_iter().chain(dataset_repeats(self, sent)).collect()
+    }
+}
+
+fn rows_too_long(workload: &Workload) -> Option<Check> {
+    let file = workload.source.file().filter(|file| file.too_long_rows > 0)?;
+    let (cause, remedy) = match workload.too_long {
+        TooLong::Send => {
+            ("They are sent as they are, for the server to refuse or cut", "Pass --too-long clip or --too-long skip")
+        }
+        TooLong::Clip => (
+            "They are clipped to fit, so the load is lighter than the file's",
+            "Raise the server's context to send them whole",
+        ),
+        TooLong::Skip => {
+            ("They are skipped, so the load is lighter than the file's", "Raise the server's context to send them")
+        }
+    };
+    let (rows, context) = (counted(file.rows, "row"), count(workload.context_tokens?.into()));
+    Some(Check::new(
+        "rows_too_long",
+        format!("{} of {rows} need more than the context of {context} tokens", count(file.too_long_rows)),
+        cause,
+        remedy,
+    ))
+}
+
+fn dataset_repeats(workload: &Workload, sent: u64) -> Option<Check> {
+    let Source::Dataset { file, first_row, .. } = &workload.source else { return None };
+    let rows = file.rows.saturating_sub(if workload.too_long == TooLong::Skip { file.too_long_rows } else { 0 });
+    let used = first_row + sent;
+    (used > rows).then(|| {
+        let symptom =
+            format!("The dataset wraps around: its {} are used {} times in all", counted(rows, "row"), count(used));
+        Check::new(
+            "dataset_repeats",
+            symptom,
+            "A repeated prompt hits the server's prefix cache, which lowers TTFT",
+            "Use more rows or fewer requests",
+        )
+    })
+}

@@ -1,0 +1,307 @@
+//! The requests of a run, as a pure and lazy function of its settings and of any rows that it is given.
+
+mod planned;
+mod rows;
+mod schedule;
+
+pub use planned::{Block, LaterTurn, Phase, Planned};
+pub use rows::{Given, Row, RowSource, Rows, estimate_tokens};
+
+use std::sync::Arc;
+
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use crate::settings::{Load, Pace, Warmup};
+use crate::time::LONGEST_S;
+use crate::workload::{Source, TooLong, Workload};
+use rows::{BLOCK_TOKENS, SeenBlocks};
+use schedule::Schedule;
+
+/// Gives up on a workload of which nothing fits the context.
+const MOST_SKIPS_IN_A_ROW: u32 = 10_000_000;
+
+/// The requests of one phase. Each phase has its own random streams, so a warm-up never changes what is measured.
+///
+/// A closed loop that is limited only by time has no end here: its workers stop taking requests.
+pub struct Plan {
+    phase: Phase,
+    pace: Pace,
+    workload: Workload,
+    schedule: Option<Schedule>,
+    random: ChaCha8Rng,
+    source: Option<RowSource>,
+    rows: Option<Rows>,
+    seen_blocks: SeenBlocks,
+    next_index: u64,
+    count: u64,
+    until_s: f64,
+}
+
+impl Plan {
+    /// `source` gives the rows of the workload's file, if it has one.
+    pub fn new(phase: Phase, load: &Load, workload: &Workload, source: Option<RowSource>) -> Self {
+        let stream = |purpose: u64| {
+            let mut random = ChaCha8Rng::seed_from_u64(load.seed);
+            random.set_stream(phase as u64 + 8 * purpose);
+            random
+        };
+        let (count, until_s) = match (phase, load.warmup) {
+            (Phase::Measured, _) => (load.requests, load.duration_s),
+            (_, Warmup::Requests(count)) => (Some(count), None),
+            (_, Warmup::Seconds(seconds)) => (None, Some(seconds)),
+        };
+        let schedule = match load.pace {
+            Pace::Open { rate, arrival, ramp_to, .. } => {
+                let slope = ramp_to
+                    .zip(until_s)
+                    .filter(|_| phase == Phase::Measured)
+                    .map_or(0.0, |(to, seconds)| (to - rate) / seconds);
+                Some(Schedule::new(rate, slope, arrival, stream(0)))
+            }
+            _ => None,
+        };
+        Self {
+            phase,
+            pace: load.pace,
+            workload: workload.clone(),
+            schedule,
+            random: stream(1),
+            source,
+            rows: None,
+            seen_blocks: SeenBlocks::default(),
+            next_index: 0,
+            count: count.unwrap_or(u64::MAX),
+            until_s: until_s.unwrap_or(LONGEST_S),
+        }
+    }
+
+    /// When the measured phase starts, in seconds from the start of the run, if that is known beforehand.
+    pub fn warmup_s(load: &Load, workload: &Workload, source: Option<RowSource>) -> Option<f64> {
+        match (load.warmup, load.pace) {
+            (Warmup::Seconds(seconds), _) => Some(seconds),
+            (_, Pace::Closed { .. }) => None,
+            (Warmup::Requests(0), _) => Some(0.0),
+            (Warmup::Requests(count), _) => {
+                let one_longer = Load { warmup: Warmup::Requests(count + 1), ..load.clone() };
+                Self::new(Phase::Warmup, &one_longer, workload, source).map_while(Result::ok).last()?.at_s
+            }
+        }
+    }
+
+    /// The next row and its class. A dataset starts again at its end.
+    fn next_row(&mut self) -> Option<Result<(Row, u8), String>> {
+        let (first_row, repeats) = match &self.workload.source {
+            Source::Synthetic { classes } => {
+                let mut roll = self.random.random::<f64>() * classes.iter().map(|class| class.weight).sum::<f64>();
+                let passes = |class: &&crate::workload::Class| {
+                    roll -= class.weight;
+                    roll >= 0.0
+                };
+                let place = classes.iter().take_while(passes).count().min(classes.len().checked_sub(1)?);
+                let [input_tokens, output_tokens] = [classes[place].input_tokens, classes[place].output_tokens]
+                    .map(|length| length.draw(&mut self.random));
+                return Some(Ok((Row { input_tokens, output_tokens, ..Row::default() }, place as u8)));
+            }
+            Source::Dataset { file, first_row, .. } if self.phase == Phase::Measured => {
+                (first_row % file.rows.max(1), true)
+            }
+            source => (0, matches!(source, Source::Dataset { .. })),
+        };
+        let source = self.source.as_ref()?;
+        let rows = self.rows.get_or_insert_with(|| Box::new(source().skip(first_row as usize)));
+        let row = rows.next().or_else(|| repeats.then(|| self.rows.insert(source()).next())?)?;
+        Some(row.map(|row| (row, 0)))
+    }
+
+    /// Applies the rule for requests that need more than the context. `None` skips the row.
+    fn fit(&mut self, mut row: Row) -> Option<Row> {
+        if let Source::Dataset { output_tokens: Some(length), .. } = self.workload.source {
+            (row.output_tokens, row.output_is_cap) = (length.draw(&mut self.random), false);
+            row.later.iter_mut().flatten().for_each(|(_, tokens)| *tokens = length.draw(&mut self.random));
+        }
+        match (
+            self.workload
+                .context_tokens
+                .filter(|&context| row.input_tokens.saturating_add(row.output_tokens) > context),
+            self.workload.too_long,
+        ) {
+            (Some(_), TooLong::Skip) => return None,
+            (Some(context), TooLong::Clip) => {
+                // The prompt gives way first, but keeps at least half of the context.
+                row.input_tokens = row.input_tokens.min(context.saturating_sub(row.output_tokens).max(context / 2));
+                row.output_tokens = row.output_tokens.min(context - row.input_tokens);
+            }
+            _ => {}
+        }
+        Some(row)
+    }
+
+    fn later_turns(&mut self, row: &mut Row, class: u8) -> Arc<[LaterTurn]> {
+        let Some(conversation) = self.workload.conversation.filter(|_| self.phase == Phase::Measured) else {
+            return Arc::default();
+        };
+        let (class, random) = (self.workload.source.classes().get(usize::from(class)), &mut self.random);
+        let mut written = row.later.take().map(Vec::into_iter);
+        let turn = |_| {
+            let (text, message_tokens, output_tokens) = match written.as_mut() {
+                Some(written) => written
+                    .next()
+                    .map(|(text, output_tokens)| (Some(text.clone()), estimate_tokens(&text), output_tokens))?,
+                None => {
+                    let length = conversation.turn_tokens.or(class.map(|class| class.input_tokens));
+                    let message_tokens = length.map_or(row.input_tokens, |length| length.draw(random));
+                    (None, message_tokens, class.map_or(row.output_tokens, |class| class.output_tokens.draw(random)))
+                }
+            };
+            let [least_s, most_s] = conversation.think_s;
+            Some(LaterTurn {
+                think_s: least_s + (most_s - least_s) * random.random::<f64>(),
+                text,
+                message_tokens,
+                output_tokens,
+            })
+        };
+        (1..conversation.turns).map_while(turn).collect()
+    }
+
+    /// The blocks that a prompt opens with, and how many of their tokens are meant to be cached.
+    fn shared(&mut self, row: &Row) -> (Vec<Block>, u32) {
+        let (blocks, cached) = match self.workload.prefix {
+            Some(prefix) => (
+                vec![Block { id: self.random.random_range(0..prefix.groups).into(), tokens: prefix.tokens }],
+                prefix.tokens,
+            ),
+            // A warm-up must not put a trace's own blocks in the cache.
+            None if self.phase != Phase::Measured => (Vec::new(), 0),
+            None => {
+                let blocks = row.block_ids.iter().map(|&id| Block { id, tokens: BLOCK_TOKENS }).collect();
+                (blocks, self.seen_blocks.leading_repeats(&row.block_ids).saturating_mul(BLOCK_TOKENS))
+            }
+        };
+        (blocks, cached.min(row.input_tokens))
+    }
+}
+
+impl Iterator for Plan {
+    type Item = Result<Planned, String>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.next_index >= self.count {
+            return None;
+        }
+        let mut skips = 0;
+        let (mut row, class) = loop {
+            match self.next_row()?.map(|(row, class)| (self.fit(row), class)) {
+                Ok((Some(row), class)) => break (row, class),
+                Ok(_) if skips < MOST_SKIPS_IN_A_ROW => skips += 1,
+                Ok(_) => return Some(Err("every request is too long for the context, and so is skipped".to_owned())),
+                Err(error) => return Some(Err(error)),
+            }
+        };
+        let at_s = match self.pace {
+            Pace::Trace { speed, .. } => Some(row.at_s / speed),
+            _ => self.schedule.as_mut().map(Schedule::next_s),
+        };
+        if at_s.is_some_and(|at_s| at_s >= self.until_s) {
+            self.count = 0;
+            return None;
+        }
+        let ((shared, intended_cached_tokens), later_turns) = (self.shared(&row), self.later_turns(&mut row, class));
+        self.next_index += 1;
+        Some(Ok(Planned {
+            phase: self.phase,
+            index: self.next_index - 1,
+            at_s,
+            class,
+            input_tokens: row.input_tokens,
+            output_tokens: row.output_tokens,
+            output_is_cap: row.output_is_cap,
+            intended_cached_tokens,
+            shared,
+            // A warm-up sends synthetic words in place of a dataset's, which would else be cached when measured.
+            given: row.given.filter(|_| self.phase == Phase::Measured),
+            turn: 0,
+            most_turns: self.workload.conversation.map_or(0, |conversation| conversation.turns),
+            later_turns,
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::length::Length;
+    use crate::settings::Arrival;
+    use crate::workload::{Class, Prefix};
+
+    fn plan(load: &Load, workload: &Workload) -> Vec<Planned> {
+        Plan::new(Phase::Measured, load, workload, None).map(Result::unwrap).collect()
+    }
+
+    fn open(arrival: Arrival, seed: u64) -> Load {
+        let pace = Pace::Open { rate: 10.0, arrival, ramp_to: None, max_concurrency: None };
+        Load { pace, requests: Some(20_000), duration_s: None, warmup: Warmup::Requests(0), seed }
+    }
+
+    fn times(load: &Load) -> Vec<f64> {
+        plan(load, &Workload::fixed(10, 5)).into_iter().map(|planned| planned.at_s.unwrap()).collect()
+    }
+
+    #[test]
+    fn each_arrival_law_has_its_mean_and_spread() {
+        for (arrival, spread) in [(Arrival::Constant, 0.0), (Arrival::Poisson, 1.0), (Arrival::Gamma(0.25), 2.0)] {
+            let gaps: Vec<f64> = times(&open(arrival, 1)).windows(2).map(|pair| pair[1] - pair[0]).collect();
+            let mean = gaps.iter().sum::<f64>() / gaps.len() as f64;
+            let deviation = (gaps.iter().map(|gap| (gap - mean).powi(2)).sum::<f64>() / gaps.len() as f64).sqrt();
+            assert!(
+                (mean - 0.1).abs() < 0.004 && (deviation / mean - spread).abs() < 0.1,
+                "{arrival:?}: {mean} {deviation}"
+            );
+        }
+    }
+
+    #[test]
+    fn the_seed_alone_fixes_the_schedule() {
+        let load = open(Arrival::Poisson, 1);
+        assert_eq!(times(&load), times(&Load { warmup: Warmup::Requests(9), ..load.clone() }));
+        assert_ne!(times(&load), times(&open(Arrival::Poisson, 2)));
+    }
+
+    #[test]
+    fn a_duration_ends_the_schedule_and_warmup_comes_before_it() {
+        let load = Load { duration_s: Some(3.0), warmup: Warmup::Requests(5), ..open(Arrival::Constant, 0) };
+        assert_eq!((times(&load).len(), times(&load)[29]), (30, 2.9));
+        assert_eq!(Plan::new(Phase::Warmup, &load, &Workload::fixed(10, 5), None).count(), 5);
+        assert_eq!(Plan::warmup_s(&load, &Workload::fixed(10, 5), None), Some(0.5));
+    }
+
+    #[test]
+    fn a_ramp_moves_the_rate_in_a_straight_line() {
+        for (ramp_to, halves) in [(90.0, [150, 350]), (2.0, [40, 20])] {
+            let pace =
+                Pace::Open { rate: 10.0, arrival: Arrival::Constant, ramp_to: Some(ramp_to), max_concurrency: None };
+            let times = times(&Load { pace, duration_s: Some(10.0), ..open(Arrival::Constant, 0) });
+            assert_eq!([false, true].map(|late| times.iter().filter(|&&at_s| (at_s >= 5.0) == late).count()), halves);
+        }
+    }
+
+    #[test]
+    fn classes_come_by_weight_with_their_own_lengths_and_prefixes_by_group() {
+        let class = |weight: f64, tokens| Class {
+            name: String::new(),
+            weight,
+            input_tokens: Length::Fixed(tokens),
+            output_tokens: Length::Fixed(1),
+        };
+        let source = Source::Synthetic { classes: vec![class(3.0, 100), class(1.0, 900)] };
+        let plan = plan(
+            &open(Arrival::Poisson, 1),
+            &Workload { source, prefix: Some(Prefix { tokens: 50, groups: 3 }), ..Workload::fixed(1, 1) },
+        );
+        assert!(plan.iter().all(|planned| planned.input_tokens == [100, 900][usize::from(planned.class)]
+            && planned.intended_cached_tokens == 50));
+        assert!((4800..5200).contains(&plan.iter().filter(|planned| planned.class == 1).count()));
+        assert_eq!(plan.iter().map(|planned| planned.shared[0].id).collect::<std::collections::HashSet<_>>().len(), 3);
+    }
+}

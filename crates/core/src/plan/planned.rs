@@ -1,0 +1,84 @@
+//! One request of a plan.
+
+use std::sync::Arc;
+
+use super::Given;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Phase {
+    #[default]
+    Measured,
+    Warmup,
+    Probe,
+}
+
+/// A run of words that is the same wherever its id appears.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Block {
+    pub id: u64,
+    pub tokens: u32,
+}
+
+/// A turn after the first.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LaterTurn {
+    pub think_s: f64,
+    /// The user's message, or `None` for synthetic words.
+    pub text: Option<String>,
+    pub message_tokens: u32,
+    pub output_tokens: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Planned {
+    pub phase: Phase,
+    /// Its position within its phase. The turns of a conversation share one.
+    pub index: u64,
+    /// Seconds from the start of its phase. `None` when it is due once a slot comes free, or a turn has ended.
+    pub at_s: Option<f64>,
+    pub class: u8,
+    /// An estimate if the messages are given.
+    pub input_tokens: u32,
+    pub output_tokens: u32,
+    /// The reply may end sooner, as the model likes.
+    pub output_is_cap: bool,
+    /// How much of the prompt the server is meant to have seen before.
+    pub intended_cached_tokens: u32,
+    /// The blocks that a synthetic prompt opens with.
+    pub shared: Vec<Block>,
+    pub given: Option<Arc<Given>>,
+    /// Counting from zero.
+    pub turn: u16,
+    /// The most turns in any conversation of the run, or zero outside conversations.
+    pub most_turns: u16,
+    pub later_turns: Arc<[LaterTurn]>,
+}
+
+impl Planned {
+    /// The most tokens that it can be billed for.
+    pub fn tokens(&self) -> u64 {
+        u64::from(self.input_tokens) + u64::from(self.output_tokens)
+    }
+
+    /// A number that no other request of its phase has.
+    pub fn request_index(&self) -> u64 {
+        self.index * u64::from(self.most_turns.max(1)) + u64::from(self.turn)
+    }
+
+    pub fn later_turn(&self) -> Option<&LaterTurn> {
+        self.later_turns.get(usize::from(self.turn))
+    }
+
+    /// The next turn, all but its messages, after a prompt and reply of `history_tokens`.
+    pub fn next_turn(&self, history_tokens: u32) -> Option<Planned> {
+        let later = self.later_turn()?;
+        Some(Planned {
+            at_s: None,
+            input_tokens: history_tokens.saturating_add(later.message_tokens),
+            output_tokens: later.output_tokens,
+            intended_cached_tokens: history_tokens,
+            turn: self.turn + 1,
+            ..self.clone()
+        })
+    }
+}

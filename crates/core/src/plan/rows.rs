@@ -1,0 +1,65 @@
+//! The rows of a dataset or trace, as the plan takes them. Reading files is the caller's job.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+
+/// Each id of a Mooncake trace stands for this many prompt tokens.
+pub const BLOCK_TOKENS: u32 = 512;
+/// How many block ids are remembered, twice over, to tell which have been sent before.
+const REMEMBERED_BLOCKS: usize = 1 << 20;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Row {
+    /// A trace's seconds from the start of its window.
+    pub at_s: f64,
+    /// An estimate for a dataset's row.
+    pub input_tokens: u32,
+    pub output_tokens: u32,
+    /// The reply may end sooner, as the model likes.
+    pub output_is_cap: bool,
+    /// Equal ids stand for equal text.
+    pub block_ids: Vec<u64>,
+    pub given: Option<Arc<Given>>,
+    /// The user's further messages, each with its reply's length, if the row is a conversation.
+    pub later: Option<Vec<(String, u32)>>,
+}
+
+/// A request as its user wrote it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Given {
+    pub messages: Vec<Value>,
+    /// Tools and other fields of the body.
+    pub fields: Map<String, Value>,
+}
+
+/// A row is an error if the file has changed since it was checked.
+pub type Rows = Box<dyn Iterator<Item = Result<Row, String>> + Send>;
+
+/// Opens a file's rows from their start.
+pub type RowSource = Arc<dyn Fn() -> Rows + Send + Sync>;
+
+/// The usual rule of thumb for English, for text that has not been counted.
+pub fn estimate_tokens(text: &str) -> u32 {
+    text.len().div_ceil(4) as u32
+}
+
+/// The block ids of earlier requests, in bounded memory.
+#[derive(Default)]
+pub(super) struct SeenBlocks {
+    recent: HashSet<u64>,
+    older: HashSet<u64>,
+}
+
+impl SeenBlocks {
+    /// Remembers `ids`, and returns how many leading ones had been seen.
+    pub fn leading_repeats(&mut self, ids: &[u64]) -> u32 {
+        let repeats = ids.iter().take_while(|id| self.recent.contains(id) || self.older.contains(id)).count();
+        if self.recent.len() > REMEMBERED_BLOCKS {
+            self.older = std::mem::take(&mut self.recent);
+        }
+        self.recent.extend(ids);
+        repeats as u32
+    }
+}

@@ -1,0 +1,71 @@
+//! The flags of `tokenlag sim`.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use clap::Args;
+use tokenlag_sim::server::Fault;
+
+use super::values::{self, within};
+
+#[derive(Args)]
+pub struct SimFlags {
+    /// The address to listen on
+    #[arg(long, default_value = "127.0.0.1")]
+    pub host: IpAddr,
+    /// The port, or 0 for a free one. The URL is printed once it is listening
+    #[arg(long, default_value = "8000")]
+    pub port: u16,
+    /// The model's name
+    #[arg(long, default_value = "sim", value_name = "NAME", hide_short_help = true)]
+    pub model: String,
+    /// Write the true arrival and send times of each request here, as JSON lines
+    #[arg(long, value_name = "FILE")]
+    pub log: Option<PathBuf>,
+    /// Give a share of requests a fault, as in error=10%. The faults are error, overload, reset, stream-error,
+    /// truncate, stall, empty and buffer
+    #[arg(long, value_name = "FAULT=SHARE", value_delimiter = ',', value_parser = values::fault)]
+    pub fault: Vec<(Fault, f64)>,
+    /// Fixes which requests get a fault
+    #[arg(long, default_value = "0", value_name = "N", hide_short_help = true)]
+    pub seed: u64,
+    /// The most tokens in a prompt and its reply
+    #[arg(long, default_value = "262144", value_name = "N", value_parser = within(1..=20_000_000_u32), hide_short_help = true)]
+    pub context_tokens: u32,
+    /// The size of the prefix cache, or 0 for none
+    #[arg(long, default_value = "8000000", value_name = "N", hide_short_help = true)]
+    pub prefix_cache_tokens: u64,
+
+    /// A fixed time to first token, whatever the load [default with --tpot: 100ms]
+    #[arg(long, value_name = "TIME", value_parser = values::latency, help_heading = "Fixed timing")]
+    pub ttft: Option<f64>,
+    /// A fixed time per output token [default with --ttft: 20ms]
+    #[arg(long, value_name = "TIME", value_parser = values::latency, help_heading = "Fixed timing")]
+    pub tpot: Option<f64>,
+    #[command(flatten)]
+    pub hardware: HardwareFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Batching model, used unless timing is fixed")]
+#[group(conflicts_with_all = ["ttft", "tpot"])]
+pub struct HardwareFlags {
+    /// The most requests decoded together. Others queue [default: 32]
+    #[arg(long, value_name = "N", value_parser = within(1..=1_000_000_usize))]
+    pub max_batch: Option<usize>,
+    /// Prompt tokens prefilled a second [default: 20000]
+    #[arg(long, value_name = "PER_S", value_parser = within(1.0..=1e12))]
+    pub prefill_rate: Option<f64>,
+    /// The size of the weights [default: 16GB]
+    #[arg(long, value_name = "SIZE", value_parser = values::bytes)]
+    pub weight_size: Option<f64>,
+    /// KV cache bytes a token [default: 128KiB]
+    #[arg(long, value_name = "SIZE", value_parser = values::bytes)]
+    pub kv_bytes_per_token: Option<f64>,
+    /// Tokens that the KV cache holds [default: 400000]
+    #[arg(long, value_name = "N", value_parser = within(1..=u64::MAX))]
+    pub kv_tokens: Option<u64>,
+    /// Memory bandwidth [default: 2TB/s]
+    #[arg(long, value_name = "SIZE/s", value_parser = values::bytes)]
+    pub memory_bandwidth: Option<f64>,
+}

@@ -1,0 +1,101 @@
+//! Takes one value at a time from JSON Lines or from a JSON array, so that neither is ever held whole.
+
+use std::io::BufRead;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use memchr::{memchr_iter, memchr2};
+use serde::Deserialize;
+
+use super::{LONGEST_ROW, Reader, TOO_LONG};
+
+pub struct JsonValues {
+    reader: Reader,
+    /// Whether the file is one array, which is known at its first mark.
+    in_array: Option<bool>,
+    next_line: u64,
+    /// The latest value, and the line that it starts on.
+    value: Vec<u8>,
+    pub line: u64,
+}
+
+impl JsonValues {
+    pub fn new(reader: Reader) -> Self {
+        Self { reader, in_array: None, next_line: 1, value: Vec::new(), line: 0 }
+    }
+
+    /// Moves to the next value. Returns false at the end of the file.
+    pub fn advance(&mut self) -> Result<bool> {
+        loop {
+            let Some(&byte) = self.reader.fill_buf()?.first() else {
+                ensure!(
+                    self.in_array != Some(true),
+                    "line {}: the file ends before its array does; it may be cut short",
+                    self.next_line
+                );
+                return Ok(false);
+            };
+            match (byte, self.in_array) {
+                (b'[', None) => self.in_array = Some(true),
+                (b']', Some(true)) => self.in_array = None,
+                (b'{' | b'[' | b'"', _) => break,
+                // The last three are a byte-order mark, left by joining files.
+                (b' ' | b'\t' | b'\r' | b'\n' | b',' | 0xef | 0xbb | 0xbf, _) => {
+                    self.next_line += u64::from(byte == b'\n')
+                }
+                _ => bail!("line {}: this is not a JSON object; repair or remove the line", self.next_line),
+            }
+            self.reader.consume(1);
+        }
+        self.in_array.get_or_insert(false);
+        self.line = self.next_line;
+        self.read_value()?;
+        self.next_line += memchr_iter(b'\n', &self.value).count() as u64;
+        Ok(true)
+    }
+
+    pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+        serde_json::from_slice(&self.value).map_err(|error| {
+            let (line, cause) = (self.line + error.line().saturating_sub(1) as u64, error.to_string());
+            let start = if line == self.line {
+                String::new()
+            } else {
+                format!(", in the row that starts on line {}", self.line)
+            };
+            anyhow!(
+                "line {line}{start}: the JSON is not valid ({})",
+                cause.split(" at line ").next().unwrap_or_default()
+            )
+        })
+    }
+
+    /// Reads until the value's brackets or quotes close, or the file ends, which parsing then reports.
+    fn read_value(&mut self) -> Result<()> {
+        self.value.clear();
+        // `at` may pass the end of one block, when that ends in a backslash.
+        let (mut depth, mut in_string, mut at) = (0, false, 0);
+        loop {
+            let (block, mut is_closed) = (self.reader.fill_buf()?, false);
+            while at < block.len() && !is_closed {
+                if in_string {
+                    at += memchr2(b'"', b'\\', &block[at..]).unwrap_or(block.len() - at - 1);
+                }
+                match block[at] {
+                    b'"' => in_string = !in_string,
+                    b'\\' => at += 1,
+                    b'{' | b'[' if !in_string => depth += 1,
+                    b'}' | b']' if !in_string => depth -= 1,
+                    _ => {}
+                }
+                (at, is_closed) = (at + 1, depth == 0 && !in_string);
+            }
+            let taken = at.min(block.len());
+            self.value.extend_from_slice(&block[..taken]);
+            self.reader.consume(taken);
+            at -= taken;
+            ensure!(self.value.len() <= LONGEST_ROW, "line {}: {TOO_LONG}", self.line);
+            if is_closed || taken == 0 {
+                return Ok(());
+            }
+        }
+    }
+}
