@@ -7,5 +7,7 @@
 
 pub mod load;
 pub mod probe;
+pub mod scrape;
+mod single;
 pub mod target;
 pub mod transport;

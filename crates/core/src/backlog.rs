@@ -1,6 +1,6 @@
 //! Tells a server that keeps up with an open loop from one whose queue is still growing.
 
-use crate::sample::Sample;
+use crate::sample::{Sample, column};
 use crate::stats::{nearest_rank, sorted};
 
 const FEWEST_REQUESTS: usize = 12;
@@ -24,7 +24,7 @@ impl Backlog {
     pub fn of(samples: &[Sample]) -> Self {
         // A queue shows before the first token. A batch that grows without limit shows only in the total time.
         let [to_first, to_last] = [Sample::first_seen_ms, Sample::e2e_from_due_ms]
-            .map(|wait| Self::of_waits(&first_turns(samples).filter_map(wait).collect::<Vec<_>>()));
+            .map(|wait| Self::of_waits(&column(first_turns(samples), wait)));
         match (to_first, to_last) {
             (growing @ Self::Growing { .. }, _) | (_, growing @ Self::Growing { .. }) => growing,
             _ => to_first,
@@ -36,7 +36,7 @@ impl Backlog {
     /// There the queue wanders like a random walk. After n random arrivals it holds about √n requests, and its steps
     /// go down as well as up.
     pub fn proves_overload(samples: &[Sample]) -> bool {
-        let waits: Vec<f64> = first_turns(samples).filter_map(Sample::first_seen_ms).collect();
+        let waits = column(first_turns(samples), Sample::first_seen_ms);
         let (Self::Growing { from_ms, to_ms }, [first, .., last]) = (Self::of_waits(&waits), samples) else {
             return false;
         };
@@ -60,9 +60,10 @@ impl Backlog {
         }
         let part = |from: usize, to: usize| sorted(waits[from * waits.len() / 4..to * waits.len() / 4].to_vec());
         let at = |sorted: &[f64], share: f64| nearest_rank(sorted, share).unwrap_or(0.0);
-        let (all, quarters) = (part(0, 4), [0, 1, 2, 3].map(|number| part(number, number + 1)));
+        let fast = at(&part(0, 4), 0.1);
+        let quarters = [0, 1, 2, 3].map(|number| part(number, number + 1));
         let fastest_late = quarters[3][0];
-        if fastest_late <= at(&all, 0.1) * 1.05 + 1.0 {
+        if fastest_late <= fast * 1.05 + 1.0 {
             return Self::Clearing;
         }
         // The first quarter is left out of the size of the rise, because an empty server takes a while to fill.

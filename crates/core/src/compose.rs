@@ -11,6 +11,8 @@ use crate::plan::{Given, Planned, estimate_tokens};
 use crate::prompt::Vocabulary;
 use crate::reply::Observed;
 
+const MARK_WORDS: usize = 3;
+
 /// All that is the same for every request of a run. It may hold secrets, in `extra_body`.
 #[derive(Clone)]
 pub struct Composer {
@@ -18,11 +20,14 @@ pub struct Composer {
     pub salt: u64,
     pub stream: bool,
     pub extra_body: Option<Value>,
+    /// Opens a dataset's prompts with a few salted words, so that arms which send the same rows share no cached prefix.
+    pub marks_rows: bool,
 }
 
 impl Composer {
     pub fn content<'a>(&self, planned: &'a Planned, server: &Server) -> Cow<'a, Given> {
         match &planned.given {
+            Some(given) if self.marks_rows && planned.turn == 0 => Cow::Owned(self.marked(given)),
             Some(given) => Cow::Borrowed(given),
             None => {
                 Cow::Owned(Given { messages: vec![message("user", self.prompt(planned, server))], ..Given::default() })
@@ -62,6 +67,16 @@ impl Composer {
         history.messages.extend([message("assistant", reply.to_owned()), message("user", text)]);
         next.given = Some(Arc::new(history));
         Some(next)
+    }
+
+    fn marked(&self, given: &Given) -> Given {
+        let (mut given, mark) = (given.clone(), self.vocabulary.block(self.salt, u64::MAX, MARK_WORDS));
+        match given.messages.first_mut().and_then(|message| message.get_mut("content")) {
+            Some(Value::String(text)) => text.insert_str(0, &format!("{mark}\n")),
+            Some(Value::Array(parts)) => parts.insert(0, json!({"type": "text", "text": mark})),
+            _ => {}
+        }
+        given
     }
 
     /// Shared blocks first, and then words of its own up to its length.

@@ -6,30 +6,39 @@
 //!
 //! This crate is internal to tokenlag and makes no promise of stability.
 
+pub mod ab;
 pub mod api;
 pub mod backlog;
 pub mod checks;
+pub mod compare;
 pub mod compose;
 pub mod conversations;
+pub mod explain;
 pub mod frame;
+pub mod groups;
 pub mod length;
 pub mod manifest;
 pub mod measure;
 pub mod order;
 pub mod plan;
+pub mod portrait;
 pub mod prompt;
 pub mod record;
 pub mod reply;
 pub mod sample;
 pub mod search;
 pub mod secrets;
+pub mod selftest;
 pub mod series;
+pub mod server_side;
 pub mod settings;
+pub mod shard;
 pub mod slo;
 pub mod stats;
 pub mod summary;
 pub mod tally;
 pub mod text;
 pub mod time;
+pub mod watch;
 pub mod window;
 pub mod workload;

@@ -1,5 +1,6 @@
 //! `run.json`: what was measured, how, and how the run ended.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::api::{Api, Dialect};
@@ -9,7 +10,7 @@ use crate::settings::Settings;
 /// The run folder format that this version writes.
 pub const FORMAT: u32 = 1;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Manifest {
     pub format: u32,
     pub tool_version: String,
@@ -21,9 +22,63 @@ pub struct Manifest {
     pub servers: Vec<Server>,
     /// Added when the run ends, so it is missing after a crash.
     pub ended: Option<Ended>,
+    /// Where the records came from, if not from one run of tokenlag.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provenance: Option<Provenance>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Provenance {
+    /// Another tool's result.
+    Imported {
+        tool: String,
+        /// Where that tool's definitions differ from tokenlag's.
+        differences: Vec<String>,
+        /// The run's length, if the file has that but not when each request began.
+        untimed_s: Option<f64>,
+    },
+    /// The records of several shards.
+    Merged {
+        shards: u32,
+        /// What the user chose to go on in spite of.
+        flaws: Vec<String>,
+    },
+}
+
+impl Manifest {
+    /// Of a run that has not ended.
+    pub fn new(settings: Settings, servers: Vec<Server>, started_at: String, precise_timing: bool) -> Self {
+        let tool_version = env!("CARGO_PKG_VERSION").to_owned();
+        Self {
+            format: FORMAT,
+            tool_version,
+            started_at,
+            precise_timing,
+            settings,
+            servers,
+            ended: None,
+            provenance: None,
+        }
+    }
+
+    /// How much later than `other` it started, if both times can be read.
+    pub fn seconds_after(&self, other: &Manifest) -> Option<f64> {
+        let [own, other] = [self, other].map(|run| run.started_at.parse::<jiff::Timestamp>().ok());
+        Some((own?.as_nanosecond() - other?.as_nanosecond()) as f64 / 1e9)
+    }
+
+    /// Whether the records hold all the load that was sent, each request with its instants.
+    pub fn sees_all_load(&self) -> bool {
+        match &self.provenance {
+            Some(Provenance::Imported { untimed_s, .. }) => untimed_s.is_none(),
+            Some(Provenance::Merged { flaws, .. }) => flaws.is_empty(),
+            None => self.settings.load.shard.is_none(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Server {
     pub url: String,
     pub api: Api,
@@ -41,6 +96,13 @@ pub struct Server {
 }
 
 impl Server {
+    /// One of which nothing else is known.
+    pub fn named(url: String, api: Api, model: String) -> Self {
+        let (software, system_fingerprint, context_tokens, proxy, calibration, notes) = Default::default();
+        let dialect = Dialect { cap_key: api.cap_keys()[0].to_owned(), extras: Vec::new() };
+        Self { url, api, model, software, system_fingerprint, context_tokens, proxy, dialect, calibration, notes }
+    }
+
     pub fn describe(&self) -> String {
         let proxy = self.proxy.as_ref().map(|proxy| format!(", through the proxy {proxy}")).unwrap_or_default();
         format!("{} at {}{proxy}", self.model, self.url)
@@ -52,7 +114,7 @@ impl Server {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Ended {
     pub reason: StopReason,
     /// The share of the run that the busiest worker thread spent working.
@@ -62,9 +124,10 @@ pub struct Ended {
     pub warmup_failures: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum StopReason {
+    #[default]
     Completed,
     Interrupted,
     /// Requests kept failing.

@@ -6,16 +6,23 @@ use std::collections::BTreeMap;
 
 use crate::record::Record;
 use crate::sample::Sample;
+use crate::shard::Shard;
 
 /// Releases each sample once all earlier ones have been released.
-#[derive(Default)]
 pub struct InOrder {
     /// By conversation and turn, each with whether it is its conversation's last.
     waiting: BTreeMap<(u64, u16), (Sample, bool)>,
     next: (u64, u16),
+    stride: u64,
 }
 
 impl InOrder {
+    /// For the requests of a shard, or else all.
+    pub fn new(shard: Option<Shard>) -> Self {
+        let Shard { index, count } = shard.unwrap_or(Shard { index: 0, count: 1 });
+        Self { waiting: BTreeMap::new(), next: (index.into(), 0), stride: count.into() }
+    }
+
     pub fn push(&mut self, record: &Record) {
         let (sample, place) = (Sample::of(record), record.conversation);
         self.waiting.insert(
@@ -26,7 +33,7 @@ impl InOrder {
 
     pub fn pop(&mut self) -> Option<Sample> {
         let (sample, is_last) = self.waiting.remove(&self.next)?;
-        self.next = if is_last { (self.next.0 + 1, 0) } else { (self.next.0, self.next.1 + 1) };
+        self.next = if is_last { (self.next.0 + self.stride, 0) } else { (self.next.0, self.next.1 + 1) };
         Some(sample)
     }
 }
@@ -78,7 +85,7 @@ mod tests {
 
     #[test]
     fn a_slow_request_holds_back_later_ones() {
-        let mut order = InOrder::default();
+        let mut order = InOrder::new(None);
         order.push(&Record { index: 1, due_s: 1.0, ..Record::default() });
         assert!(order.pop().is_none());
         order.push(&Record::default());

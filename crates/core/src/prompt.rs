@@ -5,6 +5,7 @@
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::plan::{Phase, Planned};
@@ -16,7 +17,7 @@ const CLOSING: &str = "now write one very long story with these words";
 const CLOSING_WORDS: usize = 9;
 
 /// How a server's count of prompt tokens follows from the number of words.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Calibration {
     /// The chat template's share.
     pub template_tokens: f64,

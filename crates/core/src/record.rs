@@ -1,8 +1,9 @@
 //! One measured request: a line of `requests.jsonl`.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     #[default]
@@ -37,7 +38,7 @@ impl Outcome {
 }
 
 /// Where a token count came from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum TokenSource {
     Server,
@@ -47,7 +48,7 @@ pub enum TokenSource {
 }
 
 /// What the server said about its own time. It is never mixed with the client's figures.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ServerTimings {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -64,7 +65,7 @@ pub struct ServerTimings {
 }
 
 /// A request's place in a conversation.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Turn {
     pub id: u64,
     /// Counting from one.
@@ -76,7 +77,7 @@ pub struct Turn {
 }
 
 /// Instants are in seconds from the start of the run, warm-up included. Anything unknown is `None`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Record {
     pub index: u64,
     pub outcome: Outcome,
@@ -122,6 +123,9 @@ pub struct Record {
     pub first_s: Option<f64>,
     pub last_s: Option<f64>,
     pub end_s: f64,
+    /// In an arm of `ab`, how long the other arms had had the server by then. Rates are taken with it left out.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub paused_s: f64,
     /// Time to open a connection, TLS and any proxy tunnel included. `None` on a reused one.
     pub connect_ms: Option<f64>,
     /// How long tokenlag itself took to start the request once it could have.
@@ -137,4 +141,16 @@ pub struct Record {
     /// The times between output chunks, to the microsecond.
     #[serde(default)]
     pub gaps_ms: Vec<f32>,
+}
+
+fn is_zero(seconds: &f64) -> bool {
+    *seconds == 0.0
+}
+
+impl Record {
+    /// Moves all its instants later.
+    pub fn shift(&mut self, seconds: f64) {
+        let known = [&mut self.sent_s, &mut self.first_s, &mut self.last_s].into_iter().flatten();
+        known.chain([&mut self.due_s, &mut self.end_s]).for_each(|instant| *instant += seconds);
+    }
 }

@@ -1,6 +1,9 @@
 //! What is kept in memory of each request: just enough for exact percentiles and verdicts.
 
+use std::num::NonZeroU8;
+
 use crate::record::{Outcome, Record};
+use crate::text::count;
 
 /// A per-request latency figure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,17 +44,52 @@ impl Figure {
     }
 }
 
+/// A count, to the next power of two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Band(NonZeroU8);
+
+impl Band {
+    pub fn of(count: u32) -> Self {
+        Self(NonZeroU8::MIN.saturating_add(u64::from(count).next_power_of_two().trailing_zeros() as u8))
+    }
+
+    pub fn label(self) -> String {
+        match 1_u64 << (self.0.get() - 1) {
+            most @ ..=2 => count(most),
+            most => format!("{}–{}", count(most / 2 + 1), count(most)),
+        }
+    }
+}
+
+/// Milliseconds to within 1%, in two bytes: the upper half of an `f32`.
+#[derive(Clone, Copy, Debug)]
+pub struct RoughMs(u16);
+
+impl RoughMs {
+    fn of(ms: Option<f64>) -> Self {
+        Self(((ms.unwrap_or(0.0) as f32).to_bits() >> 16) as u16)
+    }
+
+    pub fn get(self) -> f32 {
+        f32::from_bits(u32::from(self.0) << 16)
+    }
+}
+
+/// Its size is nearly all of the memory that a long run takes.
 #[derive(Clone, Copy, Debug)]
 pub struct Sample {
+    /// On the run's own clock; see [`Record::paused_s`].
     pub due_s: f64,
     /// In the order of [`Figure::ALL`]. NaN stands for unknown, at half the size of an `Option`.
     figures: [f64; 6],
     wait_ms: f32,
     /// From due to the end of the request, however it ended.
     pub span_ms: f32,
-    pub send_lag_ms: f32,
-    pub first_doubt_ms: f32,
-    pub chunk_doubt_ms: f32,
+    pub send_lag: RoughMs,
+    pub first_doubt: RoughMs,
+    pub chunk_doubt: RoughMs,
+    pub input_band: Option<Band>,
+    pub output_band: Option<Band>,
     pub target: u16,
     pub class: u8,
     /// Counting from zero.
@@ -59,19 +97,27 @@ pub struct Sample {
     pub outcome: Outcome,
 }
 
+const _: () = assert!(size_of::<Sample>() <= 80);
+
 impl Sample {
     pub fn of(record: &Record) -> Self {
         let since_due_ms = |at_s: f64| ((at_s - record.due_s) * 1e3) as f32;
         let Record { ttft_ms, ttft_from_due_ms, first_answer_ms, tpot_ms, e2e_ms, max_gap_ms, .. } = *record;
         Self {
-            due_s: record.due_s,
+            due_s: record.due_s - record.paused_s,
             figures: [ttft_ms, ttft_from_due_ms, first_answer_ms, tpot_ms, e2e_ms, max_gap_ms]
                 .map(|ms| ms.unwrap_or(f64::NAN)),
             wait_ms: record.sent_s.map_or(f32::NAN, since_due_ms),
             span_ms: since_due_ms(record.end_s),
-            send_lag_ms: record.send_lag_ms.unwrap_or(0.0) as f32,
-            first_doubt_ms: record.first_doubt_ms.unwrap_or(0.0) as f32,
-            chunk_doubt_ms: record.chunk_doubt_ms.unwrap_or(0.0) as f32,
+            send_lag: RoughMs::of(record.send_lag_ms),
+            first_doubt: RoughMs::of(record.first_doubt_ms),
+            chunk_doubt: RoughMs::of(record.chunk_doubt_ms),
+            input_band: record.input_tokens.or(record.asked_input_tokens).map(Band::of),
+            output_band: record
+                .output_tokens
+                .filter(|_| record.outcome == Outcome::Ok)
+                .or(record.asked_output_tokens)
+                .map(Band::of),
             target: record.target,
             class: record.class,
             turn: record.conversation.map_or(0, |place| place.turn.saturating_sub(1)),
@@ -105,9 +151,25 @@ impl Sample {
     pub fn end_s(&self) -> f64 {
         self.due_s + f64::from(self.span_ms) / 1e3
     }
+
+    /// When it was sent and when it ended.
+    pub fn flight_s(&self) -> Option<[f64; 2]> {
+        Some([self.due_s + self.wait_ms()? / 1e3, self.end_s()])
+    }
+
+    /// When its first and last output came, even if it then failed.
+    pub fn streaming_s(&self) -> Option<[f64; 2]> {
+        let [ttft, from_due, e2e] =
+            [Figure::Ttft, Figure::TtftFromDue, Figure::E2e].map(|which| self.figures[which as usize]);
+        Some([from_due, from_due - ttft + e2e].map(|ms| self.due_s + ms / 1e3)).filter(|[_, last]| !last.is_nan())
+    }
 }
 
-/// One figure of the successful requests, in their order.
-pub fn column<'a>(samples: impl IntoIterator<Item = &'a Sample>, figure: Figure) -> Vec<f64> {
-    samples.into_iter().filter_map(|sample| sample.get(figure)).collect()
+/// One value of each request that has it, in their order.
+pub fn column<'a>(samples: impl IntoIterator<Item = &'a Sample>, value: impl Fn(&Sample) -> Option<f64>) -> Vec<f64> {
+    let samples = samples.into_iter();
+    // Growing by steps would leave the smaller copies behind as holes in the heap.
+    let mut values = Vec::with_capacity(samples.size_hint().1.unwrap_or(0));
+    values.extend(samples.filter_map(value));
+    values
 }

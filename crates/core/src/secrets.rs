@@ -32,6 +32,10 @@ impl Secrets {
         self.0.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
     }
 
+    pub fn extend(&mut self, other: &Secrets) {
+        other.0.iter().for_each(|secret| self.add(secret));
+    }
+
     pub fn scrub(&self, text: &str) -> String {
         self.0.iter().fold(text.to_owned(), |text, secret| {
             let (mut clean, mut copied) = (String::new(), 0);

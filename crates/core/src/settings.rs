@@ -1,13 +1,16 @@
 //! What a run was asked to do, resolved and free of secrets.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::explain::Givens;
+use crate::shard::Shard;
 use crate::slo::Slo;
 use crate::text::{counted, round_figure};
 use crate::workload::Workload;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Settings {
     pub stream: bool,
     pub timeout_s: f64,
@@ -19,10 +22,12 @@ pub struct Settings {
     pub load: Load,
     pub workload: Workload,
     pub slo: Option<Slo>,
+    #[serde(default)]
+    pub givens: Givens,
 }
 
 /// When requests are sent, and for how long. The run ends at whichever of `requests` and `duration_s` comes first.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Load {
     #[serde(flatten)]
     pub pace: Pace,
@@ -30,9 +35,12 @@ pub struct Load {
     pub duration_s: Option<f64>,
     pub warmup: Warmup,
     pub seed: u64,
+    /// The part of all this that one host sends.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Shard>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "mode", rename_all = "snake_case")]
 pub enum Pace {
     /// A fixed number of requests in flight, each replaced as it ends.
@@ -47,6 +55,25 @@ pub enum Pace {
     },
     /// The schedule of a trace, so many times faster.
     Trace { speed: f64, max_concurrency: Option<u32> },
+    /// That of another tool's result, which does not say.
+    Unstated,
+}
+
+impl Load {
+    /// With no end, no warm-up and the first seed.
+    pub fn at(pace: Pace) -> Self {
+        Self { pace, requests: None, duration_s: None, warmup: Warmup::Requests(0), seed: 0, shard: None }
+    }
+
+    /// The most requests that this host may have in flight, if there is a limit.
+    pub fn own_slots(&self) -> Option<u32> {
+        self.pace.slots().map(|slots| self.own_share(slots.into()) as u32)
+    }
+
+    /// This host's part of a count.
+    pub fn own_share(&self, total: u64) -> u64 {
+        self.shard.map_or(total, |shard| shard.share_of(total))
+    }
 }
 
 impl Pace {
@@ -55,6 +82,7 @@ impl Pace {
         match self {
             Pace::Closed { concurrency } => Some(concurrency),
             Pace::Open { max_concurrency, .. } | Pace::Trace { max_concurrency, .. } => max_concurrency,
+            Pace::Unstated => None,
         }
     }
 
@@ -64,6 +92,7 @@ impl Pace {
             Pace::Closed { concurrency } => concurrency.into(),
             Pace::Open { rate, .. } => rate,
             Pace::Trace { speed, .. } => speed,
+            Pace::Unstated => 0.0,
         }
     }
 
@@ -79,6 +108,7 @@ impl Pace {
             Pace::Open { rate, ramp_to: None, .. } => format!("{}/s", round_figure(rate)),
             Pace::Open { rate, ramp_to: Some(to), .. } => format!("{}→{}/s", round_figure(rate), round_figure(to)),
             Pace::Trace { speed, .. } => format!("{}×", round_figure(speed)),
+            Pace::Unstated => "unknown".to_owned(),
         }
     }
 
@@ -97,11 +127,12 @@ impl Pace {
                 format!("{}{ramp} {unit}s/s ({arrival}{cap})", round_figure(rate))
             }
             Pace::Trace { speed, .. } => format!("the trace at {}× its speed{cap}", round_figure(speed)),
+            Pace::Unstated => "a load that the file does not state".to_owned(),
         }
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Arrival {
     Poisson,
@@ -111,7 +142,7 @@ pub enum Arrival {
 }
 
 /// Load that is sent before the measured requests and left out of every result.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Warmup {
     Requests(u64),
@@ -119,10 +150,27 @@ pub enum Warmup {
 }
 
 impl Settings {
+    /// Streamed, with nothing added to the requests and nothing to judge.
+    pub fn plain(load: Load, workload: Workload) -> Self {
+        let (header_names, extra_body, tokenizer, max_total_tokens, slo, givens) = Default::default();
+        Self {
+            stream: true,
+            timeout_s: 300.0,
+            header_names,
+            extra_body,
+            tokenizer,
+            max_total_tokens,
+            load,
+            workload,
+            slo,
+            givens,
+        }
+    }
+
     /// The mean requests or conversations a second that an open loop offers.
     pub fn offered_rate(&self) -> Option<f64> {
         match self.load.pace {
-            Pace::Closed { .. } => None,
+            Pace::Closed { .. } | Pace::Unstated => None,
             Pace::Open { rate, ramp_to, .. } => Some(rate.midpoint(ramp_to.unwrap_or(rate))),
             Pace::Trace { speed, .. } => {
                 self.workload.source.file().map(|file| file.rows as f64 * speed / file.span_s.max(1e-3))

@@ -1,16 +1,21 @@
 //! `summary.json` of a run: a function of its manifest and records.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::backlog::Backlog;
 use crate::checks::{self, Check};
 use crate::conversations::Conversations;
-use crate::manifest::{FORMAT, Manifest, Server, StopReason};
+use crate::explain::Explanation;
+use crate::groups::{self, Group};
+use crate::manifest::{FORMAT, Manifest, Provenance, Server, StopReason};
 use crate::record::{Outcome, TokenSource};
 use crate::sample::{Figure, Sample, column};
+use crate::server_side::ServerSide;
 use crate::settings::Pace;
+use crate::shard::Shard;
 use crate::slo::{Judgement, Slo};
 use crate::stats::{Distribution, PERCENTILES};
 use crate::tally::{ErrorGroup, LengthTally, Tally};
@@ -22,7 +27,7 @@ use crate::workload::Workload;
 pub const POOLED_GAPS: &str = "gap_ms";
 const MOST_ERRORS_LISTED: usize = 20;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Summary {
     pub format: u32,
     /// False if the client itself spoiled the measurement.
@@ -34,7 +39,14 @@ pub struct Summary {
     pub stream: bool,
     pub started_at: String,
     pub servers: Vec<Server>,
+    /// The `system_fingerprint`s that replies gave.
+    pub fingerprints: Vec<String>,
     pub workload: Workload,
+    /// Set if this is only one host's part of the load.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Shard>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provenance: Option<Provenance>,
     #[serde(flatten)]
     pub all: Latencies,
     /// The commonest first.
@@ -49,27 +61,31 @@ pub struct Summary {
     pub by_class: Vec<Group>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub by_turn: Vec<Group>,
+    /// These three are in powers of two, and only where the lengths or the load varied.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub by_input_tokens: Vec<Group>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub by_output_tokens: Vec<Group>,
+    /// By the requests that were open when each fell due, itself included.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub by_in_flight: Vec<Group>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub conversations: Option<Conversations>,
     pub slo: Option<Judgement>,
     pub checks: Vec<Check>,
+    pub explanation: Explanation,
+    /// What the server said about itself.
+    pub server: Option<ServerSide>,
 }
 
 /// The outcomes and latencies of some requests.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Latencies {
     pub requests: Counts,
     pub metrics: BTreeMap<String, Distribution>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Group {
-    pub name: String,
-    #[serde(flatten)]
-    pub latencies: Latencies,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Counts {
     pub total: u64,
     pub ok: u64,
@@ -78,7 +94,7 @@ pub struct Counts {
     pub by_outcome: BTreeMap<Outcome, u64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LoadSeen {
     pub offered: Pace,
     /// The rate of the requests that were in fact scheduled, which chance moves away from the rate asked for.
@@ -89,7 +105,7 @@ pub struct LoadSeen {
 }
 
 /// Of successful requests, over the window.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Throughput {
     pub requests_per_s: Option<f64>,
     pub input_tokens_per_s: Option<f64>,
@@ -98,7 +114,7 @@ pub struct Throughput {
     pub per_user_tokens_per_s: Option<f64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Lengths {
     pub input: Length,
     pub output: Length,
@@ -108,7 +124,7 @@ pub struct Lengths {
     pub intended_cached_share: Option<f64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Length {
     pub asked_mean: Option<f64>,
     pub mean: Option<f64>,
@@ -135,12 +151,14 @@ impl Summary {
     }
 
     pub fn new(manifest: &Manifest, tally: &mut Tally, slo: Option<&Slo>) -> Self {
-        tally.sort();
+        tally.settle(manifest);
         let (samples, pace) = (tally.samples(), manifest.settings.load.pace);
         let mut all = Latencies::of(samples.iter());
         all.metrics.insert(POOLED_GAPS.to_owned(), pooled_gaps(tally));
         let backlog = if matches!(pace, Pace::Closed { .. }) { Backlog::Unclear } else { Backlog::of(samples) };
-        let window = Window::of(samples, &manifest.settings.load, backlog);
+        let untimed_s =
+            if let Some(Provenance::Imported { untimed_s, .. }) = manifest.provenance { untimed_s } else { None };
+        let window = untimed_s.map_or_else(|| Window::of(samples, &manifest.settings.load, backlog), Window::whole);
         let per_second = |total: u64| window.map(|window| total as f64 / window.seconds);
         let tokens_per_second =
             |length: &LengthTally| per_second(length.seen.sum).filter(|_| length.seen.count == all.requests.ok);
@@ -160,13 +178,24 @@ impl Summary {
         let mut summary = Self {
             format: FORMAT,
             valid: true,
-            partial: StopReason::shortfall(stop_reason).is_some(),
+            partial: StopReason::shortfall(stop_reason).is_some()
+                || matches!(&manifest.provenance, Some(Provenance::Merged { flaws, .. }) if !flaws.is_empty()),
             stop_reason,
             simulated: manifest.servers.iter().any(Server::is_simulated),
             stream: manifest.settings.stream,
             started_at: manifest.started_at.clone(),
             servers: manifest.servers.clone(),
+            fingerprints: tally
+                .names
+                .values()
+                .flat_map(|names| &names.fingerprints)
+                .collect::<BTreeSet<_>>()
+                .into_iter()
+                .cloned()
+                .collect(),
             workload: workload.clone(),
+            shard: manifest.settings.load.shard,
+            provenance: manifest.provenance.clone(),
             all,
             errors: tally.errors().into_iter().take(MOST_ERRORS_LISTED).collect(),
             load: LoadSeen::of(pace, samples, window),
@@ -178,43 +207,49 @@ impl Summary {
                 cached_share,
                 intended_cached_share,
             },
-            by_url: groups(urls.collect(), samples, |sample| sample.target.into()),
-            by_class: groups(
-                workload.source.classes().iter().map(|class| class.name.clone()).collect(),
+            by_url: groups::named(urls, samples, |sample| sample.target.into()),
+            by_class: groups::named(
+                workload.source.classes().iter().map(|class| class.name.clone()),
                 samples,
                 |sample| sample.class.into(),
             ),
-            by_turn: groups((1..=workload.turns()).map(|turn| turn.to_string()).collect(), samples, |sample| {
+            by_turn: groups::named((1..=workload.turns()).map(|turn| turn.to_string()), samples, |sample| {
                 sample.turn.into()
             }),
+            by_input_tokens: groups::by_length(samples, &tally.input, |sample| sample.input_band),
+            by_output_tokens: groups::by_length(samples, &tally.output, |sample| sample.output_band),
+            by_in_flight: groups::by_in_flight(samples, manifest),
             conversations: tally.conversations.summary(),
             slo: slo.map(|slo| slo.judge(samples, backlog, window)),
             checks: Vec::new(),
+            explanation: Explanation::default(),
+            server: ServerSide::of(&tally.details.spread, &tally.readings, window),
         };
+        summary.explanation = Explanation::of(&summary, tally, &manifest.settings.givens);
         summary.checks = checks::run(&checks::Evidence { manifest, tally, summary: &summary, backlog });
         summary.valid = !summary.checks.iter().any(|check| check.invalidates);
         summary
     }
 }
 
-/// Splits the samples among `names`. One group alone would only repeat the whole.
-fn groups(names: Vec<String>, samples: &[Sample], position: impl Fn(&Sample) -> usize) -> Vec<Group> {
-    let group = |(number, name)| Group {
-        name,
-        latencies: Latencies::of(samples.iter().filter(|sample| position(sample) == number)),
-    };
-    if names.len() < 2 { Vec::new() } else { names.into_iter().enumerate().map(group).collect() }
+impl Counts {
+    pub fn add(&mut self, other: &Counts) {
+        (self.total, self.ok, self.failed) = (self.total + other.total, self.ok + other.ok, self.failed + other.failed);
+        other.by_outcome.iter().for_each(|(outcome, count)| *self.by_outcome.entry(*outcome).or_default() += count);
+    }
 }
 
 impl Latencies {
-    fn of<'a>(samples: impl Iterator<Item = &'a Sample> + Clone) -> Self {
+    pub fn of<'a>(samples: impl Iterator<Item = &'a Sample> + Clone) -> Self {
         let mut requests = Counts::default();
         for sample in samples.clone() {
             requests.total += 1;
             *if sample.is_ok() { &mut requests.ok } else { &mut requests.failed } += 1;
             *requests.by_outcome.entry(sample.outcome).or_default() += 1;
         }
-        let metric = |figure: Figure| (figure.key().to_owned(), Distribution::of(&column(samples.clone(), figure)));
+        let metric = |figure: Figure| {
+            (figure.key().to_owned(), Distribution::of(&column(samples.clone(), |sample| sample.get(figure))))
+        };
         Self { requests, metrics: Figure::ALL.map(metric).into() }
     }
 

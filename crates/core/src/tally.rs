@@ -3,11 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hdrhistogram::Histogram;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::conversations::ConversationTally;
+use crate::explain::Details;
+use crate::manifest::Manifest;
 use crate::record::{Outcome, Record, TokenSource};
 use crate::sample::Sample;
+use crate::server_side::Reading;
+use crate::settings::Warmup;
 
 /// Beyond this many distinct errors, new messages are counted by their outcome alone.
 const MOST_ERROR_KINDS: usize = 500;
@@ -20,7 +25,7 @@ const CHANCE_CACHED_TOKENS: u32 = 4;
 const USUAL_TEMPLATE_TOKENS: u32 = 32;
 
 /// Requests that failed in the same way.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ErrorGroup {
     pub count: u64,
     pub outcome: Outcome,
@@ -62,6 +67,11 @@ pub struct LengthTally {
 }
 
 impl LengthTally {
+    /// Whether the longest is at least half as long again as the shortest.
+    pub fn varies(&self) -> bool {
+        self.seen.range.is_some_and(|(min, max)| u64::from(max) * 2 >= u64::from(min) * 3)
+    }
+
     fn add(&mut self, ok: bool, asked: Option<u32>, seen: Option<u32>, source: Option<TokenSource>) {
         self.asked.add(asked);
         let (Some(seen), Some(source), true) = (seen, source, ok) else { return };
@@ -103,6 +113,9 @@ pub struct Tally {
     pub output: LengthTally,
     pub cache: CacheTally,
     pub conversations: ConversationTally,
+    pub details: Details,
+    /// The servers' own metrics, in the order that they were read.
+    pub readings: Vec<Reading>,
     pub names: BTreeMap<u16, Names>,
     /// Successful requests whose output came all at once, or mostly in bursts.
     pub bursty: u64,
@@ -122,6 +135,8 @@ impl Tally {
             output: LengthTally::default(),
             cache: CacheTally::default(),
             conversations: ConversationTally::default(),
+            details: Details::default(),
+            readings: Vec::new(),
             names: BTreeMap::new(),
             bursty: 0,
             hidden_reasoning: Totals::default(),
@@ -131,7 +146,8 @@ impl Tally {
 
     pub fn add(&mut self, record: &Record) {
         let ok = record.outcome == Outcome::Ok;
-        self.samples.push(Sample::of(record));
+        let sample = Sample::of(record);
+        self.samples.push(sample);
         self.conversations.add(record);
         self.input.add(ok, record.asked_input_tokens, record.input_tokens, record.input_token_source);
         self.output.add(ok, record.asked_output_tokens, record.output_tokens, record.output_token_source);
@@ -139,6 +155,7 @@ impl Tally {
             return self.add_error(record);
         }
         record.gaps_ms.iter().for_each(|&gap| self.gaps.saturating_record((f64::from(gap) * 1e3).round() as u64));
+        self.details.add(record, &sample);
         self.bursty += u64::from(came_in_bursts(record));
         self.hidden_reasoning.add(record.hidden_reasoning_tokens);
         self.unstamped += u64::from(record.kernel_stamps == Some(false));
@@ -152,9 +169,17 @@ impl Tally {
         }
     }
 
-    /// Puts the samples in the order that they were due, which the statistics need.
-    pub fn sort(&mut self) {
+    /// Puts the samples in the order that they were due, which the statistics need, and completes the details.
+    pub fn settle(&mut self, manifest: &Manifest) {
         self.samples.sort_unstable_by(|a, b| a.due_s.total_cmp(&b.due_s).then(a.span_ms.total_cmp(&b.span_ms)));
+        let load = &manifest.settings.load;
+        // Warm-up requests have no records, and may be in flight until about when the first measured one ends.
+        let all_seen_from_s = match (self.samples.first(), load.warmup) {
+            _ if !manifest.sees_all_load() => f64::INFINITY,
+            (Some(first), warmup) if warmup != Warmup::Requests(0) && load.pace.slots() != Some(1) => first.end_s(),
+            _ => f64::NEG_INFINITY,
+        };
+        self.details.settle(&self.samples, all_seen_from_s);
     }
 
     pub fn samples(&self) -> &[Sample] {

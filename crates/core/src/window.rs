@@ -4,6 +4,7 @@
 //! on waiting for the last replies of a load that the server kept up with. The error is about one request's latency
 //! in the length of the run, which on a slow server is tens of percent.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::backlog::Backlog;
@@ -11,7 +12,7 @@ use crate::sample::Sample;
 use crate::settings::{Load, Pace, Warmup};
 use crate::stats::{nearest_rank, sorted};
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Basis {
     /// From the first measured request being due to the last one ending.
@@ -22,7 +23,7 @@ pub enum Basis {
     Arrivals,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Window {
     pub seconds: f64,
     pub basis: Basis,
@@ -33,6 +34,10 @@ pub struct Window {
 }
 
 impl Window {
+    pub fn whole(seconds: f64) -> Option<Self> {
+        (seconds > 0.0).then_some(Self { seconds, basis: Basis::WholeRun, start_s: 0.0, end_s: seconds })
+    }
+
     /// `samples` are in the order that they were due.
     pub fn of(samples: &[Sample], load: &Load, backlog: Backlog) -> Option<Self> {
         let (start_s, count) = (samples.first()?.due_s, samples.len() as f64);
@@ -41,13 +46,14 @@ impl Window {
         let shorter = match load.pace {
             // The time between turns belongs to no request.
             _ if samples.iter().any(|sample| sample.turn > 0) => None,
+            Pace::Unstated => None,
             Pace::Closed { concurrency } => {
                 let is_warm = match load.warmup {
                     Warmup::Requests(requests) => requests >= concurrency.into(),
                     Warmup::Seconds(seconds) => seconds > 0.0,
                 };
-                (is_warm && count >= concurrency.into())
-                    .then(|| (spans_s().sum::<f64>() / f64::from(concurrency), Basis::EachStream))
+                let streams = f64::from(load.own_slots()?);
+                (is_warm && count >= streams).then(|| (spans_s().sum::<f64>() / streams, Basis::EachStream))
             }
             _ => {
                 let (arrivals_s, typical_s) =
@@ -75,7 +81,7 @@ mod tests {
             Sample::of(&Record { due_s, end_s, e2e_ms: Some((end_s - due_s) * 1e3), ..Record::default() })
         };
         let samples: Vec<_> = (0..40).map(|index| sample(times(index.into()))).collect();
-        let load = Load { pace, requests: None, duration_s: None, warmup: Warmup::Requests(warmup), seed: 0 };
+        let load = Load { warmup: Warmup::Requests(warmup), ..Load::at(pace) };
         40.0 / Window::of(&samples, &load, Backlog::of(&samples)).unwrap().seconds
     }
 

@@ -1,5 +1,6 @@
 //! What the requests of a run hold.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::length::Length;
@@ -8,7 +9,7 @@ use crate::text::counted;
 pub const DEFAULT_INPUT_TOKENS: u32 = 256;
 pub const DEFAULT_OUTPUT_TOKENS: u32 = 64;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Workload {
     #[serde(flatten)]
     pub source: Source,
@@ -21,7 +22,7 @@ pub struct Workload {
     pub salt: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "source", rename_all = "snake_case")]
 pub enum Source {
     /// At least one class.
@@ -43,7 +44,7 @@ pub enum Source {
 }
 
 /// One kind of request in a mix.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Class {
     pub name: String,
     pub weight: f64,
@@ -52,7 +53,7 @@ pub struct Class {
 }
 
 /// What reading a whole dataset or trace found.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct FileFacts {
     pub path: String,
     pub format: String,
@@ -69,14 +70,14 @@ pub struct FileFacts {
 }
 
 /// An opening that requests share. It is part of their length.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Prefix {
     pub tokens: u32,
     pub groups: u32,
 }
 
 /// Each planned request opens a conversation, whose later turns resend its history.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Conversation {
     pub turns: u16,
     /// The length of each later message, or `None` for that of the first.
@@ -86,7 +87,7 @@ pub struct Conversation {
 }
 
 /// What to do with a request that needs more than the context.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum TooLong {
     #[default]
@@ -174,4 +175,9 @@ impl Workload {
             self.conversation.map(|conversation| format!(", over {}", counted(conversation.turns.into(), "turn")));
         format!("{source}{}{}", prefix.unwrap_or_default(), turns.unwrap_or_default())
     }
+}
+
+/// The salt of a further step or arm. A large odd stride keeps it away from those of a command salted one higher.
+pub fn later_salt(salt: u64, number: u64) -> u64 {
+    salt.wrapping_add(number.wrapping_mul(0x9E37_79B9_7F4B)) & ((1 << 48) - 1)
 }

@@ -2,10 +2,12 @@
 
 use std::fmt;
 
+use tokenlag_core::compare::{Arm, ComparisonSummary};
 use tokenlag_core::manifest::StopReason;
 use tokenlag_core::series::{SeriesSummary, Step};
 use tokenlag_core::slo::Verdict;
 use tokenlag_core::summary::Summary;
+use tokenlag_core::watch::WatchSummary;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
@@ -42,6 +44,24 @@ impl Exit {
         };
         match summary.verdict {
             _ if summary.requests.ok == 0 || summary.steps.iter().any(broke) => Exit::Missed,
+            _ if !summary.valid => Exit::CannotTell,
+            verdict => verdict.map_or(Exit::Done, Exit::of_verdict),
+        }
+    }
+
+    pub fn of_comparison(summary: &ComparisonSummary) -> Self {
+        let broke =
+            |arm: &Arm| arm.summary.all.requests.ok == 0 || arm.summary.stop_reason == Some(StopReason::Failing);
+        match summary.gate {
+            _ if summary.arms.iter().any(broke) => Exit::Missed,
+            _ if !summary.valid => Exit::CannotTell,
+            gate => gate.max(summary.slo_verdict()).map_or(Exit::Done, Exit::of_verdict),
+        }
+    }
+
+    pub fn of_watch(summary: &WatchSummary) -> Self {
+        match summary.verdict {
+            _ if summary.requests.ok == 0 => Exit::Missed,
             _ if !summary.valid => Exit::CannotTell,
             verdict => verdict.map_or(Exit::Done, Exit::of_verdict),
         }

@@ -1,13 +1,26 @@
 //! Measures how long an LLM server makes its users wait, and how much load it can take.
+//!
+//! Most people want the `tokenlag` command. This library has two ways in: a [`Measurement`] sends a load and writes a
+//! run folder, and [`Run::open`] reads one.
+//!
+//! ```no_run
+#![doc = include_str!("../examples/measure.rs")]
+//! ```
+
+#![warn(missing_docs)]
 
 mod cli;
 mod commands;
+mod deliver;
 mod exit;
 mod folder;
 mod input;
+mod library;
 mod measure;
 mod show;
 mod signals;
+
+pub use library::{Error, Measurement, Metric, Percentile, Request, Run, Verdict};
 
 /// Runs the `tokenlag` command on this process's arguments.
 #[doc(hidden)]

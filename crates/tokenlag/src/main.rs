@@ -1,3 +1,5 @@
+//! The `tokenlag` command.
+
 fn main() -> std::process::ExitCode {
     tokenlag::command_line()
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokenlag_core::plan::{Phase, Plan, Planned};
+use tokenlag_core::plan::Planned;
 use url::Url;
 
 use super::Orders;
@@ -19,8 +19,6 @@ const PAUSE: Duration = Duration::from_millis(10);
 pub struct Feeder {
     orders: Orders,
     urls: Vec<Url>,
-    /// The warm-up's plan and the measured one.
-    plans: [Plan; 2],
     shared: Arc<Shared>,
 }
 
@@ -31,9 +29,7 @@ impl Feeder {
             .targets
             .iter()
             .map(|target| target.endpoint.address.generation(&target.server.model, settings.stream));
-        let plans = [Phase::Warmup, Phase::Measured]
-            .map(|phase| Plan::new(phase, &settings.load, &settings.workload, orders.rows.clone()));
-        Self { urls: urls.collect(), plans, orders, shared }
+        Self { urls: urls.collect(), orders, shared }
     }
 
     pub fn run(mut self) {
@@ -45,14 +41,14 @@ impl Feeder {
     }
 
     pub fn fill(&mut self) {
-        let slots = self.orders.settings.load.pace.slots().unwrap_or(1) as usize;
+        let slots = self.orders.settings.load.own_slots().unwrap_or(1) as usize;
         let shared = self.shared.clone();
         for (number, lane) in [&shared.warmup, &shared.measured].into_iter().enumerate() {
             let has_room =
                 |(jobs, bytes)| jobs < slots.min(JOBS_AHEAD) || (jobs < slots + JOBS_AHEAD && bytes < BYTES_AHEAD);
             while has_room(lane.stock()) && !shared.cancelled.load(Relaxed) {
                 self.follow_up();
-                let next = self.plans[number].next().filter(|_| shared.plan_fault.get().is_none());
+                let next = self.orders.requests[number].next().filter(|_| shared.plan_fault.get().is_none());
                 let Some(Ok(planned)) = next.map(|next| next.map_err(|fault| shared.plan_fault.set(fault))) else {
                     lane.mark_exhausted();
                     break;

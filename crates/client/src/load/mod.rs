@@ -16,7 +16,7 @@ use std::thread::{Builder, JoinHandle};
 use tokenlag_core::compose::Composer;
 use tokenlag_core::manifest::Server;
 use tokenlag_core::measure::Finished;
-use tokenlag_core::plan::RowSource;
+use tokenlag_core::plan::Requests;
 use tokenlag_core::settings::Settings;
 use tokenlag_core::time::{MILLISECOND, Nanos};
 
@@ -40,8 +40,12 @@ pub struct Orders {
     pub settings: Settings,
     pub targets: Vec<Target>,
     pub composer: Composer,
-    /// The rows of the workload's file, if it has one.
-    pub rows: Option<RowSource>,
+    /// The warm-up's requests and the measured ones.
+    pub requests: [Requests; 2],
+    /// When the measured ones start, in seconds after the first, if that is known beforehand.
+    pub warmup_s: Option<f64>,
+    /// When the first is due, or `None` for at once.
+    pub begin: Option<Nanos>,
     pub budget: Arc<TokenBudget>,
     /// How many worker threads, or `None` to choose.
     pub workers: Option<usize>,
@@ -60,6 +64,18 @@ pub struct Health {
     pub ran_out_of_tokens: bool,
 }
 
+impl Health {
+    /// Over this stretch of a run and a later one.
+    pub fn and(self, later: Self) -> Self {
+        Self {
+            busy: self.busy.max(later.busy),
+            clock_steps: self.clock_steps + later.clock_steps,
+            ran_out_of_sockets: self.ran_out_of_sockets || later.ran_out_of_sockets,
+            ran_out_of_tokens: self.ran_out_of_tokens || later.ran_out_of_tokens,
+        }
+    }
+}
+
 /// A run in progress.
 pub struct Run {
     shared: Arc<Shared>,
@@ -70,20 +86,15 @@ pub struct Run {
 impl Run {
     pub fn start(orders: Orders) -> io::Result<Self> {
         let shared = Arc::new(Shared::new(&orders));
-        let pace = orders.settings.load.pace;
-        let count = orders
-            .workers
-            .unwrap_or_else(|| worker_count(&orders.settings))
-            .min(pace.slots().map_or(usize::MAX, |slots| slots as usize));
-        let workers = (0..count).map(|number| {
-            let slots = pace.slots().map(|slots| (slots as usize + number) / count);
-            Worker::new(&orders, shared.clone(), slots)
-        });
+        let (slots, begin) = (orders.settings.load.own_slots().map(|slots| slots as usize), orders.begin);
+        let count = orders.workers.unwrap_or_else(|| worker_count(&orders.settings)).min(slots.unwrap_or(usize::MAX));
+        let workers =
+            (0..count).map(|number| Worker::new(&orders, shared.clone(), slots.map(|slots| (slots + number) / count)));
         let workers = workers.collect::<io::Result<Vec<_>>>()?;
 
         let mut feeder = Feeder::new(orders, shared.clone());
         feeder.fill();
-        shared.begin.store(tokenlag_net::now() + HEAD_START, Relaxed);
+        shared.begin.store(begin.unwrap_or(tokenlag_net::now() + HEAD_START), Relaxed);
         let feeder = Builder::new().name("feeder".to_owned()).spawn(|| feeder.run())?;
         shared.feeder.get_or_init(|| feeder.thread().clone());
         let workers = workers.into_iter().map(|worker| Builder::new().name("worker".to_owned()).spawn(|| worker.run()));
@@ -94,6 +105,11 @@ impl Run {
     /// The next request to have ended, warm-up included.
     pub fn next_finished(&self) -> Option<Finished> {
         self.shared.finished.pop()
+    }
+
+    /// When the first request is due.
+    pub fn begin(&self) -> Nanos {
+        self.shared.begin.load(Relaxed)
     }
 
     pub fn in_flight(&self) -> usize {
@@ -122,14 +138,12 @@ impl Run {
     /// Call it once the run is over.
     pub fn join(self) -> io::Result<Health> {
         self.cancel();
+        self.feeder.thread().unpark();
         let crashed = |_| io::Error::other("a thread of tokenlag crashed");
         let mut all = Health::default();
         for worker in self.workers {
             let one = worker.join().map_err(crashed)??;
-            all.busy = all.busy.max(one.busy);
-            all.clock_steps = all.clock_steps.max(one.clock_steps);
-            all.ran_out_of_sockets |= one.ran_out_of_sockets;
-            all.ran_out_of_tokens |= one.ran_out_of_tokens;
+            all = Health { clock_steps: all.clock_steps.max(one.clock_steps), ..all.and(one) };
         }
         self.feeder.join().map_err(crashed)?;
         self.shared.plan_fault.get().map_or(Ok(all), |fault| Err(io::Error::other(fault.clone())))
@@ -140,5 +154,5 @@ impl Run {
 fn worker_count(settings: &Settings) -> usize {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let wanted = settings.offered_rate().map_or(settings.load.pace.amount() / 256.0, |rate| rate / 100.0);
-    (wanted as usize + 1).min(cores - 1).clamp(1, 32)
+    (settings.load.own_share(wanted as u64) as usize + 1).min(cores - 1).clamp(1, 32)
 }

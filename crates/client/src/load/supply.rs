@@ -7,7 +7,7 @@ use std::thread::Thread;
 
 use crossbeam_queue::SegQueue;
 use tokenlag_core::measure::Finished;
-use tokenlag_core::plan::{Phase, Plan, Planned};
+use tokenlag_core::plan::{Phase, Planned};
 use tokenlag_core::reply::Observed;
 use tokenlag_core::settings::Pace;
 use tokenlag_core::time::{Nanos, from_s};
@@ -130,7 +130,7 @@ impl Shared {
             begin: AtomicI64::new(0),
             measuring_since: AtomicI64::new(Nanos::MAX),
             is_closed: matches!(load.pace, Pace::Closed { .. }),
-            warmup_span: Plan::warmup_s(load, &orders.settings.workload, orders.rows.clone()).map(from_s),
+            warmup_span: orders.warmup_s.map(from_s),
             duration: load.duration_s.map(from_s),
         }
     }

@@ -91,9 +91,9 @@ impl Worker {
                 Some(slots) if slots.is_empty() => return Nanos::MAX,
                 slots => slots.as_ref().and_then(|slots| slots[0]),
             };
-            let now = now();
-            if let Some(freed) = freed.filter(|&freed| freed > now) {
-                return freed;
+            let (now, free_from) = (now(), freed.unwrap_or(self.shared.begin.load(Relaxed)));
+            if free_from > now {
+                return free_from;
             }
             if self.next.is_none() {
                 match self.shared.take(now) {

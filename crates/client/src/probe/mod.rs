@@ -3,7 +3,7 @@
 mod listing;
 mod negotiation;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use tokenlag_core::api::{Dialect, Extra};
 use tokenlag_core::compose::Composer;
 use tokenlag_core::manifest::Server;
@@ -11,14 +11,15 @@ use tokenlag_core::prompt::Calibration;
 use tokenlag_core::reply::Observed;
 use tokenlag_core::secrets::Secrets;
 use tokenlag_core::time::{Nanos, SECOND};
-use tokenlag_net::now;
+
 use url::Url;
 
 use crate::load::{Target, TokenBudget};
 use crate::target::Endpoint;
-use crate::transport::{Answer, Call, Driver, Expect};
+use crate::transport::{Answer, Driver, Expect};
 use listing::Listing;
 
+const INTERRUPTED: &str = "interrupted before anything was measured";
 /// The longest wait for anything but a generation.
 const QUICK: Nanos = 10 * SECOND;
 /// Servers that are known to take `ignore_eos`, by the owner that they give their models.
@@ -54,17 +55,14 @@ impl Probe<'_> {
             Extra::ContinuousUsage => software.as_deref() == Some("vllm"),
         };
         let extras = api.extras(self.composer.stream).iter().copied().filter(is_known_safe).collect();
+        let url = self.shown(&endpoint.address.generation(&choice.name, self.composer.stream));
         let mut server = Server {
-            url: self.shown(&endpoint.address.generation(&choice.name, self.composer.stream)),
-            api,
             dialect: Dialect { cap_key: self.cap_keys(&endpoint)[0].to_owned(), extras },
             context_tokens: choice.listed.and_then(|model| model.context_tokens),
-            model: choice.name,
             software,
-            system_fingerprint: None,
             proxy: endpoint.proxy.clone(),
             calibration: self.calibration,
-            notes: Vec::new(),
+            ..Server::named(url, api, choice.name)
         };
         if self.may_generate {
             negotiation::settle(self, &mut endpoint, &mut server).map_err(|error| match &choice.doubt {
@@ -94,18 +92,13 @@ impl Probe<'_> {
     /// Finds an address that answers, and asks it for its models. Also says why there are none, if there are none.
     fn reach(&self, endpoint: &mut Endpoint) -> Result<(Listing, String)> {
         let url = endpoint.address.models();
-        let mut reason = String::new();
-        for socket in endpoint.candidates.clone() {
-            endpoint.route.socket = socket;
-            let (answer, _) =
-                self.call(endpoint, endpoint.request(&url, None), Expect::Document, self.timeout.min(QUICK))?;
-            reason = self.describe(&answer.seen);
-            if answer.sent.is_some() {
-                return Ok((
-                    Listing::read(&answer.document, self.secrets),
-                    format!("{} gave {reason}", self.shown(&url)),
-                ));
-            }
+        let request = endpoint.request(&url, None);
+        let answer = endpoint
+            .call(&request, Expect::Document, self.timeout.min(QUICK), self.interrupted)?
+            .context(INTERRUPTED)?;
+        let reason = self.describe(&answer.seen);
+        if answer.sent.is_some() {
+            return Ok((Listing::read(&answer.document, self.secrets), format!("{} gave {reason}", self.shown(&url))));
         }
         let origin = url.origin().ascii_serialization();
         match &endpoint.proxy {
@@ -117,7 +110,6 @@ impl Probe<'_> {
         }
     }
 
-    /// Makes one call on a new connection. The driver comes back too, still holding that connection.
     fn call(
         &self,
         endpoint: &Endpoint,
@@ -125,15 +117,7 @@ impl Probe<'_> {
         expect: Expect,
         timeout: Nanos,
     ) -> Result<(Answer, Driver<()>)> {
-        let mut driver = Driver::new(vec![endpoint.route.clone()])?;
-        driver.start(Call { route: 0, request, expect, deadline: now() + timeout }, ());
-        loop {
-            if let Some(((), answer)) = driver.next_answer() {
-                return Ok((answer, driver));
-            }
-            ensure!(!(self.interrupted)(), "interrupted before anything was measured");
-            driver.turn(Nanos::MAX)?;
-        }
+        Driver::call_once(&endpoint.route, request, expect, timeout, self.interrupted)?.context(INTERRUPTED)
     }
 
     fn shown(&self, url: &Url) -> String {

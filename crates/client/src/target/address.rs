@@ -97,6 +97,21 @@ impl Address {
         self.beneath(if self.api == Api::Ollama { "/api/tags" } else { "/models" })
     }
 
+    /// Where a server usually has its Prometheus metrics: beside its API's root.
+    pub fn metrics(&self) -> Url {
+        let mut url = self.base.clone();
+        url.set_path(&format!("{}/metrics", self.base.path().trim_end_matches('/').trim_end_matches("/v1")));
+        url
+    }
+
+    /// Any other page, which is `/metrics` if the URL has no path.
+    pub fn of_page(typed: &str, secrets: &mut Secrets) -> Result<(Self, Url)> {
+        let (address, path) = (Self::parse(typed, None, secrets)?, parse_url(typed.trim())?.path().to_owned());
+        let mut url = address.base.clone();
+        url.set_path(if path == "/" { "/metrics" } else { &path });
+        Ok((address, url))
+    }
+
     fn beneath(&self, route: &str) -> Url {
         let mut url = self.base.clone();
         url.set_path(&format!("{}{route}", self.base.path().trim_end_matches('/')));

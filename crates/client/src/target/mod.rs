@@ -8,15 +8,18 @@ mod tls;
 pub use address::Address;
 pub use credentials::{Header, vendor_key_variables};
 pub use tls::{Trust, crypto_provider};
+pub use url::Url;
 
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use tokenlag_core::secrets::Secrets;
-use url::{Position, Url};
+use tokenlag_core::time::Nanos;
+use url::Position;
 
-use crate::transport::{Reuse, Route};
+use crate::transport::{Answer, Driver, Expect, Reuse, Route};
 use proxy::Proxy;
 
 /// Reads an environment variable. Tests pass their own.
@@ -66,6 +69,31 @@ impl Endpoint {
         };
         let proxy = proxy.map(|proxy| proxy.url.origin().ascii_serialization());
         Ok(Self { address, route, candidates, proxy, headers })
+    }
+
+    /// Makes one call, trying each of the host's addresses until one takes the request. `None` if `give_up` said to.
+    pub fn call(
+        &mut self,
+        request: &[u8],
+        expect: Expect,
+        timeout: Nanos,
+        give_up: &dyn Fn() -> bool,
+    ) -> io::Result<Option<Answer>> {
+        let mut others = self
+            .candidates
+            .iter()
+            .filter(|socket| **socket != self.route.socket)
+            .copied()
+            .collect::<Vec<_>>()
+            .into_iter();
+        loop {
+            let answer =
+                Driver::call_once(&self.route, request.to_vec(), expect, timeout, give_up)?.map(|(answer, _)| answer);
+            match others.next().filter(|_| answer.as_ref().is_some_and(|answer| answer.sent.is_none())) {
+                Some(socket) => self.route.socket = socket,
+                None => return Ok(answer),
+            }
+        }
     }
 
     /// The bytes of a POST of `body` to `url`, or of a GET if there is no body.

@@ -323,6 +323,28 @@ impl<T> Driver<T> {
     }
 }
 
+impl Driver<()> {
+    /// Makes one call on a new connection, unless `give_up` says not to wait. The driver comes back too, still
+    /// holding that connection.
+    pub fn call_once(
+        route: &Route,
+        request: Vec<u8>,
+        expect: Expect,
+        timeout: Nanos,
+        give_up: &dyn Fn() -> bool,
+    ) -> io::Result<Option<(Answer, Self)>> {
+        let mut driver = Driver::new(vec![route.clone()])?;
+        driver.start(Call { route: 0, request, expect, deadline: now() + timeout }, ());
+        while !give_up() {
+            if let Some(((), answer)) = driver.next_answer() {
+                return Ok(Some((answer, driver)));
+            }
+            driver.turn(Nanos::MAX)?;
+        }
+        Ok(None)
+    }
+}
+
 impl<T> Active<T> {
     fn answer(self, ending: Ending) -> (T, Answer) {
         let end = self.exchange.heard_at.filter(|_| self.exchange.ending().is_some()).unwrap_or_else(now);

@@ -1,7 +1,8 @@
 //! Did the client keep up, and was its clock sound?
 
 use super::{Check, Evidence};
-use crate::sample::{Figure, Sample};
+use crate::manifest::Provenance;
+use crate::sample::{Figure, Sample, column};
 use crate::settings::Pace;
 use crate::slo::Metric;
 use crate::stats::{nearest_rank, sorted};
@@ -27,9 +28,8 @@ fn worst_shift(
         let values = sorted(values);
         [0.5, 0.99].map(|share| nearest_rank(&values, share).unwrap_or(0.0))
     };
-    let measured = ranks(samples.iter().filter_map(&value).collect());
-    let without =
-        ranks(samples.iter().filter_map(|sample| Some((value(sample)? - f64::from(error(sample))).max(0.0))).collect());
+    let measured = ranks(column(samples, &value));
+    let without = ranks(column(samples, |sample| Some((value(sample)? - f64::from(error(sample))).max(0.0))));
     // One stray pause moves the tail of a short run, so the tail is allowed more than the middle.
     let shifts = [("P50", 2.0, 5.0), ("P99", 10.0, 30.0)].into_iter().zip(measured).zip(without);
     let shifts = shifts.filter_map(|(((percentile, notable_ms, material_ms), measured), without)| {
@@ -46,7 +46,7 @@ pub fn sent_late(evidence: &Evidence) -> Option<Check> {
     let judges_ttft =
         evidence.summary.slo.iter().flat_map(|slo| &slo.limits).any(|result| result.limit.metric == Metric::Ttft);
     let wait = if is_closed && !judges_ttft { Sample::e2e_from_due_ms } else { Sample::first_seen_ms };
-    let shift = worst_shift(evidence.tally.samples(), wait, |sample| sample.send_lag_ms)?;
+    let shift = worst_shift(evidence.tally.samples(), wait, |sample| sample.send_lag.get())?;
     let symptom = format!(
         "tokenlag sent requests late, which added {} ms to the {} wait from due",
         figure(shift.ms),
@@ -58,7 +58,8 @@ pub fn sent_late(evidence: &Evidence) -> Option<Check> {
 pub fn read_late(evidence: &Evidence) -> Option<Check> {
     let samples = evidence.tally.samples();
     let shifts = [Figure::Ttft, Figure::E2e, Figure::MaxGap].into_iter().filter_map(|which| {
-        let doubt = |sample: &Sample| if which == Figure::Ttft { sample.first_doubt_ms } else { sample.chunk_doubt_ms };
+        let doubt =
+            |sample: &Sample| if which == Figure::Ttft { sample.first_doubt.get() } else { sample.chunk_doubt.get() };
         // Chunks are merged only by a reader that is a whole gap behind. Less doubt than that is harmless to gaps.
         let merged = |sample: &Sample| {
             which != Figure::MaxGap || sample.get(Figure::Tpot).is_some_and(|tpot| f64::from(doubt(sample)) > tpot)
@@ -105,7 +106,8 @@ pub fn clock_stepped(evidence: &Evidence) -> Option<Check> {
 pub fn plain_timing(evidence: &Evidence) -> Option<Check> {
     let (unstamped, ok) = (evidence.tally.unstamped, evidence.summary.all.requests.ok);
     // The kernel starts stamping a moment after it is first asked to, so a stray chunk may lack a stamp.
-    (unstamped > 1 && unstamped * 2 > ok || !evidence.manifest.precise_timing).then(|| {
+    let is_imported = matches!(evidence.manifest.provenance, Some(Provenance::Imported { .. }));
+    (unstamped > 1 && unstamped * 2 > ok || !evidence.manifest.precise_timing && !is_imported).then(|| {
         Check::new(
             "plain_timing",
             "Chunks were timed when they were read, not when they arrived, so a busy client adds to the figures"

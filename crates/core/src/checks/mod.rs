@@ -5,6 +5,7 @@ mod load;
 mod replies;
 mod rows;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::backlog::Backlog;
@@ -13,7 +14,7 @@ use crate::summary::Summary;
 use crate::tally::Tally;
 
 /// A check that fired.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Check {
     pub name: String,
     pub message: String,
@@ -60,4 +61,23 @@ pub fn run(evidence: &Evidence) -> Vec<Check> {
     ];
     let of_workload = evidence.manifest.settings.workload.checks(evidence.summary.units_sent());
     checks.iter().filter_map(|check| check(evidence)).chain(of_workload).collect()
+}
+
+/// The first check of each kind that fired in some named runs, with where.
+pub fn merge<'a>(runs: impl IntoIterator<Item = (&'a str, &'a Summary)>) -> Vec<Check> {
+    let mut merged: Vec<(&Check, Vec<&str>)> = Vec::new();
+    for (check, name) in
+        runs.into_iter().flat_map(|(name, summary)| summary.checks.iter().map(move |check| (check, name)))
+    {
+        match merged.iter_mut().find(|(first, _)| (&first.name, first.invalidates) == (&check.name, check.invalidates))
+        {
+            Some((_, names)) => names.push(name),
+            None => merged.push((check, vec![name])),
+        }
+    }
+    let place = |(check, names): (&Check, Vec<&str>)| {
+        let others = if names.len() > 1 { format!(", and likewise {} more", names.len() - 1) } else { String::new() };
+        Check { message: format!("In {}{others}: {}", names[0], check.message), ..check.clone() }
+    };
+    merged.into_iter().map(place).collect()
 }

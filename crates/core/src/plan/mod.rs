@@ -21,6 +21,9 @@ use schedule::Schedule;
 /// Gives up on a workload of which nothing fits the context.
 const MOST_SKIPS_IN_A_ROW: u32 = 10_000_000;
 
+/// Planned requests in their order. An error says why the plan broke off.
+pub type Requests = Box<dyn Iterator<Item = Result<Planned, String>> + Send>;
+
 /// The requests of one phase. Each phase has its own random streams, so a warm-up never changes what is measured.
 ///
 /// A closed loop that is limited only by time has no end here: its workers stop taking requests.
@@ -74,6 +77,15 @@ impl Plan {
             count: count.unwrap_or(u64::MAX),
             until_s: until_s.unwrap_or(LONGEST_S),
         }
+    }
+
+    /// This host's requests. A shard draws the whole plan, so that its own are the same as in an unsharded run.
+    pub fn own(phase: Phase, load: &Load, workload: &Workload, source: Option<RowSource>) -> Requests {
+        let shard = load.shard;
+        let is_own = move |next: &Result<Planned, String>| {
+            shard.zip(next.as_ref().ok()).is_none_or(|(shard, planned)| shard.takes(planned.index))
+        };
+        Box::new(Self::new(phase, load, workload, source).filter(is_own))
     }
 
     /// When the measured phase starts, in seconds from the start of the run, if that is known beforehand.
@@ -241,7 +253,7 @@ mod tests {
 
     fn open(arrival: Arrival, seed: u64) -> Load {
         let pace = Pace::Open { rate: 10.0, arrival, ramp_to: None, max_concurrency: None };
-        Load { pace, requests: Some(20_000), duration_s: None, warmup: Warmup::Requests(0), seed }
+        Load { requests: Some(20_000), seed, ..Load::at(pace) }
     }
 
     fn times(load: &Load) -> Vec<f64> {

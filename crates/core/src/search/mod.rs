@@ -9,6 +9,7 @@ mod trial;
 pub use evidence::{Gap, bracket};
 pub use trial::{Finding, Referee, Trial};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::slo::{Slo, Verdict};
@@ -31,7 +32,7 @@ const MOST_TRIALS: usize = 80;
 const RISK_SHARE: f64 = 0.4;
 
 /// What is varied.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Axis {
     Rate,
@@ -50,7 +51,7 @@ pub struct Baseline {
 }
 
 /// Why a search ended.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Conclusion {
     Bracketed,

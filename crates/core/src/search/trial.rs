@@ -1,5 +1,6 @@
 //! Judges one trial as its requests come in, so that it can end as soon as it is decided.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Axis, Search};
@@ -74,7 +75,7 @@ impl Trial {
 }
 
 /// What a trial showed.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
     pub load: f64,
     pub verdict: Verdict,

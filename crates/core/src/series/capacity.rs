@@ -1,5 +1,6 @@
 //! The answer of a capacity search.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Step;
@@ -8,7 +9,7 @@ use crate::settings::{Pace, Settings};
 use crate::slo::{Slo, Verdict};
 use crate::text::{figure, percent, round_figure};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Capacity {
     pub over: Axis,
     pub passed: Option<f64>,

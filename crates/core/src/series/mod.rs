@@ -1,14 +1,17 @@
 //! A sweep or a capacity search: several runs, each in a folder of its own, and what they show together.
 
 mod capacity;
+mod explanation;
 mod sweep;
 
 pub use capacity::Capacity;
+pub use explanation::SeriesExplanation;
 pub use sweep::next_own_load;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::checks::Check;
+use crate::checks::{self, Check};
 use crate::manifest::FORMAT;
 use crate::search::{Axis, Conclusion, Finding};
 use crate::settings::{Pace, Settings};
@@ -17,7 +20,7 @@ use crate::summary::{Counts, Summary};
 use crate::workload::Workload;
 
 /// `run.json` of a series. It is rewritten as each step starts and ends.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SeriesManifest {
     pub format: u32,
     #[serde(flatten)]
@@ -32,7 +35,7 @@ pub struct SeriesManifest {
     pub finished: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "command", rename_all = "snake_case")]
 pub enum Kind {
     Sweep {
@@ -47,7 +50,7 @@ pub enum Kind {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct StepEntry {
     /// The name of a folder inside the series's own.
     pub folder: String,
@@ -57,7 +60,7 @@ pub struct StepEntry {
     pub finding: Option<Finding>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Step {
     #[serde(flatten)]
     pub entry: StepEntry,
@@ -67,7 +70,7 @@ pub struct Step {
 }
 
 /// `summary.json` of a series.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SeriesSummary {
     pub format: u32,
     pub command: String,
@@ -81,6 +84,7 @@ pub struct SeriesSummary {
     pub capacity: Option<Capacity>,
     /// The first of each kind that fired, in the steps that the result rests on.
     pub checks: Vec<Check>,
+    pub explanation: SeriesExplanation,
     pub steps: Vec<Step>,
 }
 
@@ -105,7 +109,10 @@ impl SeriesSummary {
             (Some(_), finding) => finding.is_none(),
             (None, _) => true,
         };
-        let checks = merge_checks(&steps.iter().filter(bears_weight).collect::<Vec<_>>(), capacity.is_some());
+        let mut checks =
+            checks::merge(steps.iter().filter(bears_weight).map(|step| (step.entry.folder.as_str(), &step.summary)));
+        // A search sizes its own trials.
+        checks.retain(|check| capacity.is_none() || check.name != "few_samples");
         let mut requests = Counts::default();
         steps.iter().for_each(|step| requests.add(&step.summary.all.requests));
         Self {
@@ -118,34 +125,8 @@ impl SeriesSummary {
             verdict,
             capacity,
             checks,
+            explanation: SeriesExplanation::of(&steps),
             steps,
         }
     }
-}
-
-impl Counts {
-    fn add(&mut self, other: &Counts) {
-        (self.total, self.ok, self.failed) = (self.total + other.total, self.ok + other.ok, self.failed + other.failed);
-        other.by_outcome.iter().for_each(|(outcome, count)| *self.by_outcome.entry(*outcome).or_default() += count);
-    }
-}
-
-fn merge_checks(steps: &[&Step], is_search: bool) -> Vec<Check> {
-    let mut merged: Vec<(Check, Vec<&str>)> = Vec::new();
-    let fired =
-        steps.iter().flat_map(|step| step.summary.checks.iter().map(|check| (check, step.entry.folder.as_str())));
-    // A search sizes its own trials.
-    for (check, folder) in fired.filter(|(check, _)| !(is_search && check.name == "few_samples")) {
-        match merged.iter_mut().find(|(first, _)| (&first.name, first.invalidates) == (&check.name, check.invalidates))
-        {
-            Some((_, folders)) => folders.push(folder),
-            None => merged.push((check.clone(), vec![folder])),
-        }
-    }
-    let place = |(check, folders): (Check, Vec<&str>)| {
-        let others =
-            if folders.len() > 1 { format!(", and likewise {} more", folders.len() - 1) } else { String::new() };
-        Check { message: format!("In {}{others}: {}", folders[0], check.message), ..check }
-    };
-    merged.into_iter().map(place).collect()
 }

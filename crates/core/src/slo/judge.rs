@@ -1,11 +1,12 @@
 //! Decides whether requests show that an SLO is met, show that it is missed, or show neither.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Limit, Slo};
 use crate::backlog::Backlog;
 use crate::record::Outcome;
-use crate::sample::Sample;
+use crate::sample::{Sample, column};
 use crate::stats::{chance_of_at_least, chance_of_at_most, inflation, nearest_rank, sorted, stand_in, trials_needed};
 use crate::window::Window;
 
@@ -13,7 +14,7 @@ use crate::window::Window;
 const FAR: f64 = 8.0;
 
 /// In order from best to worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     Pass,
@@ -35,7 +36,7 @@ impl Verdict {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LimitResult {
     #[serde(flatten)]
     pub limit: Limit,
@@ -55,7 +56,7 @@ impl LimitResult {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Judgement {
     pub verdict: Verdict,
     /// The share of all requests that met every limit.
@@ -95,7 +96,7 @@ impl Slo {
     }
 
     fn judge_limit(&self, limit: Limit, samples: &[Sample], backlog: Backlog, risk: f64) -> LimitResult {
-        let values: Vec<f64> = samples.iter().filter_map(|sample| limit.metric.value(sample)).collect();
+        let values = column(samples, |sample| limit.metric.value(sample));
         let ordered = sorted(values.clone());
         let (count, allowed) = (values.len() as f64, self.allowed_misses());
         let misses = values.iter().filter(|&&ms| ms > limit.limit_ms).count() as f64;

@@ -4,6 +4,7 @@ mod judge;
 
 pub use judge::{Judgement, LimitResult, Verdict};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::sample::{Figure, Sample};
@@ -23,7 +24,7 @@ const MLPERF: [(&str, f64, f64); 9] = [
     ("deepseek-r1-interactive", 1500.0, 15.0),
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Metric {
     Ttft,
@@ -33,6 +34,12 @@ pub enum Metric {
 }
 
 impl Metric {
+    pub const ALL: [Metric; 4] = [Metric::Ttft, Metric::Tpot, Metric::E2e, Metric::MaxGap];
+
+    pub fn name(self) -> &'static str {
+        ["ttft", "tpot", "e2e", "max-gap"][self as usize]
+    }
+
     pub fn parse(name: &str) -> Result<Self, String> {
         match name.trim().to_lowercase().as_str() {
             "ttft" => Ok(Metric::Ttft),
@@ -65,13 +72,13 @@ impl Metric {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Limit {
     pub metric: Metric,
     pub limit_ms: f64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Slo {
     pub limits: Vec<Limit>,
     pub percentile: f64,

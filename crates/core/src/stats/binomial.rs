@@ -28,6 +28,14 @@ pub fn trials_needed(events: f64, chance: f64, risk: f64) -> u64 {
     first_where(0, 1 << 40, |trials| chance_of_at_most(events, trials as f64, chance) <= risk)
 }
 
+/// Clopper and Pearson's bounds on a chance, each wrong with `risk`, to a millionth.
+pub fn share_bounds(events: f64, trials: f64, risk: f64) -> [f64; 2] {
+    const STEPS: u64 = 1_000_000;
+    let chance = |step: u64| step as f64 / STEPS as f64;
+    let lower = first_where(0, STEPS, |step| chance_of_at_least(events, trials, chance(step)) > risk);
+    [lower, first_where(0, STEPS, |step| chance_of_at_most(events, trials, chance(step)) <= risk)].map(chance)
+}
+
 /// The first number in `low..high` for which a condition that turns true once is true, or `high`.
 pub(super) fn first_where(mut low: u64, mut high: u64, condition: impl Fn(u64) -> bool) -> u64 {
     while low < high {

@@ -36,10 +36,13 @@ pub fn inflation(values: &[f64], thresholds: &[f64], risk: f64) -> f64 {
     } else {
         (cautious, few)
     };
-    let level = 1.0 - risk.clamp(1e-9, 0.25);
-    let student =
-        StudentsT::new(0.0, 1.0, (batches - 1) as f64).map_or(f64::INFINITY, |student| student.inverse_cdf(level));
-    (ratio * (student / Normal::standard().inverse_cdf(level)).powi(2)).min(count)
+    let risk = risk.clamp(1e-9, 0.25);
+    (ratio * (student(batches - 1, risk) / Normal::standard().inverse_cdf(1.0 - risk)).powi(2)).min(count)
+}
+
+/// The value that Student's t passes with `risk`.
+pub fn student(freedom: usize, risk: f64) -> f64 {
+    StudentsT::new(0.0, 1.0, freedom as f64).map_or(f64::INFINITY, |student| student.inverse_cdf(1.0 - risk))
 }
 
 /// The percentile whose clumping stands in for that of a far tail at `share`, which holds too few of `count` values to

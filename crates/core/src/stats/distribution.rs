@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::binomial::{chance_of_at_most, first_where, trials_needed};
@@ -9,10 +10,10 @@ use super::{inflation, stand_in};
 
 pub const PERCENTILES: [(&str, f64); 4] = [("p50", 0.5), ("p90", 0.9), ("p95", 0.95), ("p99", 0.99)];
 /// Each side's share of the 5% that a 95% interval may miss.
-const TAIL_RISK: f64 = 0.025;
+pub const TAIL_RISK: f64 = 0.025;
 
 /// One figure over many requests.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Distribution {
     pub count: u64,
     pub mean: Option<f64>,
@@ -34,11 +35,11 @@ impl Distribution {
     pub fn of(values: &[f64]) -> Self {
         let sorted = sorted(values.to_vec());
         let [p50, p90, p95, p99] = PERCENTILES.map(|(_, share)| nearest_rank(&sorted, share));
-        let mean = (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64);
+        let mean = mean(values.iter().copied());
         let (count, min, max) = (values.len() as u64, sorted.first().copied(), sorted.last().copied());
         let mut distribution = Self { count, mean, min, p50, p90, p95, p99, max, ..Self::default() };
         for (name, share) in PERCENTILES {
-            let (bounds, needed) = interval(values, &sorted, share);
+            let (bounds, needed) = interval(values, &sorted, share, TAIL_RISK);
             distribution.intervals.insert(name.to_owned(), bounds);
             if count > 0 && bounds.contains(&None) {
                 distribution.requests_needed.insert(name.to_owned(), needed);
@@ -61,6 +62,15 @@ pub fn sorted(mut values: Vec<f64>) -> Vec<f64> {
     values
 }
 
+pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+    nearest_rank(&sorted(values.into_iter().collect()), 0.5)
+}
+
+pub fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+    let (count, sum) = values.into_iter().fold((0.0, 0.0), |(count, sum), value| (count + 1.0, sum + value));
+    (count > 0.0).then(|| sum / count)
+}
+
 /// The ⌈share·n⌉-th smallest.
 pub fn nearest_rank(sorted: &[f64], share: f64) -> Option<f64> {
     // 0.07 × 100 is a hair over 7 in floating point, which must not round up to 8.
@@ -68,23 +78,22 @@ pub fn nearest_rank(sorted: &[f64], share: f64) -> Option<f64> {
     sorted.get(rank.max(1) - 1).copied()
 }
 
-/// The 95% interval of a percentile, and the requests needed for it to have both bounds.
+/// The interval of a percentile that misses on each side with `risk`, and the requests needed for both bounds.
 ///
 /// The number of values below the true percentile is binomial, so two order statistics bound it whatever the
 /// distribution. Correlation is allowed for by shrinking the sample to its effective size.
-pub fn interval(values: &[f64], sorted: &[f64], share: f64) -> ([Option<f64>; 2], u64) {
+pub fn interval(values: &[f64], sorted: &[f64], share: f64, risk: f64) -> ([Option<f64>; 2], u64) {
     let thresholds = [share, stand_in(share, values.len())].map(|share| nearest_rank(sorted, share).unwrap_or(0.0));
-    let factor = inflation(values, &thresholds, TAIL_RISK);
+    let factor = inflation(values, &thresholds, risk);
     let count = sorted.len();
     // How many values at one end can be left outside the interval, plus one; zero if not even the extreme is a bound.
     let depth = |chance: f64| {
-        let too_deep =
-            |outside: u64| chance_of_at_most(outside as f64 / factor, count as f64 / factor, chance) > TAIL_RISK;
+        let too_deep = |outside: u64| chance_of_at_most(outside as f64 / factor, count as f64 / factor, chance) > risk;
         first_where(0, count as u64, too_deep) as usize
     };
     let lower = depth(share).checked_sub(1).map(|outside| sorted[outside]);
     let upper = depth(1.0 - share).checked_sub(1).map(|outside| sorted[count - 1 - outside]);
-    ([lower, upper], (trials_needed(0.0, share.min(1.0 - share), TAIL_RISK) as f64 * factor).ceil() as u64)
+    ([lower, upper], (trials_needed(0.0, share.min(1.0 - share), risk) as f64 * factor).ceil() as u64)
 }
 
 #[cfg(test)]

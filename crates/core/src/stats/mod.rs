@@ -3,7 +3,11 @@
 mod binomial;
 mod correlation;
 mod distribution;
+mod line;
+mod occupancy;
 
-pub use binomial::{chance_of_at_least, chance_of_at_most, trials_needed};
-pub use correlation::{inflation, stand_in};
-pub use distribution::{Distribution, PERCENTILES, interval, nearest_rank, sorted};
+pub use binomial::{chance_of_at_least, chance_of_at_most, share_bounds, trials_needed};
+pub use correlation::{inflation, stand_in, student};
+pub use distribution::{Distribution, PERCENTILES, TAIL_RISK, interval, mean, median, nearest_rank, sorted};
+pub use line::{Line, explained_share};
+pub use occupancy::Occupancy;

@@ -1,8 +1,11 @@
 mod captures;
 mod checks;
+mod comparisons;
 mod intervals;
+mod portraits;
 mod replay;
 mod runs;
 mod splits;
 mod streams;
 mod verdicts;
+mod watching;

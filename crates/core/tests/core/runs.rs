@@ -3,13 +3,14 @@
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use rand_distr::{Distribution, StandardNormal};
-use tokenlag_core::api::{Api, Dialect};
-use tokenlag_core::manifest::{Ended, FORMAT, Manifest, Server, StopReason};
+use tokenlag_core::api::Api;
+use tokenlag_core::manifest::{Ended, Manifest, Server};
 use tokenlag_core::prompt::Calibration;
 use tokenlag_core::record::{Record, TokenSource};
-use tokenlag_core::settings::{Arrival, Load, Pace, Settings, Warmup};
+use tokenlag_core::settings::{Arrival, Load, Pace, Settings};
 use tokenlag_core::slo::Slo;
 use tokenlag_core::summary::Summary;
+use tokenlag_core::tally::Tally;
 use tokenlag_core::workload::Workload;
 
 pub struct Run {
@@ -67,47 +68,24 @@ impl Run {
         self
     }
 
-    pub fn summary(&self, slo: Option<&str>) -> Summary {
+    pub fn summarised(&self, slo: Option<&str>) -> (Summary, Tally) {
         let mut tally = self.manifest.tally();
         self.records.iter().rev().for_each(|record| tally.add(record));
-        Summary::new(&self.manifest, &mut tally, slo.map(|slo| Slo::parse(slo).unwrap()).as_ref())
+        (Summary::new(&self.manifest, &mut tally, slo.map(|slo| Slo::parse(slo).unwrap()).as_ref()), tally)
+    }
+
+    pub fn summary(&self, slo: Option<&str>) -> Summary {
+        self.summarised(slo).0
     }
 }
 
 fn manifest() -> Manifest {
     let pace = Pace::Open { rate: 10.0, arrival: Arrival::Constant, ramp_to: None, max_concurrency: None };
-    let settings = Settings {
-        stream: true,
-        timeout_s: 60.0,
-        header_names: Vec::new(),
-        extra_body: None,
-        tokenizer: None,
-        max_total_tokens: None,
-        load: Load { pace, requests: None, duration_s: None, warmup: Warmup::Requests(0), seed: 0 },
-        workload: Workload::fixed(200, 21),
-        slo: None,
-    };
-    let server = Server {
-        url: "http://server".to_owned(),
-        api: Api::Chat,
-        model: "m".to_owned(),
-        software: None,
-        system_fingerprint: None,
-        context_tokens: None,
-        proxy: None,
-        dialect: Dialect { cap_key: "max_tokens".to_owned(), extras: Vec::new() },
-        calibration: Calibration { template_tokens: 30.0, tokens_per_word: 1.0, from_server: true },
-        notes: Vec::new(),
-    };
-    let ended = Ended { reason: StopReason::Completed, client_busy: 0.1, clock_steps: 0, warmup_failures: 0 };
-    let (tool_version, started_at) = Default::default();
+    let settings = Settings::plain(Load::at(pace), Workload::fixed(200, 21));
+    let calibration = Calibration { template_tokens: 30.0, tokens_per_word: 1.0, from_server: true };
+    let server = Server { calibration, ..Server::named("http://server".to_owned(), Api::Chat, "m".to_owned()) };
     Manifest {
-        format: FORMAT,
-        tool_version,
-        started_at,
-        precise_timing: true,
-        settings,
-        servers: vec![server],
-        ended: Some(ended),
+        ended: Some(Ended::default()),
+        ..Manifest::new(settings, vec![server], "2027-01-04T00:00:00Z".to_owned(), true)
     }
 }

@@ -2,8 +2,10 @@
 
 mod batching;
 mod fixed;
+mod uneven;
 
 pub use batching::Hardware;
+pub use uneven::Unevenness;
 
 use tokenlag_net::Nanos;
 

@@ -20,13 +20,14 @@ use std::thread::JoinHandle;
 use serde::{Deserialize, Serialize};
 use tokenlag_net::Nanos;
 
-use crate::model::Speed;
+use crate::model::{Speed, Unevenness};
 use event_loop::EventLoop;
 
 pub struct Config {
     pub address: SocketAddr,
     pub model_name: String,
     pub speed: Speed,
+    pub unevenness: Unevenness,
     pub context_tokens: u32,
     /// Zero turns the prefix cache off.
     pub prefix_cache_tokens: u64,
@@ -44,6 +45,7 @@ impl Config {
             address: ([127, 0, 0, 1], 0).into(),
             model_name: "sim".to_owned(),
             speed,
+            unevenness: Unevenness::default(),
             context_tokens: 262_144,
             prefix_cache_tokens: 8_000_000,
             faults: Vec::new(),

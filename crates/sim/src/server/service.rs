@@ -34,7 +34,7 @@ pub struct Service {
 impl Service {
     pub fn new(config: Config) -> Self {
         Self {
-            model: config.speed.model(),
+            model: config.unevenness.applied_to(config.speed.model()),
             counters: Counters::default(),
             model_name: config.model_name,
             context_tokens: config.context_tokens,

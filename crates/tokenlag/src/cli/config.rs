@@ -14,7 +14,7 @@ use crate::input::read_text;
 
 const PATH_KEYS: [&str; 4] = ["dataset", "trace", "tokenizer", "ca-cert"];
 /// What belongs to one invocation.
-const NEVER_SAVED: [&str; 4] = ["config", "out", "json", "dry-run"];
+const NEVER_SAVED: [&str; 7] = ["config", "out", "json", "format", "dry-run", "shard", "start-at"];
 
 fn key_of(flag: &Arg) -> &str {
     flag.get_long().unwrap_or("url")
@@ -167,7 +167,7 @@ impl Given {
     pub fn to_toml(&self, secrets: &Secrets) -> String {
         let line = |(key, value): &(String, Value)| {
             let is_secret = ["api-key", "header"].contains(&key.as_str())
-                || ["url", "extra-body"].contains(&key.as_str())
+                || ["url", "base-url", "metrics-url", "extra-body", "vary"].contains(&key.as_str())
                     && secrets.scrub(&value.to_string()) != value.to_string();
             match key.as_str() {
                 _ if is_secret => format!("# {key} is left out, since it may hold a secret. Pass it again.\n"),

@@ -1,23 +1,36 @@
-//! The flags, as typed. Values that may be secret stay plain strings here, because clap quotes what it rejects.
+//! The flags that commands share, as typed.
+//!
+//! Values that may be secret stay plain strings here, because clap quotes what it rejects.
 
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 use tokenlag_core::api::Api;
 use tokenlag_core::length::{Length, MOST_TOKENS};
-use tokenlag_core::search::Axis;
+
 use tokenlag_core::settings::Warmup;
 use tokenlag_core::slo::Slo;
 use tokenlag_core::workload::{Class, TooLong};
 
 use super::config::Given;
 use super::values::{self, within};
+use crate::show::Format;
 
 #[derive(Args, Clone)]
 pub struct MeasureFlags {
     /// The server, such as localhost:8000 or https://host/v1. Several share the load
     #[arg(value_name = "URL")]
     pub urls: Vec<String>,
+    /// The same as URL, by the name that other tools use
+    #[arg(
+        long,
+        alias = "target",
+        value_name = "URL",
+        conflicts_with = "urls",
+        help_heading = "Target",
+        hide_short_help = true
+    )]
+    pub base_url: Vec<String>,
     #[command(flatten)]
     pub target: TargetFlags,
     #[command(flatten)]
@@ -27,9 +40,11 @@ pub struct MeasureFlags {
     #[command(flatten)]
     pub judging: JudgingFlags,
     #[command(flatten)]
+    pub givens: GivenFlags,
+    #[command(flatten)]
     pub output: OutputFlags,
     /// Take settings from a TOML file, or those of a saved result. Flags override them
-    #[arg(long, value_name = "FILE|DIR", help_heading = "Output")]
+    #[arg(long, value_name = "FILE|DIR", help_heading = "Output", hide_short_help = true)]
     pub config: Option<PathBuf>,
     #[arg(skip)]
     pub given: Given,
@@ -74,6 +89,12 @@ pub struct TargetFlags {
     /// Stop before prompts and output caps add up to more than this, probe and warm-up included
     #[arg(long, value_name = "N", value_parser = within(1..=u64::MAX), hide_short_help = true)]
     pub max_total_tokens: Option<u64>,
+    /// Read the server's Prometheus metrics here. Repeatable [default: /metrics on its own host]
+    #[arg(long, value_name = "URL", hide_short_help = true)]
+    pub metrics_url: Vec<String>,
+    /// Do not read the server's metrics
+    #[arg(long, conflicts_with = "metrics_url", hide_short_help = true)]
+    pub no_server_metrics: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -110,10 +131,10 @@ pub struct LoadFlags {
     #[arg(long, value_name = "N", value_parser = within(1..=1_000_000_u32), hide_short_help = true)]
     pub max_concurrency: Option<u32>,
     /// Stop after this many requests, or with --turns conversations
-    #[arg(long, short = 'n', alias = "num-prompts", value_name = "N", value_parser = within(1..=10_000_000_000_u64))]
+    #[arg(long, short = 'n', aliases = ["num-prompts", "request-count", "max-requests"], value_name = "N", value_parser = within(1..=10_000_000_000_u64))]
     pub requests: Option<u64>,
     /// Stop sending after this long [default: 30s, or all of a trace]
-    #[arg(long, short, value_name = "TIME", value_parser = values::duration)]
+    #[arg(long, short, aliases = ["benchmark-duration", "max-seconds"], value_name = "TIME", value_parser = values::duration)]
     pub duration: Option<f64>,
     /// Unmeasured load sent first: a count, or a time such as 10s [default: one request a stream, none under --rate]
     #[arg(long, value_name = "N|TIME", value_parser = values::warmup, hide_short_help = true)]
@@ -129,19 +150,27 @@ pub struct LoadFlags {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Workload")]
 pub struct WorkloadFlags {
-    /// Prompt length as the server counts it: 512, 100-900, normal:MEAN:SD or lognormal:MEAN:SD [default: 256]
-    #[arg(long, short, alias = "isl", value_name = "LENGTH", value_delimiter = ',', conflicts_with_all = ["class", "dataset", "trace"])]
+    /// Prompt length [default: 256]
+    ///
+    /// As the server counts it, chat template included: 512, 100-900, normal:MEAN:SD or lognormal:MEAN:SD
+    #[arg(long, short, aliases = ["isl", "random-input-len"], value_name = "LENGTH", value_delimiter = ',', conflicts_with_all = ["class", "dataset", "trace"])]
     pub input_tokens: Vec<Length>,
-    /// Reply length, in the same forms [default: a row's own, else 64]
-    #[arg(long, short, alias = "osl", value_name = "LENGTH", value_delimiter = ',', conflicts_with_all = ["class", "trace"])]
+    /// Reply length [default: 64]
+    ///
+    /// In the same forms. A dataset's rows keep their own lengths unless this is given
+    #[arg(long, short, aliases = ["osl", "random-output-len"], value_name = "LENGTH", value_delimiter = ',', conflicts_with_all = ["class", "trace"])]
     pub output_tokens: Vec<Length>,
     /// One kind of request in a mix, as in chat:weight=3,input=200-400,output=100. Repeatable
     #[arg(long, value_name = "NAME:SETTINGS", value_parser = values::class, conflicts_with_all = ["dataset", "trace"], hide_short_help = true)]
     pub class: Vec<Class>,
-    /// Send your own prompts: text, CSV, JSON, JSON Lines, ShareGPT or an OpenAI batch file, gzipped or not
+    /// Send your own prompts
+    ///
+    /// Text, CSV, JSON, JSON Lines, ShareGPT or an OpenAI batch file, gzipped or not
     #[arg(long, value_name = "FILE", conflicts_with_all = ["trace", "prefix_tokens"])]
     pub dataset: Option<PathBuf>,
-    /// Replay times and lengths: an Azure, BurstGPT or Mooncake trace, or any such table
+    /// Replay the times and lengths of real traffic
+    ///
+    /// An Azure, BurstGPT or Mooncake trace, or any table of times, prompt lengths and reply lengths
     #[arg(long, value_name = "FILE", conflicts_with = "turns")]
     pub trace: Option<PathBuf>,
     /// The part of --trace to replay, counted from its first row, as in 10m..20m
@@ -162,7 +191,9 @@ pub struct WorkloadFlags {
     /// How many different shared openings there are [default: 1]
     #[arg(long, value_name = "N", requires = "prefix_tokens", value_parser = within(1..=u32::MAX), hide_short_help = true)]
     pub prefix_groups: Option<u32>,
-    /// Hold conversations of this many turns, each resending the history. The load then counts conversations
+    /// Hold conversations or act as agents, for this many turns
+    ///
+    /// Each turn resends the history. The load then counts conversations
     #[arg(long, value_name = "N", value_parser = within(1..=1000_u16))]
     pub turns: Option<u16>,
     /// The length of each later message [default: as --input-tokens]
@@ -185,7 +216,9 @@ pub struct WorkloadFlags {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Judging")]
 pub struct JudgingFlags {
-    /// Limits on ttft, tpot, e2e or max-gap, as in ttft=450ms,tpot=40ms, or mlperf:PRESET
+    /// Limits, as in ttft=450ms,tpot=40ms,e2e=10s
+    ///
+    /// The metrics are ttft, tpot, e2e and max-gap. mlperf:PRESET borrows the limits of an MLPerf benchmark
     #[arg(long, value_name = "LIMITS", value_parser = Slo::parse)]
     pub slo: Option<Slo>,
     /// The percentile that must meet the limits [default: 99]
@@ -197,6 +230,29 @@ pub struct JudgingFlags {
 }
 
 #[derive(Args, Clone)]
+#[command(next_help_heading = "Explaining")]
+pub struct GivenFlags {
+    /// The size of the weights read for each token, such as 16GB, to see how near decoding is to the bandwidth limit
+    #[arg(long, value_name = "SIZE", requires = "memory_bandwidth", value_parser = values::bytes, hide_short_help = true)]
+    pub weight_size: Option<f64>,
+    /// KV cache bytes a token, such as 128KiB
+    #[arg(long, value_name = "SIZE", requires = "weight_size", value_parser = values::bytes, hide_short_help = true)]
+    pub kv_bytes_per_token: Option<f64>,
+    /// The memory bandwidth of all the model's accelerators, such as 2TB/s
+    #[arg(long, value_name = "SIZE/s", requires = "weight_size", value_parser = values::bytes, hide_short_help = true)]
+    pub memory_bandwidth: Option<f64>,
+    /// What the server costs an hour, in any currency, to see the cost of a million tokens
+    #[arg(long, value_name = "PRICE", value_parser = values::price, hide_short_help = true)]
+    pub price_per_hour: Option<f64>,
+    /// The price of a million prompt tokens
+    #[arg(long, value_name = "PRICE", value_parser = values::price, hide_short_help = true)]
+    pub input_price: Option<f64>,
+    /// The price of a million output tokens
+    #[arg(long, value_name = "PRICE", value_parser = values::price, hide_short_help = true)]
+    pub output_price: Option<f64>,
+}
+
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Output")]
 pub struct OutputFlags {
     /// The folder to save in [default: a new one under tokenlag-runs]
@@ -205,28 +261,13 @@ pub struct OutputFlags {
     /// Print the summary as JSON
     #[arg(long)]
     pub json: bool,
+    /// How to print the result [default: table]
+    #[arg(long, conflicts_with = "json", hide_short_help = true)]
+    pub format: Option<Format>,
 }
 
-#[derive(Args)]
-pub struct CapacityFlags {
-    #[command(flatten)]
-    pub measure: MeasureFlags,
-    /// The most time to spend on the search
-    #[arg(long, default_value = "15m", value_name = "TIME", value_parser = values::duration, help_heading = "Judging")]
-    pub budget: f64,
-    /// What to vary. --rate or --concurrency also chooses it, and gives the first load to try [default: rate, or a trace's speed]
-    #[arg(long, value_name = "WHAT", value_parser = values::axis(), help_heading = "Load")]
-    pub over: Option<Axis>,
-}
-
-#[derive(Args)]
-pub struct ReportFlags {
-    /// A run folder
-    #[arg(value_name = "PATH")]
-    pub path: PathBuf,
-    /// Print the summary as JSON
-    #[arg(long)]
-    pub json: bool,
-    #[command(flatten)]
-    pub judging: JudgingFlags,
+impl OutputFlags {
+    pub fn format(&self) -> Format {
+        self.format.unwrap_or(if self.json { Format::Json } else { Format::Table })
+    }
 }

@@ -1,15 +1,20 @@
 //! Turns flags into settings in one step, and parts the secrets from them.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
-use tokenlag_client::target::{Access, Address, Header, Trust, vendor_key_variables};
+use tokenlag_client::load::TokenBudget;
+use tokenlag_client::target::{Access, Address, Header, Trust, Url, vendor_key_variables};
 use tokenlag_core::api::Api;
+use tokenlag_core::explain::Givens;
 use tokenlag_core::secrets::Secrets;
 use tokenlag_core::settings::{Arrival, Load, Pace, Settings, Warmup};
 use tokenlag_core::slo::{Metric, Slo};
 use tokenlag_core::workload::{Source, Workload};
 
-use super::flags::{ArrivalLaw, JudgingFlags, LoadFlags, MeasureFlags, TargetFlags};
+use super::config::Given;
+use super::flags::{ArrivalLaw, GivenFlags, JudgingFlags, LoadFlags, MeasureFlags, TargetFlags};
 use crate::input::{RowFile, variable};
 
 const DEFAULT_DURATION_S: f64 = 30.0;
@@ -25,8 +30,7 @@ pub struct Resolved {
     /// One for each pair of the listed lengths.
     pub workloads: Vec<Workload>,
     pub file: Option<RowFile>,
-    /// The flags as a file for `--config`.
-    pub settings_toml: String,
+    pub given: Given,
     pub addresses: Vec<Address>,
     pub access: Access,
     pub model: Option<String>,
@@ -35,6 +39,11 @@ pub struct Resolved {
     pub secrets: Secrets,
     pub may_probe: bool,
     pub workers: Option<usize>,
+    /// The pages named by `--metrics-url`, or `None` to read no metrics. An empty list means the servers' own.
+    pub metrics_pages: Option<Vec<(Address, Url)>>,
+    pub budget: Arc<TokenBudget>,
+    /// See [`tokenlag_core::compose::Composer::marks_rows`].
+    pub marks_rows: bool,
 }
 
 impl MeasureFlags {
@@ -80,14 +89,22 @@ impl MeasureFlags {
             load: self.load.at(pace, &workloads[0]),
             workload: workloads[0].clone(),
             slo,
+            givens: self.givens.over(Givens::default()),
         };
         let (model, may_probe, workers) = (target.model.clone(), !target.no_probe, self.load.workers);
-        let settings_toml = self.given.to_toml(&secrets);
+        let pages = target
+            .metrics_url
+            .iter()
+            .map(|url| Address::of_page(url, &mut secrets).context("cannot use --metrics-url"));
+        let metrics_pages = Some(pages.collect::<Result<_>>()?).filter(|_| !target.no_server_metrics);
         Ok(Resolved {
             settings,
             workloads,
             file,
-            settings_toml,
+            given: self.given.clone(),
+            metrics_pages,
+            budget: Arc::new(TokenBudget::new(target.max_total_tokens)),
+            marks_rows: false,
             addresses,
             access,
             model,
@@ -206,7 +223,7 @@ impl LoadFlags {
         };
         // A closed loop starts all its streams at once, which no later moment resembles.
         let warmup = self.warmup.unwrap_or(Warmup::Requests(streams.unwrap_or(0)));
-        Load { pace, requests, duration_s, warmup, seed: self.seed }
+        Load { pace, requests, duration_s, warmup, seed: self.seed, shard: None }
     }
 }
 
@@ -220,5 +237,19 @@ impl JudgingFlags {
         let (percentile, confidence) =
             (self.percentile.unwrap_or(slo.percentile), self.confidence.unwrap_or(slo.confidence));
         Ok(Some(Slo { percentile, confidence, ..slo.clone() }))
+    }
+}
+
+impl GivenFlags {
+    /// What was given, and else what was `saved`.
+    pub fn over(&self, saved: Givens) -> Givens {
+        Givens {
+            weight_bytes: self.weight_size.or(saved.weight_bytes),
+            kv_bytes_per_token: self.kv_bytes_per_token.or(saved.kv_bytes_per_token),
+            memory_bytes_per_s: self.memory_bandwidth.or(saved.memory_bytes_per_s),
+            price_per_hour: self.price_per_hour.or(saved.price_per_hour),
+            price_per_million_input: self.input_price.or(saved.price_per_million_input),
+            price_per_million_output: self.output_price.or(saved.price_per_million_output),
+        }
     }
 }

@@ -26,6 +26,15 @@ pub struct SimFlags {
     /// truncate, stall, empty and buffer
     #[arg(long, value_name = "FAULT=SHARE", value_delimiter = ',', value_parser = values::fault)]
     pub fault: Vec<(Fault, f64)>,
+    /// Stop all work for this long now and then, which stalls every stream
+    #[arg(long, value_name = "TIME", value_parser = values::latency)]
+    pub pause: Option<f64>,
+    /// The working time between pauses
+    #[arg(long, default_value = "2s", value_name = "TIME", requires = "pause", value_parser = values::duration, hide_short_help = true)]
+    pub pause_every: f64,
+    /// Grow steadily slower from the first request, as in 10%/min
+    #[arg(long, value_name = "SHARE/TIME", value_parser = values::drift)]
+    pub drift: Option<f64>,
     /// Fixes which requests get a fault
     #[arg(long, default_value = "0", value_name = "N", hide_short_help = true)]
     pub seed: u64,

@@ -1,10 +1,13 @@
 //! Reads single flag values. Each error says what would have been accepted.
 
 use std::fmt::Display;
+use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use jiff::Timestamp;
+use jiff::tz::{Offset, TimeZone};
 use tokenlag_core::api::Api;
 use tokenlag_core::length::Length;
 use tokenlag_core::search::Axis;
@@ -142,6 +145,57 @@ pub fn class(text: &str) -> Result<Class, String> {
         }
     }
     if class.name.is_empty() { Err(example()) } else { Ok(class) }
+}
+
+pub fn price(text: &str) -> Result<f64, String> {
+    within(0.0..=1e12)(text.trim_start_matches(['$', '€', '£']))
+}
+
+/// RFC 3339 or Unix seconds.
+pub fn instant(text: &str) -> Result<Timestamp, String> {
+    let from_seconds = || Timestamp::from_microsecond((within(0.0..=1e11_f64)(text).ok()? * 1e6).round() as i64).ok();
+    text.trim()
+        .parse()
+        .ok()
+        .or_else(from_seconds)
+        .ok_or_else(|| "write a time like 2027-01-31T09:00:00Z, with its zone, or in Unix seconds".to_owned())
+}
+
+pub fn zone(name: &str) -> Result<TimeZone, String> {
+    let fixed = || {
+        format!("1970-01-01T00:00:00{name}")
+            .parse::<Timestamp>()
+            .ok()
+            .and_then(|at| Offset::from_seconds(-at.as_second() as i32).ok())
+    };
+    TimeZone::get(name)
+        .ok()
+        .or_else(|| fixed().map(TimeZone::fixed))
+        .ok_or_else(|| format!("`{name}` is not a time zone; write one like Europe/Paris, UTC or +05:30"))
+}
+
+pub fn zone_name(text: &str) -> Result<String, String> {
+    Ok(zone(text)?.iana_name().unwrap_or(text).to_owned())
+}
+
+pub fn listen_address(text: &str) -> Result<SocketAddr, String> {
+    let on_loopback = || {
+        text.trim_start_matches("localhost")
+            .trim_start_matches(':')
+            .parse()
+            .ok()
+            .map(|port: u16| ([127, 0, 0, 1], port).into())
+    };
+    text.parse()
+        .ok()
+        .or_else(on_loopback)
+        .ok_or_else(|| "write a port, or an address and port like 0.0.0.0:9464".to_owned())
+}
+
+/// A share of growth in some time, such as `10%/min`, as a share a second.
+pub fn drift(text: &str) -> Result<f64, String> {
+    let (amount, unit) = text.split_once("%/").ok_or("write it like 10%/min")?;
+    Ok(within(0.0..=1e4)(amount)? / 100.0 / time_unit(unit)?.max(1e-3))
 }
 
 pub fn fault(text: &str) -> Result<(Fault, f64), String> {

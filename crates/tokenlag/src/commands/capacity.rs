@@ -53,7 +53,7 @@ pub fn execute(flags: &CapacityFlags) -> Result<Exit> {
     let mut searcher = Searcher { flags, base: &session.fitted(&base)?, series: &mut series, started };
     let conclusion = searcher.run(slo, axis, start)?;
     (series.manifest.kind, series.manifest.finished) = (kind(conclusion), conclusion.is_some());
-    series.finish(measure.output.json)
+    series.finish(measure.output.format())
 }
 
 struct Searcher<'a, 'b> {
@@ -124,7 +124,7 @@ impl Searcher<'_, '_> {
         self.series.measure(
             &Settings { load, ..self.base.clone() },
             0,
-            Supervision { title, has_seen_enough, deadline: Some(deadline) },
+            Supervision { title, has_seen_enough: Some(has_seen_enough), deadline: Some(deadline), start_at: None },
         )
     }
 }

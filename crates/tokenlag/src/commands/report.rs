@@ -2,42 +2,69 @@
 
 use anyhow::Result;
 use serde::Serialize;
+use tokenlag_core::manifest::Manifest;
 use tokenlag_core::series::{Kind, SeriesSummary};
+use tokenlag_core::settings::Settings;
 
 use crate::cli::ReportFlags;
 use crate::exit::Exit;
-use crate::folder::{Folder, SUMMARY, Saved};
-use crate::show::{self, terminal};
+use crate::folder::{Folder, Saved, SavedRun, Scoring, gather};
+use crate::show::{self, Page, pages, terminal};
 
 pub fn execute(flags: &ReportFlags) -> Result<Exit> {
-    let folder = Folder::open(&flags.path)?;
+    let (out, mut is_new) = (flags.output.out.as_deref(), false);
+    let folder = gather(&flags.paths, flags.allow_incomplete, |kind| {
+        is_new = true;
+        Folder::create(out, kind)
+    })?;
+    // With --out, a saved result's own folder is left as it is.
+    let destination = if out.is_some() && !is_new { Folder::create(out, "report")? } else { folder.clone() };
+    let scoring = |saved: &Settings| {
+        flags.judging.slo(saved.slo.as_ref()).map(|slo| Scoring { slo, givens: flags.givens.over(saved.givens) })
+    };
     match Saved::read(&folder)? {
-        Saved::Run(mut run) => {
-            let slo = flags.judging.slo(run.manifest.settings.slo.as_ref())?;
-            let summary = run.summary(slo.as_ref());
-            save(&folder, &summary);
-            show::run::present(&summary, flags.json);
-            Ok(Exit::of_run(&summary))
+        Saved::Run(manifest) => {
+            let run = SavedRun::read(&folder, Some(&scoring(&manifest.settings)?))?;
+            present(&destination, &run.summary, &run.page(), flags);
+            Ok(Exit::of_run(&run.summary))
         }
         Saved::Series(mut manifest) => {
-            let slo = flags.judging.slo(manifest.settings.slo.as_ref())?;
-            if let (Kind::Capacity { conclusion, .. }, true) = (&mut manifest.kind, slo != manifest.settings.slo) {
+            let scoring = scoring(&manifest.settings)?;
+            if let (Kind::Capacity { conclusion, .. }, true) =
+                (&mut manifest.kind, scoring.slo != manifest.settings.slo)
+            {
                 *conclusion = None;
                 terminal::warning(
                     "The search chose its trials for another SLO. Each is judged alone here; search again for a figure to rely on.",
                 );
             }
-            let summary = SeriesSummary::new(&manifest, folder.read_steps(&manifest, slo.as_ref())?, slo.as_ref());
-            save(&folder, &summary);
-            show::series::present(&summary, flags.json);
+            let summary = SeriesSummary::new(&manifest, folder.read_steps(&manifest, &scoring)?, scoring.slo.as_ref());
+            present(&destination, &summary, &folder.series_page(&summary), flags);
             Ok(Exit::of_series(&summary))
+        }
+        Saved::Ab(manifest) => {
+            let first: Option<Manifest> =
+                manifest.arms.first().map(|arm| folder.step(&arm.folder)?.manifest()).transpose()?;
+            let summary = folder.read_arms(&manifest, first.map(|arm| scoring(&arm.settings)).transpose()?.as_ref())?;
+            present(&destination, &summary, &pages::comparison::page(&summary), flags);
+            Ok(Exit::of_comparison(&summary))
+        }
+        Saved::Watch(mut manifest) => {
+            manifest.run.settings.slo = scoring(&manifest.run.settings)?.slo;
+            manifest.timezone = flags.timezone.clone().unwrap_or(manifest.timezone);
+            let summary = folder.read_watch(&manifest)?;
+            present(&destination, &summary, &pages::watch::page(&manifest, &summary), flags);
+            Ok(Exit::of_watch(&summary))
         }
     }
 }
 
 /// A folder that can't be written can still be read.
-fn save(folder: &Folder, summary: &impl Serialize) {
-    if let Err(error) = folder.write_json(SUMMARY, summary) {
-        terminal::warning(&format!("{error:#}"));
+fn present(folder: &Folder, summary: &impl Serialize, page: &Page, flags: &ReportFlags) {
+    let saved = folder.write_result(summary, page);
+    show::present(summary, page, flags.output.format());
+    match saved {
+        Ok(()) => folder.announce(),
+        Err(error) => terminal::warning(&format!("{error:#}")),
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use tokenlag_core::time::from_s;
-use tokenlag_sim::model::{Hardware, Speed};
+use tokenlag_sim::model::{Hardware, Speed, Unevenness};
 use tokenlag_sim::server::{Config, Sim};
 
 use crate::cli::SimFlags;
@@ -25,6 +25,10 @@ pub fn execute(flags: SimFlags) -> Result<Exit> {
     let config = Config {
         address,
         speed: speed(&flags),
+        unevenness: Unevenness {
+            pauses: flags.pause.map(|pause| (from_s(pause), from_s(flags.pause_every))),
+            drift_per_s: flags.drift.unwrap_or(0.0),
+        },
         log: log.transpose()?,
         model_name: flags.model,
         context_tokens: flags.context_tokens,

@@ -58,20 +58,16 @@ pub fn execute(flags: &MeasureFlags) -> Result<Exit> {
             };
             let total = if loads.is_empty() { String::new() } else { format!(" of {}", known_cells.len()) };
             let title = &format!("Step {}{total}", series.steps.len() + 1);
-            if !series.measure(
-                &cell(pace, workload),
-                position,
-                Supervision { title, has_seen_enough: &mut |_| false, deadline: None },
-            )? {
-                return series.finish(flags.output.json);
+            if !series.measure(&cell(pace, workload), position, Supervision { title, ..Supervision::default() })? {
+                return series.finish(flags.output.format());
             }
             series.conclude_step(None)?;
             // A server that has stopped answering would only fail the other cells too.
             if series.last().partial {
-                return series.finish(flags.output.json);
+                return series.finish(flags.output.format());
             }
         }
     }
     series.manifest.finished = true;
-    series.finish(flags.output.json)
+    series.finish(flags.output.format())
 }

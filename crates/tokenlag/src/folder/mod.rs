@@ -1,10 +1,12 @@
 //! Result folders on disk.
 
-mod records;
+mod gather;
+mod lines;
 mod saved;
 
-pub use records::RecordWriter;
-pub use saved::Saved;
+pub use gather::{gather, results_inside};
+pub use lines::LineWriter;
+pub use saved::{Saved, SavedRun, Scoring};
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
@@ -17,12 +19,15 @@ use serde_json::Value;
 use tokenlag_core::manifest::FORMAT;
 
 use crate::input::read_text;
+use crate::show::{Page, html, terminal};
 
 pub const MANIFEST: &str = "run.json";
 pub const RECORDS: &str = "requests.jsonl";
 pub const SUMMARY: &str = "summary.json";
+pub const READINGS: &str = "server-metrics.jsonl";
+pub const REPORT: &str = "report.html";
 pub const SETTINGS: &str = "settings.toml";
-const DEFAULT_PARENT: &str = "tokenlag-runs";
+pub const DEFAULT_PARENT: &str = "tokenlag-runs";
 const LARGEST_JSON_MIB: u64 = 64;
 
 #[derive(Clone)]
@@ -36,6 +41,11 @@ impl Folder {
         ensure!(folder.exists(), "there is no {}", path.display());
         ensure!(folder.join(MANIFEST).exists(), "{} is not a tokenlag result: it has no {MANIFEST}", path.display());
         Ok(Self(folder))
+    }
+
+    /// Whether `path` is a result, or one of its files.
+    pub fn is_at(path: &Path) -> bool {
+        Self::open(path).is_ok()
     }
 
     /// Fails if `out` already holds a result. Call it before any load is sent.
@@ -79,10 +89,10 @@ impl Folder {
     }
 
     /// Replaces a file in one step, so that a crash or a full disk leaves the old one whole.
-    pub fn write(&self, name: &str, bytes: &[u8]) -> Result<()> {
+    pub fn write(&self, name: &str, parts: &[String]) -> Result<()> {
         let (path, partial) = (self.0.join(name), self.0.join(format!(".{name}.{}", std::process::id())));
         let written = File::create(&partial)
-            .and_then(|mut file| file.write_all(bytes))
+            .and_then(|mut file| parts.iter().try_for_each(|part| file.write_all(part.as_bytes())))
             .and_then(|()| fs::rename(&partial, &path));
         written
             .inspect_err(|_| _ = fs::remove_file(&partial))
@@ -90,7 +100,18 @@ impl Folder {
     }
 
     pub fn write_json(&self, name: &str, value: &impl Serialize) -> Result<()> {
-        self.write(name, (serde_json::to_string_pretty(value)? + "\n").as_bytes())
+        self.write(name, &[serde_json::to_string_pretty(value)? + "\n"])
+    }
+
+    /// Writes the two files that are derived from the others.
+    pub fn write_result(&self, summary: &impl Serialize, page: &Page) -> Result<()> {
+        self.write_json(SUMMARY, summary)?;
+        self.write(REPORT, &html::render(page))
+    }
+
+    /// Says where the result is.
+    pub fn announce(&self) {
+        terminal::note(&format!("Saved in {}; open {}", self.0.display(), self.0.join(REPORT).display()));
     }
 
     /// Reads `run.json`, after checking that this version knows its format.

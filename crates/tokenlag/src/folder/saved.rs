@@ -1,65 +1,141 @@
 //! Rebuilds results from what a folder holds. `summary.json` is never read, since it is only derived.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use serde_json::Value;
+use tokenlag_core::ab::AbManifest;
+use tokenlag_core::compare::{ComparisonSummary, Profile};
+use tokenlag_core::explain::Givens;
 use tokenlag_core::manifest::Manifest;
-use tokenlag_core::series::{SeriesManifest, Step, StepEntry};
+use tokenlag_core::portrait::Portrait;
+use tokenlag_core::series::{SeriesManifest, SeriesSummary, Step, StepEntry};
+use tokenlag_core::settings::Settings;
 use tokenlag_core::slo::Slo;
 use tokenlag_core::summary::Summary;
 use tokenlag_core::tally::Tally;
+use tokenlag_core::watch::{WatchManifest, WatchSummary, WatchTally};
 
-use super::records::read_records;
-use super::{Folder, MANIFEST};
+use super::{Folder, MANIFEST, READINGS, RECORDS};
+use crate::cli;
+use crate::show::{Page, pages};
 
+/// A folder's `run.json`.
 pub enum Saved {
-    Run(Box<SavedRun>),
+    Run(Box<Manifest>),
     Series(Box<SeriesManifest>),
+    Ab(AbManifest),
+    Watch(Box<WatchManifest>),
+}
+
+/// The settings that can be changed after a run, since they change no request.
+#[derive(Clone)]
+pub struct Scoring {
+    pub slo: Option<Slo>,
+    pub givens: Givens,
 }
 
 pub struct SavedRun {
     pub manifest: Manifest,
     pub tally: Tally,
+    pub summary: Summary,
 }
 
 impl Saved {
     pub fn read(folder: &Folder) -> Result<Self> {
-        if folder.manifest::<Value>()?.get("steps").is_some() {
-            Ok(Saved::Series(folder.manifest()?))
-        } else {
-            Ok(Saved::Run(Box::new(SavedRun::read(folder)?)))
-        }
+        let manifest: Value = folder.manifest()?;
+        Ok(match ["steps", "arms", "every_s"].map(|key| manifest.get(key).is_some()) {
+            [true, ..] => Saved::Series(folder.manifest()?),
+            [_, true, _] => Saved::Ab(folder.manifest()?),
+            [.., true] => Saved::Watch(folder.manifest()?),
+            _ => Saved::Run(folder.manifest()?),
+        })
+    }
+}
+
+impl Scoring {
+    pub fn of(settings: &Settings) -> Self {
+        Self { slo: settings.slo.clone(), givens: settings.givens }
     }
 }
 
 impl SavedRun {
-    pub fn read(folder: &Folder) -> Result<Self> {
+    /// Scored as it was measured, unless `scoring` is given.
+    pub fn read(folder: &Folder, scoring: Option<&Scoring>) -> Result<Self> {
         let mut manifest: Manifest = folder.manifest()?;
-        let mut tally = manifest.tally();
-        if !read_records(folder, |record| tally.add(&record))? {
-            manifest.ended = None;
+        if let Some(scoring) = scoring {
+            (manifest.settings.slo, manifest.settings.givens) = (scoring.slo.clone(), scoring.givens);
         }
-        Ok(Self { manifest, tally })
+        let mut tally = manifest.tally();
+        let is_whole = folder.read_lines(RECORDS, |record| {
+            tally.add(&record);
+            Ok(())
+        })?;
+        manifest.ended = manifest.ended.filter(|_| is_whole);
+        if folder.path().join(READINGS).exists() {
+            folder.read_lines(READINGS, |reading| {
+                tally.readings.push(reading);
+                Ok(())
+            })?;
+        }
+        Ok(Self::new(manifest, tally))
     }
 
-    pub fn summary(&mut self, slo: Option<&Slo>) -> Summary {
-        Summary::new(&self.manifest, &mut self.tally, slo)
+    pub fn new(manifest: Manifest, mut tally: Tally) -> Self {
+        Self { summary: Summary::new(&manifest, &mut tally, manifest.settings.slo.as_ref()), manifest, tally }
+    }
+
+    pub fn page(&self) -> Page {
+        pages::run::page(&self.manifest, &self.summary, &Portrait::of(&self.tally))
+    }
+
+    pub fn into_profile(self) -> Profile {
+        Profile::of(self.summary, self.tally.samples())
     }
 }
 
 impl Folder {
+    pub fn read_part(&self, name: &str, scoring: Option<&Scoring>) -> Result<SavedRun> {
+        SavedRun::read(&self.step(name)?, scoring).with_context(|| format!("{name} is damaged"))
+    }
+
     /// The steps of a series. One that was killed before it saved anything is left out.
-    pub fn read_steps(&self, manifest: &SeriesManifest, slo: Option<&Slo>) -> Result<Vec<Step>> {
+    pub fn read_steps(&self, manifest: &SeriesManifest, scoring: &Scoring) -> Result<Vec<Step>> {
         let mut steps = Vec::new();
         for (number, entry) in (1..).zip(&manifest.steps) {
-            let folder = self.step(&entry.folder)?;
-            if manifest.finished || number < manifest.steps.len() || folder.path().join(MANIFEST).exists() {
-                let summary =
-                    SavedRun::read(&folder).with_context(|| format!("{} is damaged", entry.folder))?.summary(slo);
-                let is_rescored = slo != manifest.settings.slo.as_ref();
+            if manifest.finished
+                || number < manifest.steps.len()
+                || self.step(&entry.folder)?.path().join(MANIFEST).exists()
+            {
+                let summary = self.read_part(&entry.folder, Some(scoring))?.summary;
+                let is_rescored = scoring.slo != manifest.settings.slo;
                 let finding = entry.finding.map(|found| if is_rescored { found.rejudged(&summary) } else { found });
                 steps.push(Step { entry: StepEntry { finding, ..entry.clone() }, knee: false, summary });
             }
         }
         Ok(steps)
+    }
+
+    /// The step that the page looks at closely is read again, and left out if it can't be.
+    pub fn series_page(&self, series: &SeriesSummary) -> Page {
+        let step = series.steps.iter().find(|step| Some(&step.entry.folder) == series.explanation.focus.as_ref());
+        let focus = step.and_then(|step| Some((step, self.read_part(&step.entry.folder, None).ok()?)));
+        let focus = focus.map(|(step, run)| (step, Portrait::of(&run.tally), run.manifest));
+        pages::series::page(series, focus.as_ref().map(|(step, portrait, manifest)| (*step, manifest, portrait)))
+    }
+
+    pub fn read_arms(&self, manifest: &AbManifest, scoring: Option<&Scoring>) -> Result<ComparisonSummary> {
+        let profiles = manifest.arms.iter().map(|arm| Ok(self.read_part(&arm.folder, scoring)?.into_profile()));
+        Ok(manifest.summary(profiles.collect::<Result<_>>()?))
+    }
+
+    pub fn read_watch(&self, manifest: &WatchManifest) -> Result<WatchSummary> {
+        let started =
+            manifest.run.started_at.parse().with_context(|| format!("{MANIFEST} has no valid `started_at`"))?;
+        let mut tally =
+            WatchTally::new(manifest, started, cli::zone(&manifest.timezone).map_err(|error| anyhow!(error))?);
+        self.read_lines(RECORDS, |record| {
+            tally.add(&record);
+            Ok(())
+        })?;
+        Ok(tally.summary(manifest.run.settings.slo.as_ref()))
     }
 }

@@ -1,6 +1,7 @@
 //! What tokenlag reads from this machine, other than its own run folders.
 
 mod hub;
+pub mod import;
 mod rows;
 mod tokenizer;
 
@@ -8,11 +9,15 @@ pub use rows::{RowFile, TraceOptions};
 pub use tokenizer::Tokenizer;
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use serde::de::DeserializeOwned;
+
+/// Room for a reply with the most chunks allowed.
+pub const LONGEST_LINE: u64 = 64 << 20;
 
 /// An environment variable that is set and not empty.
 pub fn variable(name: &str) -> Option<String> {
@@ -30,4 +35,28 @@ pub fn read_text(path: &Path, limit_mib: u64) -> Result<String> {
     as_utf8(File::open(path)?).take((limit_mib << 20) + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= limit_mib << 20, "it is larger than the limit of {limit_mib} MiB");
     String::from_utf8(bytes).map_err(|_| anyhow::anyhow!("it is not text; save it as UTF-8"))
+}
+
+/// Passes on each line of a file of JSON lines. If the last is torn, it is left out and its place is returned.
+pub fn read_json_lines<T: DeserializeOwned>(
+    path: &Path,
+    mut take: impl FnMut(T) -> Result<()>,
+) -> Result<Option<String>> {
+    let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let (mut reader, mut line) = (BufReader::with_capacity(1 << 16, as_utf8(file)), Vec::new());
+    for number in 1_u64.. {
+        let place = || format!("{} line {number}", path.display());
+        line.clear();
+        let length = reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line).with_context(place)?;
+        ensure!((length as u64) < LONGEST_LINE, "{} is longer than the limit of 64 MiB", place());
+        match serde_json::from_slice(&line) {
+            Ok(value) => take(value).with_context(place)?,
+            Err(_) if length == 0 => break,
+            Err(_) if line.trim_ascii().is_empty() => {}
+            Err(error) if error.is_eof() && !line.ends_with(b"\n") => return Ok(Some(place())),
+            Err(_) if !line.ends_with(b"\n") && number > 1 && !line.contains(&b'\r') => return Ok(Some(place())),
+            Err(error) => bail!("{} is not a record ({error}); repair or remove that line", place()),
+        }
+    }
+    Ok(None)
 }

@@ -60,5 +60,8 @@ pub fn plan(label: &str, settings: &Settings) {
         load.pace.describe(workload.unit()),
         workload.describe()
     ));
+    if let Some(shard) = load.shard {
+        terminal::note(&format!("This is shard {shard}: it sends one in {} of those.", shard.count));
+    }
     terminal::checks(&workload.checks(measured.unwrap_or(0)));
 }

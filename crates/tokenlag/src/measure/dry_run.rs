@@ -24,7 +24,7 @@ pub fn dry_run(steps: &[Settings], file: Option<&RowFile>) -> Result<Exit> {
             "how many requests fit in --duration depends on the server; add --requests or --rate to see a plan"
         );
         announce::plan("Plan", &settings);
-        for first in Plan::new(Phase::Measured, load, workload, file.map(|file| file.rows.clone())) {
+        for first in Plan::own(Phase::Measured, load, workload, file.map(|file| file.rows.clone())) {
             for planned in std::iter::successors(Some(first.map_err(|fault| anyhow!(fault))?), |turn| {
                 turn.next_turn(turn.tokens() as u32)
             }) {

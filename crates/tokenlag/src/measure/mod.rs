@@ -2,24 +2,32 @@
 
 mod announce;
 mod dry_run;
+mod exporter;
 mod recorder;
 mod series;
+mod watcher;
 
 pub use announce::plan as announce_plan;
 pub use dry_run::dry_run;
-pub use recorder::Supervision;
+pub use exporter::Exporter;
+pub use recorder::{Measured, Recorder, Stretch, Supervision};
 pub use series::Series;
+pub use watcher::Watcher;
 
 use std::path::Path;
-use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use tokenlag_client::load::{Target, TokenBudget};
+use jiff::Timestamp;
+use tokenlag_client::load::Target;
 use tokenlag_client::probe::Probe;
-use tokenlag_client::target::Endpoint;
+use tokenlag_client::scrape::MetricsPage;
+use tokenlag_client::target::{Access, Endpoint};
+use tokenlag_core::api::text_of;
 use tokenlag_core::compose::Composer;
+use tokenlag_core::manifest::{Manifest, Server};
+use tokenlag_core::measure::{Finished, Recount};
+use tokenlag_core::plan::{Phase, Plan, Requests};
 use tokenlag_core::prompt::{Calibration, Vocabulary};
-use tokenlag_core::secrets::Secrets;
 use tokenlag_core::settings::Settings;
 use tokenlag_core::text::count;
 use tokenlag_core::time::from_s;
@@ -33,66 +41,91 @@ use crate::signals;
 /// Files open besides connections: the run folder's, the standard streams and each worker's poller.
 const OTHER_FILES: u64 = 32;
 
+/// Each takes a thread.
+const MOST_SCRAPED: usize = 16;
+
 pub struct Session {
-    targets: Vec<Target>,
+    resolved: Resolved,
     composer: Composer,
-    budget: Arc<TokenBudget>,
-    secrets: Secrets,
     tokenizer: Option<Tokenizer>,
-    workers: Option<usize>,
-    file: Option<RowFile>,
-    settings_toml: String,
+    tokens_per_word: f64,
+    targets: Vec<Target>,
+    metrics_pages: Vec<MetricsPage>,
 }
 
 impl Session {
-    /// Checks that every one of `planned` can run, says what they will spend, and probes the servers.
+    /// Checks that every one of `planned` can run, and probes the servers.
     pub fn open(resolved: Resolved, planned: &[Settings]) -> Result<Self> {
-        let Resolved {
-            settings,
-            file,
-            settings_toml,
-            addresses,
-            access,
-            model,
-            extra_body,
-            mut secrets,
-            may_probe,
-            workers,
-            ..
-        } = resolved;
-        file.iter().for_each(announce::file);
         planned.iter().try_for_each(expect_enough_files)?;
-        let endpoints = addresses.into_iter().map(|address| Endpoint::new(address, &access, &variable, &mut secrets));
-        let endpoints = endpoints.collect::<Result<Vec<_>>>()?;
+        let mut session = Self::unconnected(resolved)?;
+        session.connect(planned)?;
+        planned.iter().try_for_each(|settings| session.fitted(settings).map(drop))?;
+        session.targets.iter().for_each(|target| announce::server(&target.server));
+        Ok(session)
+    }
+
+    /// For a caller that knows its servers already.
+    pub fn unconnected(resolved: Resolved) -> Result<Self> {
+        resolved.file.iter().for_each(announce::file);
+        let Resolved { settings, extra_body, marks_rows, .. } = &resolved;
         let tokenizer = settings.tokenizer.as_deref().map(Tokenizer::load).transpose()?;
         let (vocabulary, tokens_per_word) = match &tokenizer {
             Some(tokenizer) => Vocabulary::fitted(|text| tokenizer.count(text).unwrap_or(0)),
             None => (Vocabulary::default(), 1.0),
         };
-        let composer = Composer { vocabulary, salt: settings.workload.salt, stream: settings.stream, extra_body };
-        let budget = Arc::new(TokenBudget::new(settings.max_total_tokens));
+        let composer = Composer {
+            vocabulary,
+            salt: settings.workload.salt,
+            stream: settings.stream,
+            extra_body: extra_body.clone(),
+            marks_rows: *marks_rows,
+        };
+        Ok(Self { resolved, composer, tokenizer, tokens_per_word, targets: Vec::new(), metrics_pages: Vec::new() })
+    }
+
+    fn connect(&mut self, planned: &[Settings]) -> Result<()> {
+        let Resolved { addresses, access, secrets, metrics_pages, .. } = &mut self.resolved;
+        let endpoints: Vec<Endpoint> = addresses
+            .iter()
+            .map(|address| Endpoint::new(address.clone(), access, &variable, secrets))
+            .collect::<Result<_>>()?;
+        for (address, url) in metrics_pages.iter().flatten() {
+            // A key goes only to the server that it is for.
+            let is_target = addresses.iter().any(|target| target.origin().origin() == url.origin());
+            let access =
+                if is_target { access.clone() } else { Access { trust: access.trust.clone(), ..Access::default() } };
+            self.metrics_pages.push(MetricsPage {
+                endpoint: Endpoint::new(address.clone(), &access, &variable, secrets)?,
+                url: url.clone(),
+            });
+        }
+        let resolved = &self.resolved;
         let probe = Probe {
-            model: model.as_deref(),
-            composer: &composer,
-            calibration: Calibration { tokens_per_word, ..Calibration::default() },
+            model: resolved.model.as_deref(),
+            composer: &self.composer,
+            calibration: Calibration { tokens_per_word: self.tokens_per_word, ..Calibration::default() },
             input_tokens: planned.iter().map(|settings| settings.workload.mean_tokens()[0] as u32).max().unwrap_or(0),
-            may_generate: may_probe,
-            timeout: from_s(settings.timeout_s),
-            budget: &budget,
-            secrets: &secrets,
+            may_generate: resolved.may_probe,
+            timeout: from_s(resolved.settings.timeout_s),
+            budget: &resolved.budget,
+            secrets: &resolved.secrets,
             interrupted: &|| signals::received().is_some(),
         };
-        let targets = endpoints.into_iter().map(|endpoint| probe.run(endpoint)).collect::<Result<Vec<_>>>()?;
-        let context = targets.iter().filter_map(|target| target.server.context_tokens).min();
-        planned.iter().try_for_each(|settings| fit_to_context(settings, context, file.as_ref()).map(drop))?;
-        targets.iter().for_each(|target| announce::server(&target.server));
-        Ok(Self { targets, composer, budget, secrets, tokenizer, workers, file, settings_toml })
+        self.targets = endpoints.into_iter().map(|endpoint| probe.run(endpoint)).collect::<Result<_>>()?;
+        if resolved.metrics_pages.as_ref().is_some_and(Vec::is_empty) {
+            let own_page = |target: &Target| MetricsPage {
+                endpoint: target.endpoint.clone(),
+                url: target.endpoint.address.metrics(),
+            };
+            self.metrics_pages = self.targets.iter().take(MOST_SCRAPED).map(own_page).collect();
+        }
+        Ok(())
     }
 
     /// Makes the folder of a command's result, with the settings to run it again.
     pub fn create_folder(&self, out: Option<&Path>, command: &str) -> Result<Folder> {
         let folder = Folder::create(out, command)?;
-        folder.write(SETTINGS, self.settings_toml.as_bytes())?;
+        folder.write(SETTINGS, &[self.resolved.given.to_toml(&self.resolved.secrets)])?;
         Ok(folder)
     }
 
@@ -101,8 +134,33 @@ impl Session {
         fit_to_context(
             settings,
             self.targets.iter().filter_map(|target| target.server.context_tokens).min(),
-            self.file.as_ref(),
+            self.resolved.file.as_ref(),
         )
+    }
+
+    pub fn manifest(&self, settings: &Settings, started: Timestamp) -> Manifest {
+        let servers = self.targets.iter().map(|target| target.server.clone()).collect();
+        Manifest::new(settings.clone(), servers, started.to_string(), tokenlag_net::PRECISE)
+    }
+
+    pub fn requests(&self, phase: Phase, settings: &Settings) -> Requests {
+        Plan::own(phase, &settings.load, &settings.workload, self.resolved.file.as_ref().map(|file| file.rows.clone()))
+    }
+
+    /// Counts with the tokenizer whatever the server did not.
+    fn recount(&self, finished: &Finished, composer: &Composer, server: &Server) -> Recount {
+        let (seen, mut recount) = (&finished.seen, Recount::default());
+        if let Some(tokenizer) = self.tokenizer.as_ref().filter(|_| seen.chunks.is_some()) {
+            if seen.input_tokens().is_none() {
+                let content = composer.content(&finished.planned, server);
+                recount.input =
+                    content.messages.iter().map(|message| tokenizer.count(&text_of(&message["content"]))).sum();
+            }
+            if let Some(text) = seen.text.as_ref().filter(|_| seen.output_tokens().is_none()) {
+                recount.output = tokenizer.count(&format!("{}{}", text.other, text.answer)).filter(|&count| count > 0);
+            }
+        }
+        recount
     }
 
     fn target_names(&self) -> Vec<String> {
@@ -112,7 +170,7 @@ impl Session {
 
 fn expect_enough_files(settings: &Settings) -> Result<()> {
     let limit = tokenlag_net::raise_open_files();
-    let slots = u64::from(settings.load.pace.slots().unwrap_or(1)).min(settings.load.requests.unwrap_or(u64::MAX));
+    let slots = u64::from(settings.load.own_slots().unwrap_or(1)).min(settings.load.requests.unwrap_or(u64::MAX));
     ensure!(
         slots + OTHER_FILES <= limit,
         "{} requests at once need more open files than this system's limit of {}; raise it with `ulimit -n {}`, or lower the concurrency",

@@ -1,55 +1,79 @@
-//! Runs one load: saves each record as its request ends, decides when to stop, and summarises.
+//! Records one run: saves each request as it ends, decides when to stop, and summarises.
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use jiff::Timestamp;
 use tokenlag_client::load::{Health, Orders, Run};
-use tokenlag_core::api::text_of;
+use tokenlag_client::scrape::Scraper;
 use tokenlag_core::compose::Composer;
-use tokenlag_core::manifest::{Ended, FORMAT, Manifest, StopReason};
-use tokenlag_core::measure::{Finished, Recount};
+use tokenlag_core::manifest::{Ended, Manifest, StopReason};
+use tokenlag_core::measure::Finished;
 use tokenlag_core::order::{FailureStreak, InOrder};
-use tokenlag_core::plan::Phase;
+use tokenlag_core::plan::{Phase, Plan, Requests};
 use tokenlag_core::record::{Outcome, Record};
 use tokenlag_core::sample::Sample;
-use tokenlag_core::settings::Settings;
-use tokenlag_core::summary::Summary;
+use tokenlag_core::settings::{Load, Settings};
 use tokenlag_core::tally::Tally;
+use tokenlag_core::time::{Nanos, to_s};
 
 use super::Session;
 use crate::exit::ClientFault;
-use crate::folder::{Folder, MANIFEST, RecordWriter, SUMMARY};
+use crate::folder::{Folder, LineWriter, MANIFEST, READINGS, RECORDS, SUMMARY, SavedRun};
 use crate::show::live::LiveView;
 use crate::signals;
 
 /// How often finished requests are collected and written. It bounds what a crash can lose.
 const TICK: Duration = Duration::from_millis(20);
+/// A bounded batch, so that signals are still seen when requests end faster than they can be saved.
+const MOST_AT_ONCE: usize = 5000;
 
 /// How a run is shown, and what may end it before its plan does.
+#[derive(Default)]
 pub struct Supervision<'a> {
     pub title: &'a str,
     /// Sees each request in plan order. Once it returns true, no more are sent.
-    pub has_seen_enough: &'a mut dyn FnMut(&Sample) -> bool,
+    pub has_seen_enough: Option<&'a mut dyn FnMut(&Sample) -> bool>,
     /// When to cancel whatever is still in flight.
     pub deadline: Option<Instant>,
+    /// When the first request is due, if not at once.
+    pub start_at: Option<Timestamp>,
+}
+
+/// Requests that are sent without a break: a whole run, or one turn of an arm.
+pub struct Stretch {
+    pub load: Load,
+    /// The warm-up's and the measured ones.
+    pub requests: [Requests; 2],
+    pub warmup_s: Option<f64>,
+    /// For a turn of an arm, where it starts on the arm's own clock.
+    pub resumes_at_s: Option<f64>,
 }
 
 pub struct Measured {
-    pub summary: Summary,
+    pub run: SavedRun,
     pub ran_out_of_sockets: bool,
     /// What went wrong on this machine. The summary still covers all that was measured.
     pub fault: Option<ClientFault>,
 }
 
-struct Recording<'a> {
+pub struct Recorder<'a> {
     session: &'a Session,
+    folder: Folder,
+    manifest: Manifest,
+    /// The instant that records count from.
+    origin: Nanos,
+    paused_s: f64,
     composer: Composer,
-    writer: RecordWriter,
+    records: LineWriter,
+    scraper: Scraper,
+    /// Made with the first reading.
+    readings: Option<LineWriter>,
     tally: Tally,
-    live: LiveView,
     order: InOrder,
     streak: FailureStreak,
     warmup_failures: u64,
+    health: Health,
     /// Why the run was stopped before its plan ended.
     stopped: Option<StopReason>,
     fault: Option<String>,
@@ -57,50 +81,20 @@ struct Recording<'a> {
 
 impl Session {
     pub fn measure(&self, settings: &Settings, folder: &Folder, mut supervision: Supervision) -> Result<Measured> {
-        let origin = tokenlag_net::now();
-        let mut manifest = Manifest {
-            format: FORMAT,
-            tool_version: env!("CARGO_PKG_VERSION").to_owned(),
-            started_at: jiff::Timestamp::from_nanosecond((origin + tokenlag_net::unix_offset()).into())?.to_string(),
-            precise_timing: tokenlag_net::PRECISE,
-            settings: settings.clone(),
-            servers: self.targets.iter().map(|target| target.server.clone()).collect(),
-            ended: None,
-        };
-        signals::defer();
-        let writer = RecordWriter::create(folder)?;
-        folder.write_json(MANIFEST, &manifest)?;
+        let mut recorder =
+            Recorder::start(self, settings, folder, supervision.start_at.unwrap_or_else(Timestamp::now))?;
+        recorder.send(self.whole(settings), &mut LiveView::start(supervision.title, settings), &mut supervision)?;
+        Ok(recorder.finish())
+    }
 
-        let mut recording = Recording {
-            session: self,
-            composer: Composer { salt: settings.workload.salt, ..self.composer.clone() },
-            writer,
-            tally: manifest.tally(),
-            live: LiveView::start(supervision.title, settings),
-            order: InOrder::default(),
-            streak: FailureStreak::default(),
-            warmup_failures: 0,
-            stopped: None,
-            fault: None,
-        };
-        let run = Run::start(Orders {
-            settings: settings.clone(),
-            targets: self.targets.clone(),
-            composer: recording.composer.clone(),
-            budget: self.budget.clone(),
-            workers: self.workers,
-            rows: self.file.as_ref().map(|file| file.rows.clone()),
-            keep_text: self.tokenizer.is_some() || settings.workload.turns() > 1,
-            origin,
-        })?;
-        let health = recording.follow(run, &mut supervision);
-        manifest.ended = Some(recording.ended(health));
-
-        let Recording { mut tally, fault, .. } = recording;
-        let summary = Summary::new(&manifest, &mut tally, settings.slo.as_ref());
-        let saved = folder.write_json(MANIFEST, &manifest).and_then(|()| folder.write_json(SUMMARY, &summary));
-        let fault = fault.or(saved.err().map(disk_fault)).map(ClientFault);
-        Ok(Measured { summary, ran_out_of_sockets: health.ran_out_of_sockets, fault })
+    pub fn whole(&self, settings: &Settings) -> Stretch {
+        let warmup_s = Plan::warmup_s(
+            &settings.load,
+            &settings.workload,
+            self.resolved.file.as_ref().map(|file| file.rows.clone()),
+        );
+        let requests = [Phase::Warmup, Phase::Measured].map(|phase| self.requests(phase, settings));
+        Stretch { load: settings.load.clone(), requests, warmup_s, resumes_at_s: None }
     }
 }
 
@@ -108,90 +102,156 @@ fn disk_fault(error: anyhow::Error) -> String {
     format!("{error:#}. Free some space, or choose another disk with --out; `tokenlag report` reads what was saved")
 }
 
-impl Recording<'_> {
-    fn follow(&mut self, run: Run, supervision: &mut Supervision) -> Health {
+impl<'a> Recorder<'a> {
+    pub fn start(session: &'a Session, settings: &Settings, folder: &Folder, started: Timestamp) -> Result<Self> {
+        let (manifest, origin) =
+            (session.manifest(settings, started), started.as_nanosecond() as Nanos - tokenlag_net::unix_offset());
+        signals::defer();
+        let records = LineWriter::create(folder, RECORDS)?;
+        folder.write_json(MANIFEST, &manifest)?;
+        // One shard's look at the server is enough.
+        let pages =
+            if settings.load.shard.is_none_or(|shard| shard.index == 0) { &session.metrics_pages[..] } else { &[] };
+        Ok(Self {
+            session,
+            folder: folder.clone(),
+            origin,
+            paused_s: 0.0,
+            composer: Composer { salt: settings.workload.salt, ..session.composer.clone() },
+            records,
+            scraper: Scraper::start(pages, origin),
+            readings: None,
+            tally: manifest.tally(),
+            manifest,
+            order: InOrder::new(settings.load.shard),
+            streak: FailureStreak::default(),
+            warmup_failures: 0,
+            health: Health::default(),
+            stopped: None,
+            fault: None,
+        })
+    }
+
+    /// Returns once every request of the stretch has ended.
+    pub fn send(&mut self, stretch: Stretch, live: &mut LiveView, supervision: &mut Supervision) -> Result<()> {
+        let (session, settings) = (self.session, &self.manifest.settings);
+        let run = Run::start(Orders {
+            settings: Settings { load: stretch.load, ..settings.clone() },
+            targets: session.targets.clone(),
+            composer: self.composer.clone(),
+            requests: stretch.requests,
+            warmup_s: stretch.warmup_s,
+            begin: supervision.start_at.map(|_| self.origin),
+            budget: session.resolved.budget.clone(),
+            workers: session.resolved.workers,
+            keep_text: session.tokenizer.is_some() || settings.workload.turns() > 1,
+            origin: self.origin,
+        })?;
+        self.paused_s = stretch.resumes_at_s.map_or(0.0, |own_s| to_s(run.begin() - self.origin) - own_s);
         loop {
             let was_over = run.is_over();
-            // A bounded batch, so that signals are still seen when requests end faster than they can be saved.
-            let taken =
-                std::iter::from_fn(|| run.next_finished()).take(5000).map(|finished| self.take(finished)).count();
-            self.decide(&run, supervision);
+            let taken = std::iter::from_fn(|| run.next_finished())
+                .take(MOST_AT_ONCE)
+                .map(|finished| self.take(finished, live))
+                .count();
+            self.save();
+            self.decide(&run, supervision, stretch.resumes_at_s.is_some());
             if was_over && taken == 0 {
                 break;
             }
-            self.live.update(run.in_flight());
-            if taken < 5000 && !was_over {
+            live.update(run.in_flight());
+            if taken < MOST_AT_ONCE && !was_over {
                 std::thread::sleep(TICK);
             }
         }
-        self.live.clear();
-        let health = run.join().unwrap_or_else(|error| {
-            self.fault = Some(format!("the run broke off: {error}"));
-            Health::default()
-        });
-        if health.ran_out_of_sockets {
+        match run.join() {
+            Ok(health) => self.health = self.health.and(health),
+            Err(error) => self.fault = Some(format!("the run broke off: {error}")),
+        }
+        if self.health.ran_out_of_sockets {
             self.fault = Some("this machine ran out of files or ports for new connections; raise `ulimit -n`, or set --max-concurrency".to_owned());
         }
-        health
+        Ok(())
     }
 
-    fn ended(&self, health: Health) -> Ended {
-        let unprompted = if health.ran_out_of_tokens { StopReason::TokenCap } else { StopReason::Completed };
-        let reason = self.fault.as_ref().map(|_| StopReason::ClientFailed).or(self.stopped).unwrap_or(unprompted);
-        Ended {
-            reason,
-            client_busy: health.busy,
-            clock_steps: health.clock_steps,
+    /// Why the run can't go on, if it can't.
+    pub fn stop_reason(&self) -> Option<StopReason> {
+        let unprompted = self.health.ran_out_of_tokens.then_some(StopReason::TokenCap);
+        self.fault.as_ref().map(|_| StopReason::ClientFailed).or(self.stopped).or(unprompted)
+    }
+
+    pub fn stop(&mut self, reason: StopReason) {
+        self.stopped.get_or_insert(reason);
+    }
+
+    /// When the latest `count` requests had all ended, on the run's own clock.
+    pub fn latest_end_s(&self, count: usize) -> f64 {
+        self.tally.samples().iter().rev().take(count).map(Sample::end_s).fold(0.0, f64::max)
+    }
+
+    pub fn finish(mut self) -> Measured {
+        self.scraper.stop();
+        self.save();
+        self.manifest.ended = Some(Ended {
+            reason: self.stop_reason().unwrap_or(StopReason::Completed),
+            client_busy: self.health.busy,
+            clock_steps: self.health.clock_steps,
             warmup_failures: self.warmup_failures,
-        }
+        });
+        let run = SavedRun::new(self.manifest, self.tally);
+        let saved = self
+            .folder
+            .write_json(MANIFEST, &run.manifest)
+            .and_then(|()| self.folder.write_json(SUMMARY, &run.summary));
+        let fault = self.fault.or(saved.err().map(disk_fault)).map(ClientFault);
+        Measured { run, ran_out_of_sockets: self.health.ran_out_of_sockets, fault }
     }
 
-    fn take(&mut self, finished: Finished) {
+    fn take(&mut self, finished: Finished, live: &mut LiveView) {
         if finished.planned.phase == Phase::Warmup {
             self.warmup_failures += u64::from(!matches!(finished.seen.outcome, Outcome::Ok | Outcome::Cancelled));
-            return self.live.add_warmup();
+            return live.add_warmup();
         }
-        let record = self.record(finished);
-        self.writer.add(&record);
+        let recount =
+            self.session.recount(&finished, &self.composer, &self.manifest.servers[usize::from(finished.target)]);
+        let record =
+            Record { paused_s: self.paused_s, ..finished.into_record(recount, &self.session.resolved.secrets) };
+        self.records.add(&record);
         self.tally.add(&record);
-        self.live.add(&record);
         self.order.push(&record);
+        live.add(&record);
     }
 
-    fn record(&self, finished: Finished) -> Record {
-        let (seen, mut recount) = (&finished.seen, Recount::default());
-        if let Some(tokenizer) = self.session.tokenizer.as_ref().filter(|_| seen.chunks.is_some()) {
-            if seen.input_tokens().is_none() {
-                let server = &self.session.targets[usize::from(finished.target)].server;
-                let content = self.composer.content(&finished.planned, server);
-                recount.input =
-                    content.messages.iter().map(|message| tokenizer.count(&text_of(&message["content"]))).sum();
-            }
-            if let Some(text) = seen.text.as_ref().filter(|_| seen.output_tokens().is_none()) {
-                recount.output = tokenizer.count(&format!("{}{}", text.other, text.answer)).filter(|&count| count > 0);
-            }
+    fn save(&mut self) {
+        while let Some(reading) = self.scraper.next_reading() {
+            self.tally.readings.push(reading);
+            self.readings = self.readings.take().or_else(|| LineWriter::create(&self.folder, READINGS).ok());
+            self.readings.iter_mut().for_each(|writer| writer.add(&reading));
         }
-        finished.into_record(recount, &self.session.secrets)
+        // After a failed write a file ends in a torn line, and must stay that way to be readable.
+        if self.fault.is_none() {
+            let mut writers = [&mut self.records].into_iter().chain(&mut self.readings);
+            self.fault = writers.try_for_each(LineWriter::flush).err().map(disk_fault);
+        }
     }
 
-    fn decide(&mut self, run: &Run, supervision: &mut Supervision) {
-        // After a failed write the file ends in a torn line, and must stay that way to be readable.
-        if let Some(Err(error)) = self.fault.is_none().then(|| self.writer.flush()) {
-            self.fault = Some(disk_fault(error));
-            run.cancel();
-        }
-        if signals::received().is_some() && !run.is_over() {
+    fn decide(&mut self, run: &Run, supervision: &mut Supervision, more_will_follow: bool) {
+        let is_running = !run.is_over();
+        let is_late = supervision.deadline.is_some_and(|deadline| Instant::now() >= deadline);
+        if is_running && signals::received().is_some() {
             self.stopped = Some(StopReason::Interrupted);
-            run.cancel();
+        } else if is_running && is_late {
+            self.stop(StopReason::OutOfTime);
         }
-        if supervision.deadline.is_some_and(|deadline| Instant::now() >= deadline) && !run.is_over() {
-            self.stopped.get_or_insert(StopReason::OutOfTime);
+        if self.fault.is_some() || is_late || signals::received().is_some() {
             run.cancel();
         }
         while let Some(sample) = self.order.pop() {
-            let is_hopeless = self.streak.is_hopeless_after(&sample) && run.has_more_to_send();
-            if (supervision.has_seen_enough)(&sample) || is_hopeless {
-                self.stopped.get_or_insert(if is_hopeless { StopReason::Failing } else { StopReason::Completed });
+            let is_hopeless = self.streak.is_hopeless_after(&sample) && (more_will_follow || run.has_more_to_send());
+            if supervision.has_seen_enough.as_mut().is_some_and(|has_seen_enough| has_seen_enough(&sample))
+                || is_hopeless
+            {
+                self.stop(if is_hopeless { StopReason::Failing } else { StopReason::Completed });
                 run.stop_sending();
             }
         }

@@ -12,12 +12,13 @@ use tokenlag_core::series::{Kind, SeriesManifest, SeriesSummary, Step, StepEntry
 use tokenlag_core::settings::Settings;
 use tokenlag_core::summary::Summary;
 use tokenlag_core::text::counted;
-use tokenlag_core::workload::Source;
+use tokenlag_core::workload::{Source, later_salt};
 
 use super::{Session, Supervision, announce};
+use crate::deliver::deliver;
 use crate::exit::{ClientFault, Exit};
-use crate::folder::{Folder, MANIFEST, SUMMARY, Saved};
-use crate::show::{self, terminal};
+use crate::folder::{Folder, MANIFEST, SUMMARY, Saved, Scoring};
+use crate::show::{Format, pages, terminal};
 use crate::signals;
 
 const PAUSE_BETWEEN_STEPS: Duration = Duration::from_millis(100);
@@ -74,7 +75,7 @@ impl<'a> Series<'a> {
             manifest.targets == session.target_names(),
             "the sweep in {path} measured {targets}; choose another --out"
         );
-        let mut steps = folder.read_steps(&manifest, manifest.settings.slo.as_ref())?;
+        let mut steps = folder.read_steps(&manifest, &Scoring::of(&manifest.settings))?;
         steps.retain(|step| !step.summary.partial);
         manifest.steps = steps.iter().map(|step| step.entry.clone()).collect();
         terminal::note(&format!("Resuming the sweep in {path} after {}.", counted(steps.len() as u64, "step")));
@@ -89,10 +90,8 @@ impl<'a> Series<'a> {
         let names = (self.steps.len() as u64 + 1..).map(|number| (number, format!("step-{number:03}")));
         let (number, name) =
             names.into_iter().find(|(_, name)| !self.folder.path().join(name).exists()).unwrap_or_default();
-        // Stepping by a large odd number keeps one series's salts away from those of a series salted one higher.
-        let salt = self.salt.wrapping_add(number.wrapping_mul(0x9E37_79B9_7F4B)) & ((1 << 48) - 1);
         let mut settings = self.session.fitted(settings)?;
-        settings.workload.salt = salt;
+        settings.workload.salt = later_salt(self.salt, number);
         // Each step goes on through a dataset, since its earlier rows are now in the server's cache.
         if let Source::Dataset { first_row, .. } = &mut settings.workload.source {
             *first_row = self.steps.iter().map(|step| step.summary.units_sent()).sum();
@@ -107,8 +106,9 @@ impl<'a> Series<'a> {
         // A search may ask for more than this machine has, and learns from that.
         let is_search = matches!(self.manifest.kind, Kind::Capacity { .. });
         self.fault = measured.fault.filter(|_| !(is_search && measured.ran_out_of_sockets));
-        let was_stopped = matches!(measured.summary.stop_reason, Some(StopReason::Interrupted | StopReason::TokenCap));
-        self.steps.push(Step { entry, knee: false, summary: measured.summary });
+        let was_stopped =
+            matches!(measured.run.summary.stop_reason, Some(StopReason::Interrupted | StopReason::TokenCap));
+        self.steps.push(Step { entry, knee: false, summary: measured.run.summary });
         Ok(self.fault.is_none() && !was_stopped)
     }
 
@@ -120,24 +120,18 @@ impl<'a> Series<'a> {
     pub fn conclude_step(&mut self, finding: Option<Finding>) -> Result<()> {
         if let (Some(step), Some(entry)) = (self.steps.last_mut(), self.manifest.steps.last_mut()) {
             (step.entry.finding, entry.finding) = (finding, finding);
-            show::series::progress(step);
+            pages::series::progress(step);
         }
         self.save()
     }
 
-    pub fn finish(self, as_json: bool) -> Result<Exit> {
-        let saved = self.save();
-        let summary = self.summary();
-        show::series::present(&summary, as_json);
-        if let Some(fault) = self.fault.or(saved.err().map(|error| ClientFault(format!("{error:#}")))) {
-            return Err(fault.into());
+    pub fn finish(self, format: Format) -> Result<Exit> {
+        let (saved, summary) = (self.save(), self.summary());
+        let fault = self.fault.or(saved.err().map(|error| ClientFault(format!("{error:#}"))));
+        deliver(&self.folder, &summary, &self.folder.series_page(&summary), format, fault)?;
+        if summary.partial && summary.capacity.is_none() {
+            terminal::note(&format!("To resume, repeat the command with --out {}", self.folder.path().display()));
         }
-        let path = self.folder.path().display();
-        let can_resume = summary.partial && summary.capacity.is_none();
-        terminal::note(&format!(
-            "Saved in {path}{}",
-            if can_resume { format!("; to resume, repeat the command with --out {path}") } else { String::new() }
-        ));
         Ok(Exit::of_series(&summary))
     }
 

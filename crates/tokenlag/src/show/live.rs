@@ -15,6 +15,7 @@ use tokenlag_core::workload::Source;
 use super::terminal::{self, Tone};
 
 const REDRAW_S: f64 = 0.25;
+/// Plain lines come this far apart at first, and then after each further fifth of the time so far.
 const PLAIN_LINE_S: f64 = 10.0;
 /// Rolling figures cover this many of the latest requests.
 const ROLLING: usize = 200;
@@ -47,15 +48,15 @@ impl LiveView {
         if let Source::Trace { file, .. } = &settings.workload.source {
             load.requests = Some(file.rows.min(load.requests.unwrap_or(u64::MAX)));
         }
-        load.requests = load.requests.map(|count| count * u64::from(settings.workload.turns()));
+        load.requests = load.requests.map(|count| load.own_share(count) * u64::from(settings.workload.turns()));
         let redraws = stderr().is_terminal() && !terminal::is_dumb();
         let (frames, received) = sync_channel::<Vec<String>>(1);
-        let painter = std::thread::spawn(move || {
+        let paint = move || {
             for lines in received {
                 let _ = stderr().write_all(if redraws { redrawn(&lines) } else { lines.join("; ") + "\n" }.as_bytes());
             }
             let _ = stderr().write_all(if redraws { b"\r\x1b[J" } else { b"" });
-        });
+        };
         Self {
             title: title.to_owned(),
             load: load.clone(),
@@ -68,7 +69,7 @@ impl LiveView {
             last_error: None,
             recent: VecDeque::new(),
             redraws,
-            screen: Some((frames, painter)),
+            screen: (!terminal::is_silent()).then(|| (frames, std::thread::spawn(paint))),
         }
     }
 
@@ -93,7 +94,9 @@ impl LiveView {
 
     pub fn update(&mut self, in_flight: usize) {
         let elapsed_s = self.started.elapsed().as_secs_f64();
-        if elapsed_s - self.shown_s >= if self.redraws { REDRAW_S } else { PLAIN_LINE_S } {
+        if elapsed_s - self.shown_s
+            >= if self.redraws { REDRAW_S } else { PLAIN_LINE_S.max(self.shown_s / 5.0).min(600.0) }
+        {
             self.shown_s = elapsed_s;
             self.screen.as_ref().map(|(frames, _)| frames.try_send(self.lines(elapsed_s, in_flight)));
         }
@@ -130,7 +133,8 @@ impl LiveView {
 
     fn progress(&self, elapsed_s: f64) -> String {
         let measuring_s = elapsed_s - self.warmed_s;
-        let is_warming = matches!(self.load.warmup, Warmup::Requests(total) if self.warmups < total);
+        let is_warming =
+            matches!(self.load.warmup, Warmup::Requests(total) if self.warmups < self.load.own_share(total));
         if self.ended == 0 && (is_warming || measuring_s < 0.0) {
             return "warming up".to_owned();
         }

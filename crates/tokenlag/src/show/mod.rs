@@ -1,8 +1,13 @@
-//! Results and progress as people see them.
+//! Results and progress as people see them. Each kind of result becomes a [`Page`], and each format lays one out.
 
-mod curve;
+mod charts;
 pub mod live;
-pub mod run;
-pub mod series;
+mod page;
+pub mod pages;
+mod render;
+mod sheet;
 mod table;
 pub mod terminal;
+
+pub use page::Page;
+pub use render::{Format, html, present};

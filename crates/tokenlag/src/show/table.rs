@@ -1,11 +1,10 @@
 //! A table of text, which each output format then lays out in its own way.
 
-use comfy_table::CellAlignment;
-use comfy_table::presets::NOTHING;
-use tokenlag_core::text::{figure, printable};
+use tokenlag_core::text::figure;
 
 pub struct Table {
     pub header: Vec<String>,
+    /// Each opens with its label. An indented one qualifies the row above.
     pub rows: Vec<Vec<String>>,
 }
 
@@ -26,19 +25,6 @@ impl Table {
                 self.rows.iter_mut().chain([&mut self.header]).for_each(|row| _ = row.remove(column));
             }
         }
-    }
-
-    /// Labels to the left and figures to the right.
-    pub fn to_terminal(&self) -> String {
-        let mut table = comfy_table::Table::new();
-        let safe =
-            |cell: &String| format!("{}{}", &cell[..cell.len() - cell.trim_start_matches(' ').len()], printable(cell));
-        table.load_style(NOTHING).set_header(&self.header).add_rows(self.rows.iter().map(|row| row.iter().map(safe)));
-        for (number, column) in table.column_iter_mut().enumerate() {
-            column.set_padding((if number == 0 { 0 } else { 2 }, 0));
-            column.set_cell_alignment(if number == 0 { CellAlignment::Left } else { CellAlignment::Right });
-        }
-        table.trim_fmt()
     }
 }
 

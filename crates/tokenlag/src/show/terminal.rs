@@ -1,8 +1,8 @@
 //! Results go to standard output, and everything else to standard error. A closed pipe is not an error.
 
+use std::cell::Cell;
 use std::io::{IsTerminal, Write, stderr, stdout};
 
-use serde::Serialize;
 use tokenlag_core::checks::Check;
 use tokenlag_core::text::printable;
 
@@ -11,22 +11,35 @@ use crate::input::variable;
 /// Longer lines of prose are hard to read.
 const WIDEST_PROSE: usize = 110;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub enum Tone {
     Good = 32,
     Doubtful = 33,
     Bad = 31,
     Faint = 2,
+    #[default]
     Strong = 1,
+}
+
+thread_local! {
+    static IS_SILENT: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Does `work` with no notes, warnings or progress from this thread.
+pub fn silently<T>(work: impl FnOnce() -> T) -> T {
+    let was_silent = IS_SILENT.replace(true);
+    let result = work();
+    IS_SILENT.set(was_silent);
+    result
+}
+
+pub fn is_silent() -> bool {
+    IS_SILENT.get()
 }
 
 /// Prints a result. Returns false once nobody is reading.
 pub fn result(text: &str) -> bool {
     writeln!(stdout(), "{text}").is_ok()
-}
-
-pub fn json(value: &impl Serialize) {
-    result(&serde_json::to_string_pretty(value).expect("results are plain data"));
 }
 
 pub fn note(text: &str) {
@@ -48,6 +61,9 @@ pub fn checks<'a>(checks: impl IntoIterator<Item = &'a Check>) {
 }
 
 fn aside(label: &str, tone: Tone, text: &str) {
+    if is_silent() {
+        return;
+    }
     let text = fold(&format!("{label}{}", printable(text)), "  ", stderr_width());
     let _ = writeln!(
         stderr(),

@@ -80,10 +80,12 @@ impl Tokenlag {
 }
 
 impl Running {
+    pub fn text(&self, name: &str) -> String {
+        std::fs::read_to_string(self.home.path().join(name)).unwrap_or_default()
+    }
+
     pub fn wait_for_lines(&self, name: &str, count: usize) {
-        wait_until(|| {
-            std::fs::read_to_string(self.home.path().join(name)).is_ok_and(|text| text.lines().count() >= count)
-        });
+        wait_until(|| self.text(name).lines().count() >= count);
     }
 
     #[cfg(unix)]
@@ -168,13 +170,32 @@ impl Ran {
 
     /// Both streams and every file written.
     pub fn everything(&self) -> String {
-        fn contents(path: &Path) -> String {
-            match path.read_dir() {
-                Ok(entries) => entries.map(|entry| contents(&entry.unwrap().path())).collect(),
-                Err(_) => std::fs::read_to_string(path).unwrap(),
-            }
-        }
-        format!("{}{}{}", self.stdout, self.stderr, contents(self.home.path()))
+        let contents: String =
+            files_under(self.home.path()).iter().map(|path| std::fs::read_to_string(path).unwrap()).collect();
+        format!("{}{}{contents}", self.stdout, self.stderr)
+    }
+}
+
+/// A file of `../shared/samples`, which a checkout need not have.
+pub fn shared_sample(name: &str) -> Option<String> {
+    let text = std::fs::read_to_string(in_repository("../shared/samples").join(name));
+    text.inspect_err(|_| eprintln!("skipped: {name} is not in ../shared/samples")).ok()
+}
+
+/// An address on which nothing listens.
+pub fn free_address() -> std::net::SocketAddr {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
+}
+
+/// A path from the repository's root.
+pub fn in_repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+}
+
+pub fn files_under(path: &Path) -> Vec<PathBuf> {
+    match path.read_dir() {
+        Ok(entries) => entries.flat_map(|entry| files_under(&entry.unwrap().path())).collect(),
+        Err(_) => vec![path.to_owned()],
     }
 }
 

@@ -1,17 +1,26 @@
 //! Runs the built command against local servers. No test here asserts an upper bound on a time, other than
 //! generous ones that tell a right answer from a grossly wrong one.
 
+mod ab;
+mod browser;
 mod command;
+mod compare;
 mod connections;
 mod dialects;
 mod failures;
 mod folders;
+mod formats;
+mod imports;
+mod library;
 mod load;
 mod mock;
 mod real_servers;
+mod reports;
 mod secrets;
 mod series;
+mod shards;
 mod timing;
 mod tls_and_proxy;
 mod usage;
+mod watch;
 mod workloads;

@@ -61,6 +61,7 @@ fn llama_cpp_queues_beyond_its_four_slots() {
     let ran =
         tokenlag(format!("sweep {} --out out -c 1,8 -n 8 -i 48 -o 12", url("TOKENLAG_TEST_LLAMA"))).run().measured(0);
     let [alone, crowded] = [0, 1].map(|step| number(&ran.summary()["steps"][step]["metrics"]["ttft_ms"]["p50"]));
+    assert!(number(&ran.summary()["steps"][1]["server"]["metrics"][0]["waiting"]["max"]) >= 1.0);
     assert!(crowded > 3.0 * alone && ran.summary()["requests"]["failed"] == 0, "{}", ran.stdout);
 }
 
@@ -81,4 +82,20 @@ fn llama_cpp_shows_its_prefix_cache_only_when_asked_to() {
     );
     assert!(number(&fresh["lengths"]["cached_share"]) < 0.08 && number(&shared["lengths"]["cached_share"]) > 0.9);
     assert!(shared_ms < fresh_ms / 1.5 && second_ms < first_ms / 1.5);
+}
+
+#[test]
+#[ignore = "needs llama.cpp"]
+fn llama_cpp_shows_what_streaming_gives_and_what_prefill_costs() {
+    let changes = |flags: &str| {
+        let ran = tokenlag(format!("ab {} --out out -n 8 {flags}", url("TOKENLAG_TEST_LLAMA"))).run().measured(0);
+        println!("{}", ran.stdout);
+        let changes = ran.summary()["comparisons"][0]["changes"].take();
+        ["ttft.p50", "e2e.p50"]
+            .map(|name| changes.as_array().unwrap().iter().find(|change| change["name"] == name).unwrap().clone())
+    };
+    let [first, total] = changes("--vary stream=on,off -i 48 -o 32");
+    assert!(first["verdict"] == "slower" && number(&first["change"]) > 1.0 && number(&total["change"]).abs() < 0.3);
+    let [first, _] = changes("--vary input-tokens=64,512 -o 2");
+    assert!(first["verdict"] == "slower" && number(&first["change"]) > 2.0);
 }

@@ -1,7 +1,6 @@
 //! Datasets, traces, mixes, prefixes, conversations and config files.
 
 use std::io::Write;
-use std::path::Path;
 
 use serde_json::{Value, json};
 use tokenlag_sim::server::Config;
@@ -183,11 +182,10 @@ fn equal_hash_ids_hit_the_cache_and_unequal_ones_miss() {
 
 #[test]
 fn the_public_traces_replay() {
-    let samples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/samples");
-    let [Ok(azure), Ok(mooncake)] =
-        ["azure-conversation.csv", "mooncake-conversation.jsonl"].map(|name| std::fs::read(samples.join(name)))
+    let [Some(azure), Some(mooncake)] = ["azure-conversation.csv", "mooncake-conversation.jsonl"]
+        .map(|name| shared_sample(name).map(String::into_bytes))
     else {
-        return eprintln!("skipped: the public traces are not in ../shared/samples");
+        return;
     };
     assert!(replay(&azure, 30).iter().all(|&(cached, _)| cached == 0.0));
     let (cached, intended) =

@@ -3,15 +3,16 @@
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use tokenlag_core::order::InOrder;
-use tokenlag_core::plan::{Phase, Plan};
-use tokenlag_core::record::Record;
+
 use tokenlag_core::sample::Sample;
 use tokenlag_core::search::{Axis, Baseline, Conclusion, Finding, Referee, Search, bracket};
-use tokenlag_core::settings::{Arrival, Load, Pace, Warmup};
+use tokenlag_core::settings::{Arrival, Load, Pace};
 use tokenlag_core::slo::{Slo, Verdict};
-use tokenlag_core::time::{from_s, to_ms, to_s};
+
 use tokenlag_core::workload::Workload;
-use tokenlag_sim::model::{Hardware, Job, Speed};
+use tokenlag_sim::model::{Hardware, Speed};
+
+use crate::drive::drive;
 
 const PROMPT_TOKENS: u32 = 200;
 const OUTPUT_TOKENS: u32 = 8;
@@ -24,57 +25,12 @@ fn simulate(
     seed: u64,
     mut watcher: impl FnMut(&Sample) -> bool,
 ) -> f64 {
-    let load = Load { pace, requests: None, duration_s: Some(seconds), warmup: Warmup::Requests(0), seed };
-    let workload = Workload::fixed(PROMPT_TOKENS, OUTPUT_TOKENS);
-    let mut arrivals = Plan::new(Phase::Measured, &load, &workload, None)
-        .map_while(|planned| planned.ok()?.at_s.map(from_s))
-        .peekable();
-    let (mut model, mut order, mut times) = (Speed::Batching(hardware).model(), InOrder::default(), Vec::new());
-    let (mut now, mut sending, mut free_slots) = (0, true, pace.slots().unwrap_or(0));
-    loop {
-        let arrival =
-            if free_slots > 0 { Some(now).filter(|&now| now < from_s(seconds)) } else { arrivals.peek().copied() };
-        match (arrival.filter(|_| sending && (times.len() as u64) < requests), model.next_event()) {
-            (Some(at), event) if event.is_none_or(|event| at <= event) => {
-                (now, free_slots, _) = (at, free_slots.saturating_sub(1), arrivals.next());
-                model.submit(
-                    Job {
-                        id: times.len() as u64,
-                        prompt_tokens: PROMPT_TOKENS,
-                        cached_tokens: 0,
-                        output_tokens: OUTPUT_TOKENS,
-                    },
-                    at,
-                );
-                times.push((at, at));
-            }
-            (_, None) => return to_s(now),
-            (_, Some(at)) => {
-                now = at;
-                model.advance(&mut |token| match (token.number, times[token.job as usize]) {
-                    (1, _) => times[token.job as usize].1 = at,
-                    (OUTPUT_TOKENS, (due, first)) => {
-                        free_slots += u32::from(pace.slots().is_some());
-                        let [ttft_from_due_ms, e2e_ms, tpot_ms] =
-                            [first - due, at - due, (at - first) / 7].map(|span| Some(to_ms(span)));
-                        order.push(&Record {
-                            index: token.job,
-                            due_s: to_s(due),
-                            end_s: to_s(at),
-                            ttft_from_due_ms,
-                            e2e_ms,
-                            tpot_ms,
-                            ..Record::default()
-                        });
-                    }
-                    _ => {}
-                });
-                while let Some(sample) = order.pop() {
-                    sending &= !watcher(&sample);
-                }
-            }
-        }
-    }
+    let load = Load { requests: Some(requests), duration_s: Some(seconds), seed, ..Load::at(pace) };
+    let (mut model, mut order) = (Speed::Batching(hardware).model(), InOrder::new(None));
+    drive(&mut *model, &load, &Workload::fixed(PROMPT_TOKENS, OUTPUT_TOKENS), |record| {
+        order.push(&record);
+        std::iter::from_fn(|| order.pop()).filter(&mut watcher).count() > 0
+    })
 }
 
 struct Server {

@@ -1,25 +1,23 @@
-//! The result of a sweep or a capacity search, in words and tables.
+//! The page of a sweep or a capacity search.
 
+use tokenlag_core::manifest::Manifest;
+use tokenlag_core::portrait::Portrait;
 use tokenlag_core::sample::Figure;
 use tokenlag_core::search::Conclusion;
 use tokenlag_core::series::{Capacity, SeriesSummary, Step};
 use tokenlag_core::slo::Verdict;
 use tokenlag_core::summary::Summary;
-use tokenlag_core::text::{count, counted, printable};
+use tokenlag_core::text::{count, counted, figure};
 
-use super::curve;
-use super::run::{SIMULATED, errors, tone_of};
-use super::table::{Table, cell};
-use super::terminal::{self, Tone, tint, wrapped};
+use super::{caveats_of_whole, close_look, latencies, method, tone_of};
+use crate::show::charts::series::Lines;
+use crate::show::charts::{self, sketch};
+use crate::show::page::{Block, Page, Reach, Tile};
+use crate::show::sheet::{Sheet, run_row};
+use crate::show::table::{Table, cell};
+use crate::show::terminal::{self, Tone};
 
-pub fn present(series: &SeriesSummary, as_json: bool) {
-    if as_json {
-        terminal::json(series)
-    } else {
-        print(series)
-    }
-    terminal::checks(&series.checks);
-}
+const MOST_DOTS: usize = 3000;
 
 /// One line on a step that has just ended.
 pub fn progress(step: &Step) {
@@ -36,47 +34,107 @@ pub fn progress(step: &Step) {
     ));
 }
 
-fn print(series: &SeriesSummary) {
-    let mut blocks = vec![
-        caveats(series).iter().map(|line| tint(&wrapped(line, ""), Tone::Doubtful)).collect::<Vec<_>>().join("\n"),
-    ];
-    blocks.push(wrapped(&printable(&subject(series)), "  "));
-    let most_failed = series
-        .steps
-        .iter()
-        .filter(|step| step.summary.all.requests.failed > 0)
-        .max_by_key(|step| step.summary.all.requests.failed);
-    blocks.extend(
-        most_failed.map(|step| format!("Errors in {}:\n{}", step.entry.folder, errors(&step.summary).join("\n"))),
-    );
-    if !series.steps.is_empty() {
-        blocks.push(steps(series).to_terminal());
+/// `focus` is the step that the explanation looks at closely.
+pub fn page(series: &SeriesSummary, focus: Option<(&Step, &Manifest, &Portrait)>) -> Page {
+    let (kind, title) =
+        if series.capacity.is_some() { ("search", "Capacity of") } else { ("sweep", "Latency under load of") };
+    let partial = format!("the {kind} stopped before its end");
+    let mut page = Page {
+        title: format!(
+            "{title} {}",
+            series.steps.first().map_or("a server".to_owned(), |step| method::models(&step.summary.servers))
+        ),
+        subject: subject(series),
+        caveats: caveats_of_whole(series.valid, series.partial.then_some(&partial), series.simulated),
+        verdict: conclusions(series),
+        tone: series.verdict.map_or(Tone::Strong, tone_of),
+        checks: series.checks.clone(),
+        tiles: tiles(series),
+        sheet: Sheet(series.steps.iter().map(|step| run_row(&step.entry.folder, &step.summary)).collect()),
+        ..Page::default()
+    };
+    if let Some(step) = series.steps.iter().max_by_key(|step| step.summary.all.requests.failed) {
+        page.add(
+            Reach::Terminal,
+            format!("Errors in {}", step.entry.folder),
+            latencies::errors(&step.summary.errors, &step.summary.all),
+        );
     }
-    blocks.extend(chart(series));
-    let tone = series.verdict.map_or(Tone::Strong, tone_of);
-    let conclusions = conclusions(series).into_iter().enumerate();
-    blocks.push(
-        conclusions
-            .map(|(place, line)| if place == 0 { tint(&wrapped(&line, ""), tone) } else { wrapped(&line, "") })
-            .collect::<Vec<_>>()
-            .join("\n"),
+    // A search opens with a look at lone requests, which is on no axis of its trials.
+    let lines = Lines::of(series.steps.iter().filter(|step| series.capacity.is_none() || step.entry.finding.is_some()));
+    page.add(Reach::Html, "Latency and load", [Block::charts(lines.by_load())]);
+    page.add(Reach::Html, "Latency and lengths", [Block::charts(lines.by_lengths())]);
+    page.add(
+        Reach::Terminal,
+        "Steps",
+        [Block::Table(steps(series)), Block::Sketch(sketch_of(series).unwrap_or_default())],
     );
-    blocks.retain(|block| !block.is_empty());
-    terminal::result(&format!("\n{}\n", blocks.join("\n\n")));
+    let details: Vec<_> = series.steps.iter().flat_map(|step| step.summary.explanation.kept.iter().copied()).collect();
+    let details: Vec<_> = details.iter().step_by(details.len() / MOST_DOTS + 1).copied().collect();
+    let breakdown = focus.and_then(|(step, ..)| step.summary.explanation.breakdown.as_ref());
+    let causes = breakdown
+        .into_iter()
+        .flat_map(charts::run::breakdown)
+        .chain(charts::run::fits(&details, &series.explanation.fit));
+    page.add(
+        Reach::Terminal,
+        "Where the time goes",
+        [Block::Points(series.explanation.sentences.clone()), Block::charts(causes)],
+    );
+    if let Some((Step { summary, entry, .. }, manifest, portrait)) = focus {
+        let place = format!("at {} ({})", summary.load.offered.label(), entry.folder);
+        page.add(
+            Reach::Html,
+            format!("Percentiles {place}"),
+            [
+                Block::Table(latencies::percentiles(&summary.all, summary.stream)),
+                close_look::percentile_charts(summary, portrait),
+            ],
+        );
+        page.add(Reach::Html, format!("The server's own figures {place}"), close_look::server_side(summary));
+        page.add(
+            Reach::Html,
+            format!("Timeline {place}"),
+            [Block::charts(charts::timeline::charts(portrait, summary.slo.as_ref()))],
+        );
+        method::add(&mut page, manifest);
+    }
+    page
 }
 
-fn caveats(series: &SeriesSummary) -> Vec<String> {
-    let lines = [
-        (!series.valid).then(|| "INVALID: the client spoiled part of this measurement; see the warnings.".to_owned()),
-        series.partial.then(|| {
-            format!(
-                "PARTIAL: the {} stopped before its end.",
-                if series.capacity.is_some() { "search" } else { "sweep" }
-            )
-        }),
-        series.simulated.then(|| SIMULATED.to_owned()),
+fn tiles(series: &SeriesSummary) -> Vec<Tile> {
+    let passes = series
+        .steps
+        .iter()
+        .filter(|step| verdict_word(step) == Some("pass") && step.entry.finding.is_some() == series.capacity.is_some());
+    let by_throughput = |a: &&Step, b: &&Step| {
+        a.summary
+            .throughput
+            .requests_per_s
+            .unwrap_or(0.0)
+            .total_cmp(&b.summary.throughput.requests_per_s.unwrap_or(0.0))
+    };
+    let landmarks = [
+        ("Best that met the SLO", passes.max_by(by_throughput)),
+        ("At the knee", series.steps.iter().find(|step| step.knee)),
+        ("Most throughput", series.steps.iter().max_by(by_throughput)),
     ];
-    lines.into_iter().flatten().collect()
+    let tile = |(label, step): (&str, Option<&Step>)| {
+        let (summary, wait) = (&step?.summary, wait_figure(&step?.summary));
+        let note = format!(
+            "at {}, with {} P99 {} ms",
+            summary.load.offered.label(),
+            wait.label(),
+            cell(summary.all.metric(wait).p99)
+        );
+        Some(Tile {
+            label: label.to_owned(),
+            value: figure(summary.throughput.requests_per_s?),
+            unit: "requests/s",
+            note,
+        })
+    };
+    landmarks.into_iter().filter(|_| has_one_workload(series)).filter_map(tile).collect()
 }
 
 fn subject(series: &SeriesSummary) -> String {
@@ -110,7 +168,7 @@ fn verdict_word(step: &Step) -> Option<&'static str> {
 fn steps(series: &SeriesSummary) -> Table {
     let mut table = Table::new([
         "load", "in", "out", "ok", "failed", "req/s", "tok/s", "TTFT P50", "P99", "TPOT P50", "P99", "E2E P50", "P99",
-        "SLO",
+        "cost/M", "SLO",
     ]);
     let mut steps: Vec<&Step> = series.steps.iter().collect();
     if series.capacity.is_some() {
@@ -119,13 +177,17 @@ fn steps(series: &SeriesSummary) -> Table {
         });
     }
     for step in steps {
-        let Summary { all, lengths, throughput, load, .. } = &step.summary;
+        let Summary { all, lengths, throughput, load, explanation, .. } = &step.summary;
         let lengths = [&lengths.input, &lengths.output]
             .map(|length| length.mean.map_or("-".to_owned(), |mean| count(mean.round() as u64)));
         let figures = [Figure::TtftFromDue, Figure::Tpot, Figure::E2e]
             .into_iter()
             .flat_map(|figure| [all.metric(figure).p50, all.metric(figure).p99]);
-        let figures = [throughput.requests_per_s, throughput.output_tokens_per_s].into_iter().chain(figures).map(cell);
+        let figures = [throughput.requests_per_s, throughput.output_tokens_per_s]
+            .into_iter()
+            .chain(figures)
+            .chain([explanation.cost.map(|cost| cost.per_million_output_tokens)])
+            .map(cell);
         let cells = lengths.into_iter().chain([all.requests.ok, all.requests.failed].map(count)).chain(figures);
         let mark = if step.knee { " ◆" } else { "" };
         table.add(
@@ -141,7 +203,7 @@ fn steps(series: &SeriesSummary) -> Table {
     table
 }
 
-fn chart(series: &SeriesSummary) -> Option<String> {
+fn sketch_of(series: &SeriesSummary) -> Option<String> {
     let wait = wait_figure(&series.steps.first()?.summary);
     let point = |step: &Step| {
         Some((
@@ -153,16 +215,14 @@ fn chart(series: &SeriesSummary) -> Option<String> {
     let points: Vec<_> = series.steps.iter().filter_map(point).collect();
     let is_worth_drawing = series.capacity.is_none() && has_one_workload(series) && points.len() >= 3;
     is_worth_drawing
-        .then(|| format!("P99 {} in ms, against throughput\n{}", wait.label(), curve::plot(&points, "requests/s")))
+        .then(|| format!("P99 {} in ms, against throughput\n{}", wait.label(), sketch::plot(&points, "requests/s")))
 }
 
 /// The answer first, and then what qualifies it.
 fn conclusions(series: &SeriesSummary) -> Vec<String> {
     let mut lines = series.capacity.as_ref().map_or_else(|| sweep_conclusions(series), capacity_conclusions);
     let preset = series.steps.iter().find_map(|step| step.summary.slo.as_ref()?.preset.as_ref());
-    lines.extend(
-        preset.map(|name| format!("The limits are MLPerf's for {name}, but this is no official MLPerf result.")),
-    );
+    lines.extend(preset.map(|name| latencies::unofficial(name)));
     lines
 }
 
@@ -202,9 +262,14 @@ fn sweep_conclusions(series: &SeriesSummary) -> Vec<String> {
             });
         lines.push(format!("SLO {}: {}.", slo.description, loads.collect::<Vec<_>>().join("; ")));
     }
-    if series.steps.iter().any(|step| step.knee) {
-        lines.push("◆ marks the knee: beyond it, latency grows faster than throughput.".to_owned());
-    } else if series.steps.len() > 1 {
+    if let Some(knee) = series.steps.iter().find(|step| step.knee) {
+        let place = if has_one_workload(series) {
+            format!(", at {}", knee.summary.load.offered.label())
+        } else {
+            String::new()
+        };
+        lines.push(format!("◆ marks the knee{place}: beyond it, latency grows faster than throughput."));
+    } else if series.steps.windows(2).any(|pair| pair[0].entry.workload == pair[1].entry.workload) {
         lines.push("No knee was reached: throughput was still growing faster than latency.".to_owned());
     }
     lines

@@ -1,0 +1,161 @@
+//! The change in one figure from side A to side B, and its interval.
+//!
+//! Each run's own interval allows for correlation. Two are combined by adding their reaches in quadrature (Zou and
+//! Donner's method), on a log scale for everything but the failure rate. With repeats, the interval is also at least
+//! as wide as Student's over the runs.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::profile::{Estimate, Profile, figure_of};
+use super::{Quantity, RISKS};
+use crate::stats::{mean, student};
+
+/// A smaller change is not worth a word, however sure it is: two runs on one server always differ by a little.
+const NEGLIGIBLE: f64 = 0.01;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Difference {
+    Faster,
+    Slower,
+    FewerFailures,
+    MoreFailures,
+    /// Of a whole comparison: better in one figure and worse in another.
+    Mixed,
+    NoClearDifference,
+}
+
+impl Difference {
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Faster => "faster",
+            Self::Slower => "slower",
+            Self::FewerFailures => "fewer failures",
+            Self::MoreFailures => "more failures",
+            Self::Mixed => "mixed",
+            Self::NoClearDifference => "no clear difference",
+        }
+    }
+
+    pub fn is_worse(self) -> bool {
+        matches!(self, Self::Slower | Self::MoreFailures)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Change {
+    /// As `--max-regression` names it, such as `ttft.p50`.
+    pub name: String,
+    pub label: String,
+    /// Milliseconds, requests a second, or the share that failed.
+    pub a: f64,
+    pub b: f64,
+    /// B over A less one. For failures it is B less A.
+    pub change: f64,
+    /// The 95% interval of `change`. A bound that the data can't give is `None`.
+    pub interval: [Option<f64>; 2],
+    pub verdict: Difference,
+    /// The same, allowing for all the figures that were looked at.
+    pub strict_verdict: Difference,
+}
+
+/// One side's runs, on the scale on which changes add.
+struct Side {
+    values: Vec<f64>,
+    centre: f64,
+    /// How far below and above the centre each interval reaches.
+    reaches: [[Option<f64>; 2]; 2],
+}
+
+impl Side {
+    fn of(runs: &[Profile], quantity: Quantity) -> Option<Self> {
+        let estimates: Vec<Estimate> = runs.iter().map(|run| run.get(quantity)).collect::<Option<_>>()?;
+        let scale = |value: f64| if quantity == Quantity::Failures { value } else { value.ln() };
+        let values: Vec<f64> = estimates.iter().map(|estimate| scale(estimate.value)).collect();
+        let reach = |level: usize, end: usize| {
+            let squares = estimates
+                .iter()
+                .map(|estimate| Some((scale(estimate.bounds[level][end]?) - scale(estimate.value)).powi(2)));
+            Some(squares.sum::<Option<f64>>()?.sqrt() / estimates.len() as f64).filter(|reach| reach.is_finite())
+        };
+        Some(Self {
+            centre: mean(values.iter().copied())?,
+            values,
+            reaches: [0, 1].map(|level| [0, 1].map(|end| reach(level, end))),
+        })
+    }
+
+    fn squares(&self) -> f64 {
+        self.values.iter().map(|value| (value - self.centre).powi(2)).sum()
+    }
+}
+
+impl Change {
+    pub fn is_of_failures(&self) -> bool {
+        self.name == Quantity::Failures.name()
+    }
+
+    pub(super) fn of(quantity: Quantity, runs_a: &[Profile], runs_b: &[Profile]) -> Option<Self> {
+        let (a, b) = (Side::of(runs_a, quantity)?, Side::of(runs_b, quantity)?);
+        let freedom = a.values.len() + b.values.len() - 2;
+        let between_runs = |risk: f64| match freedom {
+            0 => 0.0,
+            _ => {
+                student(freedom, risk)
+                    * ((a.squares() + b.squares()) / freedom as f64
+                        * (1.0 / a.values.len() as f64 + 1.0 / b.values.len() as f64))
+                        .sqrt()
+            }
+        };
+        let is_failures = quantity == Quantity::Failures;
+        let unscale = |difference: f64| if is_failures { difference } else { difference.exp_m1() };
+        let (difference, change) = (b.centre - a.centre, unscale(b.centre - a.centre));
+        let [interval, strict] = [0, 1].map(|level| {
+            let reach = |end: usize| {
+                Some(b.reaches[level][end]?.hypot(a.reaches[level][1 - end]?).max(between_runs(RISKS[level])))
+            };
+            [reach(0).map(|reach| unscale(difference - reach)), reach(1).map(|reach| unscale(difference + reach))]
+        });
+        let verdict = |[low, high]: [Option<f64>; 2]| {
+            let (rose, fell) = (low.is_some_and(|low| low > 0.0), high.is_some_and(|high| high < 0.0));
+            match quantity {
+                _ if !rose && !fell => Difference::NoClearDifference,
+                Quantity::Failures if rose => Difference::MoreFailures,
+                Quantity::Failures => Difference::FewerFailures,
+                _ if change.abs() < NEGLIGIBLE => Difference::NoClearDifference,
+                _ if rose == (quantity == Quantity::Throughput) => Difference::Faster,
+                _ => Difference::Slower,
+            }
+        };
+        let label = match quantity {
+            Quantity::Latency(metric, percentile) => {
+                let [figure_a, figure_b] = [runs_a, runs_b].map(|runs| figure_of(metric, &runs[0].summary));
+                let is_first_output =
+                    quantity.name().starts_with("ttft") && (figure_a != figure_b || !runs_a[0].summary.stream);
+                format!(
+                    "{} {}",
+                    if is_first_output { "First output" } else { figure_a.label() },
+                    percentile.to_uppercase()
+                )
+            }
+            Quantity::Throughput => "Requests/s".to_owned(),
+            Quantity::Failures => "Failed".to_owned(),
+        };
+        let shown = |side: &Side, runs: &[Profile]| match runs {
+            [only] => Some(only.get(quantity)?.value),
+            _ => Some(if is_failures { side.centre } else { side.centre.exp() }),
+        };
+        let (a, b) = (shown(&a, runs_a)?, shown(&b, runs_b)?);
+        Some(Self {
+            name: quantity.name(),
+            label,
+            a,
+            b,
+            change,
+            interval,
+            verdict: verdict(interval),
+            strict_verdict: verdict(strict),
+        })
+    }
+}

@@ -1,0 +1,147 @@
+//! One host's part of a plan, and putting the parts together again.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::manifest::{Ended, Manifest, Provenance, StopReason};
+use crate::workload::Source;
+
+const MOST_SHARDS: u32 = 100_000;
+const MOST_NAMED: usize = 10;
+/// Shards that started further apart than this did not offer their load together.
+const LATEST_START_S: f64 = 1.0;
+
+/// Every `count`-th request or conversation, from number `index`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Shard {
+    pub index: u32,
+    pub count: u32,
+}
+
+impl Shard {
+    pub fn new(index: u32, count: u32) -> Result<Self, String> {
+        let is_valid = index < count && count <= MOST_SHARDS;
+        is_valid.then_some(Self { index, count }).ok_or_else(|| format!("shard {index} of {count} can't be: the index counts from 0 and stays below the count, which is at most {MOST_SHARDS}"))
+    }
+
+    pub fn takes(self, position: u64) -> bool {
+        position % u64::from(self.count.max(1)) == u64::from(self.index)
+    }
+
+    /// How many of the first `total` positions it takes.
+    pub fn share_of(self, total: u64) -> u64 {
+        total.saturating_sub(self.index.into()).div_ceil(self.count.max(1).into())
+    }
+}
+
+impl FromStr for Shard {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let numbers =
+            text.split_once('/').and_then(|(index, count)| index.trim().parse().ok().zip(count.trim().parse().ok()));
+        let (index, count) = numbers.ok_or("write it as I/N with I from 0, such as 0/4")?;
+        Self::new(index, count)
+    }
+}
+
+impl fmt::Display for Shard {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}/{}", self.index, self.count)
+    }
+}
+
+/// Why these named runs are not all the shards of one plan, each once.
+pub fn flaws(parts: &[(String, Manifest)]) -> Vec<String> {
+    let Some(((first_name, first), others)) = parts.split_first() else { return Vec::new() };
+    let mut flaws = Vec::new();
+    let mut holders: BTreeMap<u32, Vec<&str>> = BTreeMap::new();
+    for (name, manifest) in parts {
+        match manifest.settings.load.shard {
+            Some(shard) => holders.entry(shard.index).or_default().push(name),
+            None => flaws.push(format!("{name} is a whole run, not a shard")),
+        }
+    }
+    for (index, names) in holders.iter().filter(|(_, names)| names.len() > 1) {
+        flaws.push(format!("shard {index} is repeated, in {}", names.join(" and ")));
+    }
+    let count = first.settings.load.shard.map_or(0, |shard| shard.count.min(MOST_SHARDS));
+    let missing: Vec<String> =
+        (0..count).filter(|index| !holders.contains_key(index)).map(|index| index.to_string()).collect();
+    if !missing.is_empty() {
+        let more = if missing.len() > MOST_NAMED { " and more" } else { "" };
+        flaws.push(format!(
+            "{} of {count} shards missing: {}{more}",
+            missing.len(),
+            missing[..missing.len().min(MOST_NAMED)].join(", ")
+        ));
+    }
+    flaws.extend(others.iter().filter_map(|(name, other)| {
+        Some(format!("{name} does not match {first_name} in its {}", mismatch(first, other)?))
+    }));
+    flaws.truncate(MOST_NAMED);
+    flaws
+}
+
+fn mismatch(a: &Manifest, b: &Manifest) -> Option<&'static str> {
+    let shared = |manifest: &Manifest| {
+        let mut settings = manifest.settings.clone();
+        settings.load.shard.iter_mut().for_each(|shard| shard.index = 0);
+        // Each host may keep the file in another place.
+        if let Source::Dataset { file, .. } | Source::Trace { file, .. } = &mut settings.workload.source {
+            file.path.clear();
+        }
+        // The salt matters only where requests share text.
+        if settings.workload.prefix.is_none() && !matches!(settings.workload.source, Source::Trace { .. }) {
+            settings.workload.salt = 0;
+        }
+        settings
+    };
+    let servers = |manifest: &Manifest| {
+        manifest.servers.iter().map(|server| (server.url.clone(), server.model.clone())).collect::<Vec<_>>()
+    };
+    let (ours, theirs) = (shared(a), shared(b));
+    let differences = [
+        ("start time", b.seconds_after(a).is_none_or(|seconds| seconds.abs() > LATEST_START_S)),
+        ("load, seed or shard count", ours.load != theirs.load),
+        ("workload or salt", ours.workload != theirs.workload),
+        ("server or model", servers(a) != servers(b)),
+        (
+            "request settings",
+            (ours.stream, ours.timeout_s, ours.extra_body) != (theirs.stream, theirs.timeout_s, theirs.extra_body),
+        ),
+    ];
+    differences.into_iter().find(|(_, differs)| *differs).map(|(what, _)| what)
+}
+
+/// The manifest of the whole, which ended as badly as its worst part.
+pub fn merged(first: &Manifest, parts: &[(String, Manifest)]) -> Manifest {
+    let ends: Option<Vec<Ended>> = parts.iter().map(|(_, part)| part.ended).collect();
+    let worse = |a: Ended, b: Ended| Ended {
+        reason: if a.reason == StopReason::Completed { b.reason } else { a.reason },
+        client_busy: a.client_busy.max(b.client_busy),
+        clock_steps: a.clock_steps.saturating_add(b.clock_steps),
+        warmup_failures: a.warmup_failures.saturating_add(b.warmup_failures),
+    };
+    let mut whole = first.clone();
+    whole.settings.load.shard = None;
+    whole.precise_timing = parts.iter().all(|(_, part)| part.precise_timing);
+    whole.ended = ends.and_then(|ends| ends.into_iter().reduce(worse));
+    whole.provenance = Some(Provenance::Merged { shards: parts.len() as u32, flaws: flaws(parts) });
+    whole
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shares_add_up_and_bad_shards_are_refused() {
+        assert_eq!(["0/3", "1/3", "2/3"].map(|text| text.parse::<Shard>().unwrap().share_of(10)), [4, 3, 3]);
+        assert!(["3/3", "0/0", "1", "-1/2", "a/b"].iter().all(|text| text.parse::<Shard>().is_err()));
+    }
+}

@@ -1,0 +1,135 @@
+//! Seeded trials of how often a comparison is wrong. Run with `--nocapture` to see the figures.
+
+use tokenlag_core::compare::{Allowance, Arm, Change, Comparison, ComparisonSummary, Difference, Profile, differences};
+use tokenlag_core::record::Outcome;
+use tokenlag_core::settings::Pace;
+use tokenlag_core::slo::Verdict;
+
+use crate::intervals::queue_waits;
+use crate::runs::{Run, correlated};
+
+fn profile(run: Run) -> Profile {
+    let (summary, tally) = run.summarised(None);
+    Profile::of(summary, tally.samples())
+}
+
+/// Log-normal TTFTs with a lag-one correlation of 0.9.
+fn clumped(count: usize, scale: f64, seed: u64) -> Run {
+    Run::with_ttfts(correlated(count, 0.9, seed).into_iter().map(|noise| scale * 100.0 * (0.4 * noise).exp()))
+}
+
+fn compare(a: Vec<Run>, b: Vec<Run>, limits: &str) -> ComparisonSummary {
+    let [a, b] = [a, b].map(|runs| runs.into_iter().map(profile).collect::<Vec<_>>());
+    let allowances: Vec<_> = limits.split_terminator(',').map(|limit| Allowance::parse(limit).unwrap()).collect();
+    let comparison = Comparison::new([("a", &a), ("b", &b)], None, &allowances);
+    let arms = a.into_iter().chain(b).map(|run| Arm { name: String::new(), summary: run.summary }).collect();
+    ComparisonSummary::new("compare", vec![comparison], arms, Vec::new(), &allowances)
+}
+
+fn change<'a>(summary: &'a ComparisonSummary, name: &str) -> &'a Change {
+    summary.comparisons[0].changes.iter().find(|change| change.name == name).unwrap()
+}
+
+/// The shares of trials with a difference in P50 TTFT, in P90 TTFT and overall.
+fn called_different(name: &str, trials: u64, sides: impl Fn(u64) -> [Vec<Run>; 2]) -> [f64; 3] {
+    let mut counts = [0; 3];
+    for [a, b] in (0..trials).map(|trial| sides(trial * 100)) {
+        let summary = compare(a, b, "");
+        let verdicts = [
+            change(&summary, "ttft.p50").verdict,
+            change(&summary, "ttft.p90").verdict,
+            summary.comparisons[0].verdict,
+        ];
+        counts
+            .iter_mut()
+            .zip(verdicts)
+            .for_each(|(count, verdict)| *count += u32::from(verdict != Difference::NoClearDifference));
+    }
+    let shares = counts.map(|count| f64::from(count) / trials as f64);
+    println!("{name}: {shares:?}");
+    shares
+}
+
+#[test]
+fn equal_servers_are_seldom_called_different() {
+    let queue = |seed| Run::with_ttfts(queue_waits(3000, 0.7, seed).into_iter().map(|wait| 50.0 + 20.0 * wait));
+    let clumps =
+        called_different("equal, lag one 0.9", 200, |seed| [0, 1].map(|side| vec![clumped(3000, 1.0, seed + side)]));
+    let queues = called_different("equal, queue at 70%", 200, |seed| [0, 1].map(|side| vec![queue(seed + side)]));
+    assert!(clumps.into_iter().chain(queues).all(|share| share <= 0.06));
+}
+
+#[test]
+fn a_slowdown_of_thirty_percent_is_caught() {
+    let [p50, _, overall] = called_different("30% slower", 100, |seed| {
+        [vec![clumped(3000, 1.0, seed)], vec![clumped(3000, 1.3, seed + 1)]]
+    });
+    assert!(p50 >= 0.9 && overall >= 0.9);
+}
+
+#[test]
+fn repeats_allow_for_variation_between_runs() {
+    let run = |seed: u64| {
+        let level = 100.0 * (0.1 * correlated(1, 0.0, seed + 1_000_000)[0]).exp();
+        Run::with_ttfts(correlated(200, 0.0, seed).into_iter().map(move |noise| level + noise))
+    };
+    let sides = |repeats: u64| {
+        move |seed: u64| [0, 10].map(|side| (0..repeats).map(|repeat| run(seed + side + repeat)).collect())
+    };
+    assert!(called_different("runs vary, one a side", 50, sides(1))[0] > 0.7);
+    assert!(called_different("runs vary, three a side", 300, sides(3))[0] <= 0.07);
+}
+
+#[test]
+fn the_gate_decides_only_on_a_whole_interval() {
+    let gate = |scale: f64, count: usize, limits: &str| {
+        compare(vec![clumped(count, 1.0, 1)], vec![clumped(count, scale, 1)], limits).gate
+    };
+    assert_eq!(gate(1.5, 3000, "ttft.p50=5%"), Some(Verdict::Fail));
+    assert_eq!(gate(1.0, 3000, "ttft.p50=20%,tpot=1%,throughput=5%,failures=1%"), Some(Verdict::Pass));
+    assert_eq!(gate(1.05, 3000, "ttft.p50=5%"), Some(Verdict::Undecided));
+    assert_eq!(gate(0.5, 50, "ttft.p99=5%"), Some(Verdict::Undecided));
+    assert_eq!(gate(1.5, 50, ""), None);
+    assert!(
+        ["ttft", "ttft.p75=5%", "ttft=5", "speed=5%", "ttft=-1%"].iter().all(|text| Allowance::parse(text).is_err())
+    );
+}
+
+#[test]
+fn fast_survivors_do_not_pass_a_gate() {
+    let sides = |limits| {
+        compare(
+            vec![Run::healthy(1000)],
+            vec![Run::healthy(1000).changing_every(5, |record| record.outcome = Outcome::HttpError)],
+            limits,
+        )
+    };
+    let summary = sides("ttft.p50=5%");
+    assert_eq!((summary.gate, summary.comparisons[0].verdict), (Some(Verdict::Undecided), Difference::MoreFailures));
+    assert!(change(&summary, "failures").change == 0.2 && change(&summary, "throughput").verdict == Difference::Slower);
+    assert_eq!(
+        [sides("failures=1%").gate, sides("throughput=5%").gate, sides("ttft=5%,failures=30%").gate],
+        [Verdict::Fail, Verdict::Fail, Verdict::Pass].map(Some)
+    );
+}
+
+#[test]
+fn unlike_runs_are_warned_of() {
+    let names = |other: Run| {
+        differences(&Run::healthy(50).summary(None), &other.summary(None))
+            .into_iter()
+            .map(|check| check.name)
+            .collect::<Vec<_>>()
+    };
+    let mut closed = Run::healthy(50);
+    (closed.manifest.settings.load.pace, closed.manifest.settings.stream) = (Pace::Closed { concurrency: 2 }, false);
+    assert_eq!(names(closed), ["load_differs", "method_differs"]);
+    assert_eq!(
+        names(
+            Run::healthy(50)
+                .changing_every(1, |record| (record.output_tokens, record.cached_tokens) = (Some(99), Some(150)))
+        ),
+        ["lengths_differ", "cache_differs"]
+    );
+    assert!(names(Run::healthy(80)).is_empty());
+}

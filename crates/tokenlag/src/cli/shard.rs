@@ -1,0 +1,97 @@
+//! Finds which shard this process is, and narrows a run to it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use tokenlag_client::load::TokenBudget;
+use tokenlag_client::target::Environment;
+use tokenlag_core::shard::Shard;
+
+use super::{Resolved, RunFlags};
+use crate::input::variable;
+
+/// Each scheduler's variables for the index and the count. Open MPI comes first, since `mpirun` may itself run under
+/// Slurm. Kubernetes sets no count, so a Job passes its own.
+const SCHEDULERS: [(&str, &str); 3] = [
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("SLURM_PROCID", "SLURM_NTASKS"),
+    ("JOB_COMPLETION_INDEX", "TOKENLAG_SHARDS"),
+];
+
+fn find(flag: Option<&str>, environment: Environment) -> Result<Option<Shard>> {
+    let stated_count = match flag.map(|flag| (flag, flag.strip_prefix("auto"))) {
+        Some((flag, None)) => return flag.parse().map(Some).map_err(|error| anyhow!("--shard {flag}: {error}")),
+        Some((_, Some(count))) => count.strip_prefix('/').map(str::to_owned),
+        None => None,
+    };
+    // A batch script has Slurm's variables too, but runs only once.
+    let is_batch_script = environment("SLURM_JOB_ID").is_some() && environment("SLURM_STEP_ID").is_none();
+    let mut schedulers = SCHEDULERS.into_iter().filter(|(index, _)| !(is_batch_script && index.starts_with("SLURM")));
+    let Some((index, (index_name, count_name))) = schedulers.find_map(|names| Some((environment(names.0)?, names)))
+    else {
+        ensure!(flag.is_none(), "--shard auto found no variable of Slurm, Open MPI or Kubernetes; pass --shard I/N");
+        return Ok(None);
+    };
+    let count = stated_count.or_else(|| environment(count_name));
+    let count = count.with_context(|| format!("{index_name} is set but {count_name} is not; set it, or pass --shard auto/N, or --shard 0/1 to send everything"))?;
+    format!("{index}/{count}")
+        .parse()
+        .map(Some)
+        .map_err(|error| anyhow!("{index_name} and {count_name} give no shard: {error}"))
+}
+
+impl RunFlags {
+    /// Also gives the folder to save in. Tasks that a scheduler started share one command, so each gets its own inside it.
+    pub fn resolve(&self) -> Result<(Resolved, Option<PathBuf>)> {
+        let (mut resolved, mut out) = (self.measure.resolve()?, self.measure.output.out.clone());
+        let Some(shard) = find(self.shard.as_deref(), &variable)?.filter(|shard| shard.count > 1) else {
+            return Ok((resolved, out));
+        };
+        let settings = &mut resolved.settings;
+        ensure!(
+            settings.load.pace.slots().is_none_or(|slots| slots >= shard.count),
+            "the shards share the concurrency, so it must be at least {0}; pass --concurrency {0} or more, or --rate",
+            shard.count
+        );
+        settings.load.shard = Some(shard);
+        // All shards must have the same salt, and their start is the one fresh thing that they all know.
+        if let (None, Some(start)) = (self.measure.workload.salt, self.start_at) {
+            settings.workload.salt = start.as_microsecond() as u64 & ((1 << 48) - 1);
+        }
+        resolved.budget = Arc::new(TokenBudget::new(settings.max_total_tokens.map(|cap| shard.share_of(cap))));
+        if self.shard.as_deref().is_none_or(|flag| flag.starts_with("auto")) {
+            out = out.map(|out| out.join(format!("shard-{}", shard.index)));
+        }
+        Ok((resolved, out))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn found(flag: Option<&str>, variables: &str) -> Result<Option<String>> {
+        let environment = |name: &str| {
+            variables.split(' ').find_map(|pair| Some(pair.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
+        };
+        Ok(find(flag, &environment)?.map(|shard| shard.to_string()))
+    }
+
+    #[test]
+    fn the_flag_beats_a_scheduler_and_a_batch_script_is_no_task() {
+        let (slurm, mpi) =
+            ("SLURM_JOB_ID=7 SLURM_PROCID=2 SLURM_NTASKS=4", "OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=3");
+        for (flag, variables, shard) in [
+            (None, slurm, None),
+            (None, &format!("{slurm} SLURM_STEP_ID=0"), Some("2/4")),
+            (None, &format!("{slurm} SLURM_STEP_ID=0 {mpi}"), Some("1/3")),
+            (Some("0/1"), mpi, Some("0/1")),
+            (None, "JOB_COMPLETION_INDEX=5 TOKENLAG_SHARDS=8", Some("5/8")),
+            (Some("auto/6"), "JOB_COMPLETION_INDEX=5", Some("5/6")),
+        ] {
+            assert_eq!(found(flag, variables).unwrap().as_deref(), shard, "{variables}");
+        }
+        assert!(found(None, "JOB_COMPLETION_INDEX=5").is_err() && found(Some("auto"), "").is_err());
+    }
+}

@@ -1,0 +1,167 @@
+//! `tokenlag compare`: the difference between saved results.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+use tokenlag_core::checks::Check;
+use tokenlag_core::compare::{Arm, Comparison, ComparisonSummary, Profile, differences};
+use tokenlag_core::manifest::Manifest;
+use tokenlag_core::text::clip;
+
+use crate::cli::CompareFlags;
+use crate::deliver::deliver;
+use crate::exit::Exit;
+use crate::folder::{Folder, Saved, SavedRun, gather, results_inside};
+use crate::show::pages;
+
+/// The runs of one side at one load and workload.
+struct Cell {
+    key: String,
+    names: Vec<String>,
+    runs: Vec<Profile>,
+}
+
+struct Side {
+    name: String,
+    cells: Vec<Cell>,
+}
+
+pub fn execute(flags: &CompareFlags) -> Result<Exit> {
+    let paths = match (&flags.paths[..], &flags.vs[..]) {
+        ([a, b], []) => [std::slice::from_ref(a), std::slice::from_ref(b)],
+        (_, []) => bail!(
+            "name two results, as in `tokenlag compare before after`; for repeats, put --vs between the two sides"
+        ),
+        (a, b) => [a, b],
+    };
+    let (out, allowances) = (flags.output.out.as_deref(), &flags.gate.max_regression);
+    Folder::expect_unused(out)?;
+    let (a, b) = (Side::read(paths[0])?, Side::read(paths[1])?);
+    let is_single = a.cells.len() == 1 && b.cells.len() == 1;
+    let partner = |cell: &Cell| b.cells.iter().find(|other| is_single || other.key == cell.key);
+    let pairs: Vec<(&Cell, &Cell)> = a.cells.iter().filter_map(|cell| Some((cell, partner(cell)?))).collect();
+    ensure!(
+        !pairs.is_empty(),
+        "the two have no load and lengths in common; compare single steps, such as {}/step-001",
+        a.name
+    );
+
+    let mut checks = Vec::new();
+    for (cell_a, cell_b) in &pairs {
+        let found =
+            cell_a.runs.iter().chain(&cell_b.runs).flat_map(|run| differences(&cell_a.runs[0].summary, &run.summary));
+        found.for_each(|check| {
+            if !checks.contains(&check) {
+                checks.push(check)
+            }
+        });
+    }
+    let unmatched: Vec<&str> = a
+        .cells
+        .iter()
+        .chain(&b.cells)
+        .map(|cell| cell.key.as_str())
+        .filter(|key| !is_single && pairs.iter().all(|(cell, _)| cell.key != *key))
+        .collect();
+    if !unmatched.is_empty() {
+        let symptom = format!("Only one side was measured at {}", clip(&unmatched.join("; "), 300));
+        checks.push(Check::new(
+            "steps_unmatched",
+            symptom,
+            "Those steps are left out",
+            "Give both sweeps the same loads and lengths",
+        ));
+    }
+    let compare = |(cell_a, cell_b): &(&Cell, &Cell)| {
+        Comparison::new(
+            [(&a.name, &cell_a.runs), (&b.name, &cell_b.runs)],
+            (!is_single).then(|| cell_a.key.clone()),
+            allowances,
+        )
+    };
+    let runs =
+        pairs.iter().flat_map(|(cell_a, cell_b)| [cell_a, cell_b]).flat_map(|cell| cell.names.iter().zip(&cell.runs));
+    let arms = runs.map(|(name, run)| Arm { name: name.clone(), summary: run.summary.clone() }).collect();
+    let summary = ComparisonSummary::new("compare", pairs.iter().map(compare).collect(), arms, checks, allowances);
+    deliver(
+        &Folder::create(out, "compare")?,
+        &summary,
+        &pages::comparison::page(&summary),
+        flags.output.format(),
+        None,
+    )?;
+    Ok(Exit::of_comparison(&summary))
+}
+
+impl Side {
+    fn read(typed: &[PathBuf]) -> Result<Self> {
+        let paths: Vec<PathBuf> = typed.iter().flat_map(|path| repeats(path)).collect();
+        let name = match typed {
+            [only] if only.exists() => only.display().to_string(),
+            _ => format!("{} and {} more", paths[0].display(), paths.len() - 1),
+        };
+        let (mut side, mut seen) = (Self { name, cells: Vec::new() }, Vec::new());
+        for path in &paths {
+            let place = path.canonicalize().unwrap_or(path.clone());
+            ensure!(
+                !seen.contains(&place),
+                "{} is given twice on one side, which would count as two repeats",
+                path.display()
+            );
+            seen.push(place);
+            side.add(path)?;
+        }
+        Ok(side)
+    }
+
+    fn add(&mut self, path: &Path) -> Result<()> {
+        let scratch = tempfile::tempdir()?;
+        let folder = gather(&[path.to_owned()], false, |_| Folder::create(Some(scratch.path()), ""))?;
+        match Saved::read(&folder)? {
+            // Unlike repeats are warned of, not split up.
+            Saved::Run(_) => {
+                self.add_run(path.display().to_string(), SavedRun::read(&folder, None)?, self.cells.len() == 1)
+            }
+            Saved::Series(manifest) => {
+                for step in &manifest.steps {
+                    self.add_run(
+                        path.join(&step.folder).display().to_string(),
+                        folder.read_part(&step.folder, None)?,
+                        false,
+                    );
+                }
+            }
+            Saved::Ab(_) => bail!(
+                "{0} is an A/B test; see it with `tokenlag report`, or name one arm, such as {0}/arm-1",
+                path.display()
+            ),
+            Saved::Watch(_) => bail!("{} is a watch; only runs and sweeps can be compared", path.display()),
+        }
+        Ok(())
+    }
+
+    fn add_run(&mut self, name: String, run: SavedRun, joins_any: bool) {
+        let settings = &run.manifest.settings;
+        let key = format!("{} with {}", settings.load.pace.label(), settings.workload.describe());
+        let place = self.cells.iter().position(|cell| joins_any || cell.key == key).unwrap_or_else(|| {
+            self.cells.push(Cell { key, names: Vec::new(), runs: Vec::new() });
+            self.cells.len() - 1
+        });
+        self.cells[place].names.push(name);
+        self.cells[place].runs.push(run.into_profile());
+    }
+}
+
+/// The results that one argument names: itself, a list joined by commas, or those in a folder unless they are shards.
+fn repeats(path: &Path) -> Vec<PathBuf> {
+    let is_shard = |path: &PathBuf| {
+        Folder::open(path)
+            .and_then(|folder| folder.manifest::<Manifest>())
+            .is_ok_and(|run| run.settings.load.shard.is_some())
+    };
+    match (results_inside(path), path.to_str()) {
+        (inside, _) if !inside.iter().all(is_shard) => inside,
+        (_, Some(list)) if !path.exists() => list.split(',').map(PathBuf::from).collect(),
+        _ => vec![path.to_owned()],
+    }
+}

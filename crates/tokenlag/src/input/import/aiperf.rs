@@ -1,0 +1,118 @@
+//! AIPerf's `profile_export.jsonl`: one request a line, each metric with its unit.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::Value;
+use tokenlag_core::api::Api;
+use tokenlag_core::record::Outcome;
+use tokenlag_core::settings::Pace;
+
+use super::{Foreign, Import};
+use crate::input::read_json_lines;
+
+const DIFFERENCES: [&str; 4] = [
+    "Its TTFT and total time count connecting. Its inter-token latency is shown here as TPOT, and its inter-chunk latency as gaps.",
+    "Its token counts are by its own tokenizer unless it was told otherwise, so its prompt lengths may leave out the chat template.",
+    "Its own summary interpolates percentiles. These are by nearest rank, so they differ a little.",
+    "It reads its clock in user space, so a busy client adds to its times. The file states neither the model nor the load offered.",
+];
+
+#[derive(Deserialize)]
+struct Line {
+    metadata: Metadata,
+    #[serde(default)]
+    metrics: Value,
+    #[serde(default)]
+    error: Value,
+}
+
+#[derive(Deserialize)]
+struct Metadata {
+    request_start_ns: u64,
+    request_end_ns: Option<u64>,
+    benchmark_phase: Option<String>,
+    #[serde(default)]
+    was_cancelled: bool,
+}
+
+pub fn read(path: &Path) -> Result<Import> {
+    let (mut requests, mut origin_ns, mut earliest_ns) = (Vec::new(), None, u64::MAX);
+    let torn = read_json_lines(path, |line: Line| {
+        if line.metadata.benchmark_phase.as_deref() != Some("warmup") {
+            earliest_ns = earliest_ns.min(line.metadata.request_start_ns);
+            requests.push(line.request(*origin_ns.get_or_insert(line.metadata.request_start_ns))?);
+        }
+        Ok(())
+    })?;
+    if let Some(place) = torn {
+        bail!("{place} is cut short; remove that line");
+    }
+    let started_at = Timestamp::from_nanosecond(earliest_ns.into()).map(|at| at.to_string()).unwrap_or_default();
+    Ok(Import {
+        tool: "AIPerf",
+        differences: DIFFERENCES.into(),
+        model: None,
+        api: Api::Chat,
+        pace: Pace::Unstated,
+        started_at,
+        untimed_s: None,
+        requests,
+    })
+}
+
+impl Line {
+    fn request(&self, origin_ns: u64) -> Result<Foreign> {
+        let Metadata { request_start_ns, request_end_ns, was_cancelled, .. } = self.metadata;
+        let one = |name: &str| Ok::<_, anyhow::Error>(self.millis(name)?.first().copied());
+        let tokens = |name: &str| self.metrics[name]["value"].as_f64().map(|count| count as u32);
+        let message = self.error["message"].as_str().or(self.error.as_str()).unwrap_or("no message").to_owned();
+        let status = self.error["code"].as_u64().filter(|code| (400..600).contains(code)).map(|code| code as u16);
+        let failure = match status {
+            _ if was_cancelled => Some((Outcome::Cancelled, None, message)),
+            _ if self.error.is_null() => None,
+            Some(_) => Some((Outcome::HttpError, status, message)),
+            None if self.error["type"].as_str().is_some_and(|kind| kind.contains("Timeout")) => {
+                Some((Outcome::Timeout, None, message))
+            }
+            None => Some((Outcome::StreamError, None, message)),
+        };
+        let until_failure =
+            failure.as_ref().map(|_| request_end_ns.unwrap_or(0).saturating_sub(request_start_ns) as f64 / 1e6);
+        let sent_s = (i128::from(request_start_ns) - i128::from(origin_ns)) as f64 / 1e9;
+        Ok(Foreign {
+            due_s: sent_s,
+            sent_s,
+            ttft_ms: one("time_to_first_token")?,
+            first_answer_ms: one("time_to_first_output_token")?,
+            tpot_ms: one("inter_token_latency")?,
+            e2e_ms: one("request_latency")?
+                .or(until_failure)
+                .context("it has neither a request_latency nor an error")?,
+            gaps_ms: self.millis("inter_chunk_latency")?,
+            input_tokens: tokens("input_sequence_length"),
+            output_tokens: tokens("output_sequence_length"),
+            failure,
+        })
+    }
+
+    /// A metric's value or values.
+    fn millis(&self, name: &str) -> Result<Vec<f64>> {
+        let (value, unit) = (&self.metrics[name]["value"], &self.metrics[name]["unit"]);
+        let unit_ms = match unit.as_str() {
+            _ if value.is_null() => return Ok(Vec::new()),
+            Some("ms") => 1.0,
+            Some("s" | "sec") => 1e3,
+            Some("us") => 1e-3,
+            Some("ns") => 1e-6,
+            _ => bail!("{name} has the unit {unit}, which is not one of time"),
+        };
+        let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        values
+            .iter()
+            .map(|value| Ok(value.as_f64().with_context(|| format!("{name} is not a number"))? * unit_ms))
+            .collect()
+    }
+}

@@ -1,0 +1,121 @@
+//! `vllm bench serve --save-detailed`: one object of parallel arrays, in seconds.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use serde_json::Value;
+use tokenlag_core::api::Api;
+use tokenlag_core::record::Outcome;
+use tokenlag_core::settings::{Arrival, Pace};
+
+use super::{Foreign, Import, UNKNOWN};
+use crate::input::read_text;
+
+const LARGEST_MIB: u64 = 2048;
+const DIFFERENCES: [&str; 4] = [
+    "Its TTFT counts connecting, and ends at the first chunk with a choice, even one that holds only a role. So it can be well short of the first token, which then shows as a first long gap and a higher TPOT.",
+    "Its ITL is tokenlag's gap between chunks. Its TPOT and total time can run on to the last chunk, even one that holds only usage.",
+    "Its own summary interpolates percentiles. These are by nearest rank, so they differ a little.",
+    "It reads its clock in user space, so a busy client adds to its times, and it does not say what kind a failure was.",
+];
+const UNTIMED: &str = "This file does not say when each request began, so there is no timeline and no achieved rate.";
+
+#[derive(Deserialize)]
+struct Saved {
+    date: Option<String>,
+    backend: Option<String>,
+    model_id: Option<String>,
+    #[serde(default)]
+    request_rate: Value,
+    burstiness: Option<f64>,
+    max_concurrency: Option<u32>,
+    duration: Option<f64>,
+    completed: Option<u64>,
+    ttfts: Option<Vec<f64>>,
+    itls: Option<Vec<Vec<f64>>>,
+    input_lens: Option<Vec<u32>>,
+    output_lens: Option<Vec<u32>>,
+    errors: Option<Vec<Option<String>>>,
+    start_times: Option<Vec<f64>>,
+    latencies: Option<Vec<f64>>,
+    queue_times: Option<Vec<f64>>,
+}
+
+pub fn read(path: &Path) -> Result<Import> {
+    // Python writes these two, which JSON does not have.
+    let text = read_text(path, LARGEST_MIB)?.replace(": Infinity", ": null").replace(": NaN", ": null");
+    let saved: Saved = serde_json::from_str(&text).context("it is not one whole result of `vllm bench serve`")?;
+    ensure!(saved.ttfts.is_some() || saved.completed.is_some(), UNKNOWN);
+    let (Some(ttfts), Some(itls), Some(output_lens)) = (&saved.ttfts, &saved.itls, &saved.output_lens) else {
+        anyhow::bail!("it has no per-request values; run `vllm bench serve` again with --save-detailed");
+    };
+    let others = [
+        saved.input_lens.as_ref().map(Vec::len),
+        saved.errors.as_ref().map(Vec::len),
+        saved.start_times.as_ref().map(Vec::len),
+        saved.latencies.as_ref().map(Vec::len),
+        saved.queue_times.as_ref().map(Vec::len),
+    ];
+    ensure!(
+        others.into_iter().flatten().chain([itls.len(), output_lens.len()]).all(|length| length == ttfts.len()),
+        "its per-request arrays differ in length"
+    );
+    let pace = saved.pace(ttfts.len());
+    let request = |place: usize| {
+        let at = |values: &Option<Vec<f64>>| values.as_ref().map(|values| values[place]);
+        let (ttft, tokens) = (ttfts[place], output_lens[place]);
+        let latency = at(&saved.latencies).unwrap_or(ttft + itls[place].iter().sum::<f64>());
+        let error =
+            saved.errors.as_ref().and_then(|errors| errors[place].as_deref()).filter(|error| !error.trim().is_empty());
+        // Without times of their own, the requests are only kept in their order.
+        let sent_s = at(&saved.start_times).unwrap_or(place as f64 * 1e-6);
+        // With no rate, every request waits from the start, and that wait says nothing about the server.
+        let queued_s = at(&saved.queue_times).filter(|_| matches!(pace, Pace::Open { .. })).unwrap_or(0.0);
+        let failure = match error {
+            // A Python traceback ends with its cause.
+            Some(error) => {
+                Some((Outcome::StreamError, None, error.trim().lines().next_back().unwrap_or_default().to_owned()))
+            }
+            None => (tokens == 0).then(|| (Outcome::Empty, None, "no output".to_owned())),
+        };
+        Foreign {
+            due_s: sent_s - queued_s,
+            sent_s,
+            ttft_ms: Some(ttft * 1e3),
+            tpot_ms: (tokens > 1).then(|| (latency - ttft) * 1e3 / f64::from(tokens - 1)),
+            e2e_ms: latency * 1e3,
+            gaps_ms: itls[place].iter().map(|gap| gap * 1e3).collect(),
+            input_tokens: saved.input_lens.as_ref().map(|lengths| lengths[place]),
+            output_tokens: Some(tokens),
+            failure,
+            ..Foreign::default()
+        }
+    };
+    let untimed_s = saved.start_times.is_none().then_some(saved.duration.unwrap_or(0.0));
+    Ok(Import {
+        tool: "vllm bench serve",
+        differences: DIFFERENCES.into_iter().chain(untimed_s.map(|_| UNTIMED)).collect(),
+        api: if saved.backend.as_deref() == Some("openai-chat") { Api::Chat } else { Api::Completions },
+        requests: (0..ttfts.len()).map(request).collect(),
+        model: saved.model_id,
+        started_at: saved.date.unwrap_or_default(),
+        pace,
+        untimed_s,
+    })
+}
+
+impl Saved {
+    fn pace(&self, requests: usize) -> Pace {
+        let max_concurrency = self.max_concurrency.filter(|&cap| cap > 0);
+        let arrival = match self.burstiness {
+            Some(1.0) => Arrival::Poisson,
+            Some(shape) => Arrival::Gamma(shape),
+            None => Arrival::Constant,
+        };
+        match self.request_rate.as_f64() {
+            Some(rate) => Pace::Open { rate, arrival, ramp_to: None, max_concurrency },
+            None => Pace::Closed { concurrency: max_concurrency.unwrap_or(requests as u32) },
+        }
+    }
+}

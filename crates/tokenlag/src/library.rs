@@ -1,0 +1,254 @@
+//! The public API. Its types are its own, so that the internal crates are free to change.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use tokenlag_core::record::Record;
+use tokenlag_core::sample::Figure;
+use tokenlag_core::slo;
+use tokenlag_core::stats::PERCENTILES;
+use tokenlag_core::summary::Summary;
+
+use crate::cli::{self, Command};
+use crate::commands;
+use crate::folder::{Folder, RECORDS, Saved, SavedRun};
+use crate::show::terminal::silently;
+
+/// Why a measurement could not be made, or a folder not read. Its message names the cause and holds no secret.
+#[derive(Debug)]
+pub struct Error(String);
+
+impl fmt::Display for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Error {}
+
+fn attempt<T>(work: impl FnOnce() -> anyhow::Result<T>) -> Result<T, Error> {
+    silently(work).map_err(|error| Error(format!("{error:#}")))
+}
+
+/// One load on one server, as `tokenlag run` would measure it.
+#[derive(Clone)]
+pub struct Measurement {
+    url: String,
+    flags: Vec<OsString>,
+}
+
+impl Measurement {
+    /// With the command's defaults. The URL may be as short as `localhost:8000`.
+    pub fn new(url: impl Into<String>) -> Self {
+        Self { url: url.into(), flags: Vec::new() }
+    }
+
+    /// Sets any flag of `tokenlag run` that takes a value, by its long name: `.set("rate", 5)`.
+    #[must_use]
+    pub fn set(mut self, flag: &str, value: impl fmt::Display) -> Self {
+        self.flags.push(format!("--{}={value}", flag.trim_start_matches('-')).into());
+        self
+    }
+
+    /// Turns on a flag that takes no value: `.enable("no-probe")`.
+    #[must_use]
+    pub fn enable(mut self, flag: &str) -> Self {
+        self.flags.push(format!("--{}", flag.trim_start_matches('-')).into());
+        self
+    }
+
+    /// Sends the load and writes a run folder. It blocks until the run ends, prints nothing and handles no signal.
+    ///
+    /// # Errors
+    /// If a flag is wrong, the server can't be reached, `folder` holds a result already, or this machine fails.
+    /// Requests that fail are no error: the [`Run`] counts them.
+    pub fn run(&self, folder: impl AsRef<Path>) -> Result<Run, Error> {
+        attempt(|| {
+            let arguments = [OsString::from("run")]
+                .into_iter()
+                .chain(self.flags.clone())
+                .chain(["--".into(), self.url.clone().into()]);
+            let Command::Run(mut flags) = cli::parse(arguments)? else { unreachable!("the line starts with run") };
+            anyhow::ensure!(!flags.measure.workload.dry_run, "a dry run measures nothing; use the command for one");
+            flags.measure.output.out = Some(folder.as_ref().to_owned());
+            let (folder, measured) = commands::run::measure(&flags)?;
+            measured.fault.map_or(Ok(()), Err)?;
+            folder.write_result(&measured.run.summary, &measured.run.page())?;
+            Ok(Run { folder: folder.path().to_owned(), summary: measured.run.summary })
+        })
+    }
+}
+
+/// A per-request latency.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Metric {
+    /// From sending to the first output.
+    Ttft,
+    /// From when the request was due to the first output.
+    TtftFromDue,
+    /// The time for each output token after the first.
+    Tpot,
+    /// From sending to the last output.
+    EndToEnd,
+    /// The longest time between two chunks.
+    LongestGap,
+}
+
+impl Metric {
+    fn figure(self) -> Figure {
+        match self {
+            Metric::Ttft => Figure::Ttft,
+            Metric::TtftFromDue => Figure::TtftFromDue,
+            Metric::Tpot => Figure::Tpot,
+            Metric::EndToEnd => Figure::E2e,
+            Metric::LongestGap => Figure::MaxGap,
+        }
+    }
+}
+
+/// A percentile in milliseconds, with its 95% interval.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Percentile {
+    /// By nearest rank over the successful requests.
+    pub ms: f64,
+    /// `None` if there were too few requests for this bound.
+    pub low_ms: Option<f64>,
+    /// `None` if there were too few requests for this bound.
+    pub high_ms: Option<f64>,
+}
+
+/// What the data show of an SLO.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// It was met, at the stated confidence.
+    Pass,
+    /// It was missed, at the stated confidence.
+    Fail,
+    /// The data show neither.
+    Undecided,
+}
+
+/// A finished run: the summary of a run folder.
+#[derive(Clone, Debug)]
+pub struct Run {
+    folder: PathBuf,
+    summary: Summary,
+}
+
+impl Run {
+    /// Reads a run folder, such as a step of a sweep or an arm of an A/B test. It writes nothing.
+    ///
+    /// # Errors
+    /// If the folder is not that of one run, is damaged, or has a newer format.
+    pub fn open(folder: impl AsRef<Path>) -> Result<Self, Error> {
+        attempt(|| {
+            let folder = Folder::open(folder.as_ref())?;
+            anyhow::ensure!(
+                matches!(Saved::read(&folder)?, Saved::Run(_)),
+                "{} is not a single run; open one of its steps or arms",
+                folder.path().display()
+            );
+            Ok(Self { summary: SavedRun::read(&folder, None)?.summary, folder: folder.path().to_owned() })
+        })
+    }
+
+    /// False if the client itself spoiled the measurement. Check it before any figure.
+    pub fn is_valid(&self) -> bool {
+        self.summary.valid
+    }
+
+    /// Whether the run stopped before its plan ended.
+    pub fn is_partial(&self) -> bool {
+        self.summary.partial
+    }
+
+    /// The messages of the checks that fired.
+    pub fn warnings(&self) -> impl Iterator<Item = &str> {
+        self.summary.checks.iter().map(|check| check.message.as_str())
+    }
+
+    /// How many requests succeeded.
+    pub fn succeeded(&self) -> u64 {
+        self.summary.all.requests.ok
+    }
+
+    /// How many requests failed. No percentile covers them.
+    pub fn failed(&self) -> u64 {
+        self.summary.all.requests.failed
+    }
+
+    /// P50, P90, P95 or P99. `None` for any other, or if no request has the metric.
+    pub fn percentile(&self, metric: Metric, percentile: u8) -> Option<Percentile> {
+        let place = PERCENTILES.iter().position(|(name, _)| *name == format!("p{percentile}"))?;
+        let distribution = self.summary.all.metric(metric.figure());
+        let [low_ms, high_ms] = distribution.bounds(PERCENTILES[place].0);
+        Some(Percentile { ms: distribution.percentiles()[place]?, low_ms, high_ms })
+    }
+
+    /// `None` if the run had no SLO.
+    pub fn verdict(&self) -> Option<Verdict> {
+        self.summary.slo.as_ref().map(|slo| match slo.verdict {
+            slo::Verdict::Pass => Verdict::Pass,
+            slo::Verdict::Fail => Verdict::Fail,
+            slo::Verdict::Undecided => Verdict::Undecided,
+        })
+    }
+
+    /// All of the summary, as `summary.json` has it.
+    pub fn summary_json(&self) -> String {
+        serde_json::to_string(&self.summary).expect("a summary is plain data")
+    }
+
+    /// Passes on each request in the order that they ended, without holding them in memory.
+    ///
+    /// # Errors
+    /// If the folder can no longer be read.
+    pub fn for_each_request(&self, mut visit: impl FnMut(&Request)) -> Result<(), Error> {
+        attempt(|| {
+            Folder::open(&self.folder)?.read_lines(RECORDS, |record| {
+                visit(&Request(record));
+                Ok(())
+            })?;
+            Ok(())
+        })
+    }
+}
+
+/// One measured request.
+#[derive(Clone, Debug)]
+pub struct Request(Record);
+
+impl Request {
+    /// Its position in the plan.
+    pub fn index(&self) -> u64 {
+        self.0.index
+    }
+
+    /// `ok`, or the kind of failure, as in `requests.jsonl`.
+    pub fn outcome(&self) -> &str {
+        self.0.outcome.name()
+    }
+
+    /// Why it failed, if it did.
+    pub fn error(&self) -> Option<&str> {
+        self.0.error.as_deref()
+    }
+
+    /// `None` if it failed or lacks the metric.
+    pub fn ms(&self, metric: Metric) -> Option<f64> {
+        tokenlag_core::sample::Sample::of(&self.0).get(metric.figure())
+    }
+
+    /// The length of its prompt, if known.
+    pub fn input_tokens(&self) -> Option<u32> {
+        self.0.input_tokens
+    }
+
+    /// The length of its reply, if known.
+    pub fn output_tokens(&self) -> Option<u32> {
+        self.0.output_tokens
+    }
+}

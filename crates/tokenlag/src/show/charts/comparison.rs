@@ -1,0 +1,78 @@
+//! Charts of a comparison.
+
+use serde_json::{Value, json};
+use tokenlag_core::compare::{Arm, Change, Comparison, Difference};
+use tokenlag_core::sample::Figure;
+use tokenlag_core::stats::PERCENTILES;
+
+use super::{Chart, GREEN, GREY, HOVER_TEXT, Point, RED, colour, with_intervals};
+use crate::show::pages::comparison::{change_cell, change_interval};
+
+/// Beyond this many runs, their lines can't be told apart.
+const MOST_LINES: usize = 8;
+
+pub fn changes(comparison: &Comparison) -> Option<Chart> {
+    let shown: Vec<&Change> = comparison.changes.iter().filter(|change| !change.is_of_failures()).collect();
+    let trace = |(verdict, colour): (Difference, &str)| {
+        let each = |value: &dyn Fn(&Change) -> Value| {
+            shown.iter().filter(|change| change.verdict == verdict).map(|change| value(change)).collect::<Value>()
+        };
+        let reach = |end: usize| {
+            each(&|change| change.interval[end].map_or(0.0, |bound| (bound - change.change).abs() * 100.0).into())
+        };
+        json!({
+            "name": verdict.words(), "mode": "markers", "x": each(&|change| (change.change * 100.0).into()), "y": each(&|change| change.label.as_str().into()),
+            "marker": {"color": colour, "size": 9, "symbol": each(&|change| if change.interval.contains(&None) { "circle-open" } else { "circle" }.into())},
+            "error_x": {"array": reach(1), "arrayminus": reach(0), "thickness": 1.5, "width": 3, "color": colour},
+            "text": each(&|change| format!("{}: {}<br>95% interval {}", change.label, change_cell(change), change_interval(change)).into()), "hovertemplate": HOVER_TEXT,
+        })
+    };
+    let traces =
+        [(Difference::Faster, GREEN), (Difference::Slower, RED), (Difference::NoClearDifference, GREY)].map(trace);
+    let x_axis = json!({"title": {"text": "change from the baseline"}, "ticksuffix": "%", "zeroline": true, "zerolinecolor": GREY, "rangemode": "tozero"});
+    let order: Vec<&str> = shown.iter().rev().map(|change| change.label.as_str()).collect();
+    let y_axis = json!({"categoryorder": "array", "categoryarray": order, "ticksuffix": " ", "dtick": 1});
+    let mut chart = Chart::new(
+        "Change in each figure",
+        "Bars are 95% intervals. A hollow point lacks a bound.",
+        traces.into(),
+        x_axis,
+        y_axis,
+    )?;
+    chart.layout["showlegend"] = true.into();
+    Some(Chart { height: 110 + 22 * shown.len(), ..chart.wide() })
+}
+
+pub fn percentiles(arms: &[Arm]) -> Vec<Option<Chart>> {
+    let chart = |figure: Figure| {
+        let trace = |(number, arm): (usize, &Arm)| {
+            let metric = arm.summary.all.metric(figure);
+            let point = |((name, _), ms): ((&str, f64), Option<f64>)| {
+                Some(Point {
+                    x: name.to_uppercase().into(),
+                    y: ms?,
+                    bounds: metric.bounds(name),
+                    place: name.to_uppercase(),
+                })
+            };
+            with_intervals(
+                &arm.name,
+                colour(number),
+                &PERCENTILES.into_iter().zip(metric.percentiles()).filter_map(point).collect::<Vec<_>>(),
+            )
+        };
+        let mut chart = Chart::of_times(
+            figure.label(),
+            "",
+            arms.iter().enumerate().map(trace).collect(),
+            json!({"title": {"text": "percentile of requests"}}),
+        )?;
+        chart.layout["showlegend"] = true.into();
+        Some(chart)
+    };
+    if arms.len() > MOST_LINES {
+        Vec::new()
+    } else {
+        [Figure::Ttft, Figure::Tpot, Figure::E2e, Figure::MaxGap].map(chart).into()
+    }
+}

@@ -1,0 +1,171 @@
+//! Charts, as the JSON that plotly.js draws. The page's script adds the colours that depend on its theme.
+
+pub mod comparison;
+pub mod run;
+pub mod series;
+pub mod sketch;
+pub mod timeline;
+pub mod watch;
+
+use serde_json::{Value, json};
+use tokenlag_core::slo::{Judgement, Metric};
+use tokenlag_core::text::{clip, figure, printable, round_figure};
+
+use super::table::interval_cell;
+
+/// Each reads on both a light and a dark ground.
+const BLUE: &str = "#3b82f6";
+const ORANGE: &str = "#f08c1a";
+const GREEN: &str = "#17a673";
+const RED: &str = "#e5484d";
+const VIOLET: &str = "#9d6bf0";
+const GREY: &str = "#8b95a7";
+const PALETTE: [&str; 8] = [BLUE, ORANGE, GREEN, VIOLET, "#14b0c9", "#e05aa8", "#a3a521", GREY];
+const HOVER_TEXT: &str = "%{text}<extra></extra>";
+
+pub struct Chart {
+    pub title: String,
+    pub note: String,
+    pub traces: Vec<Value>,
+    pub layout: Value,
+    pub is_wide: bool,
+    pub height: usize,
+}
+
+/// A point with its interval, and the words that say where it is.
+struct Point {
+    x: Value,
+    y: f64,
+    bounds: [Option<f64>; 2],
+    place: String,
+}
+
+impl Chart {
+    /// `None` if there is nothing to draw.
+    fn new(
+        title: impl Into<String>,
+        note: impl Into<String>,
+        traces: Vec<Value>,
+        x_axis: Value,
+        y_axis: Value,
+    ) -> Option<Self> {
+        let traces: Vec<Value> =
+            traces.into_iter().filter(|trace| trace["x"].as_array().is_some_and(|x| !x.is_empty())).collect();
+        let layout = json!({"xaxis": x_axis, "yaxis": y_axis, "showlegend": traces.len() > 1});
+        (!traces.is_empty()).then(|| Self {
+            title: title.into(),
+            note: note.into(),
+            traces,
+            layout,
+            is_wide: false,
+            height: 310,
+        })
+    }
+
+    /// With a y axis in milliseconds that suits the traces.
+    fn of_times(title: impl Into<String>, note: impl Into<String>, traces: Vec<Value>, x_axis: Value) -> Option<Self> {
+        let y_axis = fitting_axis(
+            "ms",
+            traces.iter().filter_map(|trace| trace["y"].as_array()).flatten().filter_map(Value::as_f64),
+        );
+        Self::new(title, note, traces, x_axis, y_axis)
+    }
+
+    /// A grid of times in milliseconds, by row.
+    fn heat_map(
+        title: impl Into<String>,
+        note: impl Into<String>,
+        axes: [(&str, Vec<String>); 2],
+        cells: Vec<Vec<Option<f64>>>,
+    ) -> Option<Self> {
+        let [(x_title, columns), (y_title, rows)] = axes;
+        let texts: Vec<Vec<String>> =
+            cells.iter().map(|row| row.iter().map(|ms| ms.map(figure).unwrap_or_default()).collect()).collect();
+        let trace = json!({
+            "type": "heatmap", "x": columns, "y": rows, "z": cells, "text": texts, "xgap": 2, "ygap": 2, "hoverongaps": false,
+            "texttemplate": if columns.len() <= 10 { "%{text}" } else { "" },
+            "hovertemplate": format!("{x_title} %{{x}}, {y_title} %{{y}}: %{{text}} ms<extra></extra>"),
+            "colorscale": [[0, "#fde9c8"], [0.5, ORANGE], [1, "#a3191d"]],
+            "colorbar": {"title": {"text": "ms"}, "thickness": 10, "outlinewidth": 0, "tickformat": ","},
+        });
+        let [x_axis, y_axis] =
+            [x_title, y_title].map(|title| json!({"title": {"text": title}, "type": "category", "showgrid": false}));
+        Self::new(title, note, vec![trace], x_axis, y_axis)
+    }
+
+    fn wide(self) -> Self {
+        Self { is_wide: true, ..self }
+    }
+}
+
+/// plotly.js reads a few HTML tags and entities in any text.
+fn literal(text: &str) -> String {
+    clip(&printable(text), 120).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+}
+
+fn colour(number: usize) -> &'static str {
+    PALETTE[number % PALETTE.len()]
+}
+
+fn axis(title: &str) -> Value {
+    json!({"title": {"text": title}, "rangemode": "tozero", "tickformat": ",~r"})
+}
+
+/// From zero, or logarithmic where the values span more than a factor of fifteen.
+fn fitting_axis(title: &str, values: impl IntoIterator<Item = f64>) -> Value {
+    let (low, high) = values
+        .into_iter()
+        .filter(|&value| value > 0.0)
+        .fold((f64::INFINITY, 0.0), |(low, high), value| (value.min(low), value.max(high)));
+    if high < low * 15.0 {
+        return axis(title);
+    }
+    let steps: &[f64] = if high > low * 2000.0 { &[1.0] } else { &[1.0, 2.0, 5.0] };
+    let ticks: Vec<f64> = (-4..9).flat_map(|power| steps.iter().map(move |step| step * 10_f64.powi(power))).collect();
+    let labels: Vec<String> = ticks.iter().copied().map(round_figure).collect();
+    json!({"title": {"text": format!("{title}, log scale")}, "type": "log", "tickvals": ticks, "ticktext": labels})
+}
+
+fn line(name: &str, colour: &str, points: impl IntoIterator<Item = (impl Into<Value>, Option<f64>)>) -> Value {
+    let (x, y): (Vec<Value>, Vec<_>) = points.into_iter().filter_map(|(x, y)| Some((x.into(), y?))).unzip();
+    let mode = if x.len() > 1 { "lines" } else { "markers" };
+    json!({"name": literal(name), "x": x, "y": y, "mode": mode, "line": {"color": colour, "width": 2}, "xhoverformat": ",.4~r", "yhoverformat": ",.4~r"})
+}
+
+fn dots(name: &str, colour: &str, points: impl IntoIterator<Item = [f64; 2]>) -> Value {
+    let mut trace = line(name, colour, points.into_iter().map(|[x, y]| (x, Some(y))));
+    let is_crowded = trace["x"].as_array().is_some_and(|x| x.len() > 200);
+    (trace["mode"], trace["marker"]) =
+        ("markers".into(), json!({"color": colour, "size": if is_crowded { 4 } else { 6 }, "opacity": 0.65}));
+    trace
+}
+
+/// Times with their intervals. A hollow point lacks a bound.
+fn with_intervals(name: &str, colour: &str, points: &[Point]) -> Value {
+    let each = |value: &dyn Fn(&Point) -> Value| points.iter().map(value).collect::<Value>();
+    let reach = |end: usize| each(&|point| point.bounds[end].map_or(0.0, |bound| (bound - point.y).abs()).into());
+    let text = |point: &Point| {
+        format!(
+            "{}<br>{}: {} ms<br>95% interval {}",
+            literal(&point.place),
+            literal(name),
+            figure(point.y),
+            interval_cell(point.bounds)
+        )
+    };
+    json!({
+        "name": literal(name), "x": each(&|point| point.x.clone()), "y": each(&|point| point.y.into()),
+        "text": each(&|point| text(point).into()), "hovertemplate": HOVER_TEXT,
+        "mode": "lines+markers", "line": {"color": colour, "width": 2},
+        "marker": {"size": 7, "symbol": each(&|point| if point.bounds.contains(&None) { "circle-open" } else { "circle" }.into())},
+        "error_y": {"array": reach(1), "arrayminus": reach(0), "thickness": 1.2, "width": 3, "color": colour},
+    })
+}
+
+/// A dashed line at the SLO's limit on `metric`, if it has one.
+fn limit_line(slo: Option<&Judgement>, metric: Metric, ends: [Value; 2]) -> Option<Value> {
+    let limit_ms = slo?.limits.iter().find(|result| result.limit.metric == metric)?.limit.limit_ms;
+    let mut trace = line(&format!("P{} limit", slo?.percentile), RED, ends.map(|x| (x, Some(limit_ms))));
+    trace["line"] = json!({"color": RED, "width": 1.5, "dash": "dash"});
+    Some(trace)
+}

@@ -1,0 +1,130 @@
+//! Charts of one run's latencies and their causes.
+
+use serde_json::{Value, json};
+use tokenlag_core::explain::{Breakdown, Cause, Detail, Fit, Part, Slope, Trend};
+use tokenlag_core::portrait::{Curve, Portrait};
+use tokenlag_core::sample::{Band, Figure};
+use tokenlag_core::slo::{Judgement, Metric};
+use tokenlag_core::text::counted;
+
+use super::{BLUE, Chart, GREEN, GREY, ORANGE, Point, RED, VIOLET, axis, dots, limit_line, line, with_intervals};
+
+pub fn metric_of(figure: Figure) -> Metric {
+    match figure {
+        Figure::Ttft | Figure::TtftFromDue | Figure::FirstAnswer => Metric::Ttft,
+        Figure::Tpot => Metric::Tpot,
+        Figure::E2e => Metric::E2e,
+        Figure::MaxGap => Metric::MaxGap,
+    }
+}
+
+/// Each further nine takes the same room, which opens up the tail.
+pub fn percentiles(curve: &Curve, slo: Option<&Judgement>) -> Option<Chart> {
+    let stretched = |share: f64| -(1.0 - share).log10();
+    let name = |share: f64| format!("P{}", (share * 1e7).round() / 1e5);
+    let points: Vec<Point> = curve
+        .points
+        .iter()
+        .map(|point| Point {
+            x: stretched(point.share).into(),
+            y: point.ms,
+            bounds: point.bounds,
+            place: name(point.share),
+        })
+        .collect();
+    let ends = [points.first()?.x.clone(), points.last()?.x.clone()];
+    let traces = [with_intervals(curve.figure.label(), BLUE, &points)].into_iter().chain(limit_line(
+        slo,
+        metric_of(curve.figure),
+        ends,
+    ));
+    let ticks = [0.0, 0.5, 0.9, 0.99, 0.999, 0.9999, 0.99999];
+    let x_axis = json!({"title": {"text": "percentile of requests"}, "tickvals": ticks.map(stretched), "ticktext": ticks.map(name)});
+    Chart::of_times(curve.figure.label(), "", traces.collect(), x_axis)
+}
+
+pub fn breakdown(breakdown: &Breakdown) -> Vec<Option<Chart>> {
+    let slowest = format!("slowest {}", breakdown.slowest_count);
+    vec![
+        stacked(
+            "Time to the first token",
+            &[(&slowest, &breakdown.slowest_ttft), ("typical", &breakdown.typical_ttft)],
+        ),
+        stacked("Time to the last token", &[("mean", &breakdown.all)]),
+    ]
+}
+
+fn stacked(title: &str, bars: &[(&str, &Vec<Part>)]) -> Option<Chart> {
+    let total: f64 = bars.first()?.1.iter().map(|part| part.ms).sum();
+    let trace = |(place, part): (usize, &Part)| {
+        let colour = match part.cause {
+            Cause::Held => GREY,
+            Cause::Connecting => VIOLET,
+            Cause::Queueing | Cause::FirstToken => ORANGE,
+            Cause::Prefill => GREEN,
+            Cause::Decoding => BLUE,
+            Cause::Stalls => RED,
+        };
+        let (names, times): (Vec<&str>, Vec<f64>) = bars.iter().map(|(name, parts)| (*name, parts[place].ms)).unzip();
+        let hover = format!("{}: %{{x:,.3~r}} ms<extra></extra>", part.cause.label());
+        let trace = json!({"type": "bar", "orientation": "h", "name": part.cause.label(), "x": times, "y": names, "width": 0.6, "marker": {"color": colour}, "hovertemplate": hover});
+        times.iter().any(|&ms| ms > 0.002 * total).then_some(trace)
+    };
+    let mut chart = Chart::new(
+        title,
+        "",
+        bars[0].1.iter().enumerate().filter_map(trace).collect(),
+        axis("ms"),
+        json!({"type": "category", "ticksuffix": " "}),
+    )?;
+    (chart.layout["barmode"], chart.layout["showlegend"], chart.layout["legend"]) =
+        ("stack".into(), true.into(), json!({"traceorder": "normal"}));
+    Some(Chart { height: 190, ..chart })
+}
+
+pub fn fits(details: &[Detail], fit: &Fit) -> Vec<Option<Chart>> {
+    let fitted = |slope: Slope, at: &dyn Fn(f64) -> f64| {
+        (slope.trend != Trend::Unclear).then(|| line("fit", ORANGE, slope.range.map(|x| (x, Some(at(x))))))
+    };
+    let by_length = fit.ttft_per_1k_tokens.and_then(|slope| {
+        let group = |name: &str, colour: &str, was_alone: bool| {
+            let members = details.iter().filter(|detail| detail.was_alone == was_alone);
+            dots(name, colour, members.filter_map(|detail| Some([detail.fresh_tokens()?, detail.ttft_ms?])))
+        };
+        let traces = [group("with others", BLUE, false), group("alone", GREEN, true)]
+            .into_iter()
+            .chain(fitted(slope, &|tokens| slope.base_ms + slope.ms * tokens / 1e3));
+        Chart::of_times(
+            "TTFT by prompt length",
+            "One dot is one request.",
+            traces.collect(),
+            axis("uncached prompt tokens"),
+        )
+    });
+    let by_streams = fit.tpot_per_stream.and_then(|slope| {
+        let requests =
+            dots("requests", BLUE, details.iter().filter_map(|detail| Some([detail.streams?, detail.tpot_ms?])));
+        let traces: Vec<Value> = [requests]
+            .into_iter()
+            .chain(fitted(slope, &|streams| slope.base_ms + slope.ms * (streams - 1.0)))
+            .collect();
+        Chart::of_times("TPOT by streams in flight", "One dot is one request.", traces, axis("streams in flight"))
+    });
+    vec![by_length, by_streams]
+}
+
+pub fn by_lengths(portrait: &Portrait) -> Option<Chart> {
+    let bands = |pick: fn(&(Band, Band)) -> Band| {
+        portrait.by_lengths.keys().map(pick).collect::<std::collections::BTreeSet<_>>()
+    };
+    let (inputs, outputs) = (bands(|key| key.0), bands(|key| key.1));
+    let cells = outputs
+        .iter()
+        .map(|output| inputs.iter().map(|input| Some(portrait.by_lengths.get(&(*input, *output))?.0)).collect())
+        .collect();
+    let fewest = portrait.by_lengths.values().map(|(_, count)| *count).min()?;
+    let axes = [("prompt tokens", &inputs), ("output tokens", &outputs)]
+        .map(|(title, bands)| (title, bands.iter().map(|band| band.label()).collect()));
+    let note = format!("The median of each cell, of which the smallest holds {}.", counted(fewest as u64, "request"));
+    Chart::heat_map("End-to-end time by lengths", note, axes, cells).map(Chart::wide)
+}

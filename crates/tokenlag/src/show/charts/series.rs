@@ -1,0 +1,189 @@
+//! Charts across the steps of a sweep or search.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+use tokenlag_core::sample::Figure;
+use tokenlag_core::series::Step;
+use tokenlag_core::settings::Pace;
+use tokenlag_core::stats::PERCENTILES;
+use tokenlag_core::text::{count, figure};
+
+use super::run::metric_of;
+use super::{
+    BLUE, Chart, HOVER_TEXT, ORANGE, Point, VIOLET, axis, colour, fitting_axis, limit_line, line, with_intervals,
+};
+
+/// The steps of each workload, by load.
+pub struct Lines<'a>(Vec<Vec<&'a Step>>);
+
+/// A figure of a step, for an axis.
+type Coordinate = fn(&Step) -> Option<f64>;
+
+fn load(step: &Step) -> Option<f64> {
+    Some(step.summary.load.offered.amount())
+}
+
+fn throughput(step: &Step) -> Option<f64> {
+    step.summary.throughput.output_tokens_per_s
+}
+
+fn lengths(step: &Step) -> [u64; 2] {
+    step.summary.workload.mean_tokens().map(|tokens| tokens.round() as u64)
+}
+
+impl<'a> Lines<'a> {
+    pub fn of(steps: impl Iterator<Item = &'a Step>) -> Self {
+        let mut by_workload: BTreeMap<usize, Vec<&Step>> = BTreeMap::new();
+        steps.for_each(|step| by_workload.entry(step.entry.workload).or_default().push(step));
+        by_workload.values_mut().for_each(|steps| {
+            steps.sort_by(|a, b| a.summary.load.offered.amount().total_cmp(&b.summary.load.offered.amount()))
+        });
+        Self(by_workload.into_values().collect())
+    }
+
+    fn steps(&self) -> impl Iterator<Item = &'a Step> {
+        self.0.iter().flatten().copied()
+    }
+
+    fn name(&self, steps: &[&Step], figure: &str) -> String {
+        let [input, output] = lengths(steps[0]).map(count);
+        if self.0.len() > 1 { format!("{figure} {input} in, {output} out") } else { figure.to_owned() }
+    }
+
+    pub fn by_load(&self) -> Vec<Option<Chart>> {
+        let Some(first) = self.steps().next().filter(|_| self.0.iter().any(|steps| steps.len() > 1)) else {
+            return Vec::new();
+        };
+        let load_title = match first.summary.load.offered {
+            Pace::Closed { .. } => format!("{}s in flight", first.summary.workload.unit()),
+            Pace::Trace { .. } => "times the trace's speed".to_owned(),
+            _ => format!("offered {}s/s", first.summary.workload.unit()),
+        };
+        let figures: &[Figure] =
+            if first.summary.stream { &[Figure::TtftFromDue, Figure::Tpot] } else { &[Figure::E2e] };
+        let latencies =
+            [("offered load", load_title.as_str(), load as Coordinate), ("throughput", "output tokens/s", throughput)]
+                .into_iter()
+                .flat_map(|(against, x_title, x)| {
+                    figures.iter().map(move |&figure| self.latency(figure, against, x_title, x))
+                });
+        let judges_total = first.summary.stream
+            && first
+                .summary
+                .slo
+                .iter()
+                .flat_map(|slo| &slo.limits)
+                .any(|result| result.limit.metric == metric_of(Figure::E2e));
+        let total = judges_total.then(|| self.latency(Figure::E2e, "offered load", &load_title, load));
+        let each_user = |step: &Step| step.summary.throughput.per_user_tokens_per_s;
+        let cost = |step: &Step| Some(step.summary.explanation.cost?.per_million_output_tokens);
+        let others = [
+            self.plain("Throughput by offered load", [(&load_title, load), ("output tokens/s", throughput)]),
+            self.plain(
+                "What batching costs each user",
+                [("output tokens/s in all", throughput), ("tokens/s for each user", each_user)],
+            ),
+            self.plain("Cost by offered load", [(&load_title, load), ("cost of a million output tokens", cost)]),
+        ];
+        latencies.chain(total).chain(others).collect()
+    }
+
+    /// The median and the tail: that of the SLO if it is one that has an interval, and else P99.
+    fn latency(&self, figure: Figure, against: &str, x_title: &str, x: Coordinate) -> Option<Chart> {
+        let slo = self.steps().find_map(|step| step.summary.slo.as_ref());
+        let tail = PERCENTILES
+            .iter()
+            .position(|(_, share)| slo.is_some_and(|slo| (slo.percentile - share * 100.0).abs() < 1e-6))
+            .unwrap_or(3);
+        let point = |step: &Step, percentile: usize| {
+            let metric = step.summary.all.metric(figure);
+            Some(Point {
+                x: x(step)?.into(),
+                y: metric.percentiles()[percentile]?,
+                bounds: metric.bounds(PERCENTILES[percentile].0),
+                place: step.summary.load.offered.label(),
+            })
+        };
+        let mut traces = Vec::new();
+        for (number, steps) in self.0.iter().enumerate() {
+            let shown = if self.0.len() > 1 || tail == 0 {
+                vec![(tail, colour(number))]
+            } else {
+                vec![(0, BLUE), (tail, ORANGE)]
+            };
+            for (percentile, colour) in shown {
+                let points: Vec<Point> = steps.iter().filter_map(|step| point(step, percentile)).collect();
+                traces.push(with_intervals(
+                    &self.name(steps, &PERCENTILES[percentile].0.to_uppercase()),
+                    colour,
+                    &points,
+                ));
+            }
+        }
+        let (knee_x, knee_y): (Vec<Value>, Vec<f64>) = self
+            .steps()
+            .filter(|step| step.knee)
+            .filter_map(|step| point(step, tail))
+            .map(|point| (point.x, point.y))
+            .unzip();
+        traces.push(json!({"name": "knee", "x": knee_x, "y": knee_y, "mode": "markers", "hoverinfo": "skip", "marker": {"symbol": "diamond-open", "size": 15, "color": VIOLET, "line": {"width": 2}}}));
+        let xs = || self.steps().filter_map(x);
+        traces.extend(limit_line(
+            slo,
+            metric_of(figure),
+            [xs().reduce(f64::min)?, xs().reduce(f64::max)?].map(Value::from),
+        ));
+        Chart::of_times(format!("{} by {against}", figure.label()), "", traces, fitting_axis(x_title, xs()))
+    }
+
+    fn plain(&self, title: &str, [(x_title, x), (y_title, y)]: [(&str, Coordinate); 2]) -> Option<Chart> {
+        let trace = |(number, steps): (usize, &Vec<&Step>)| {
+            let points: Vec<_> = steps.iter().filter_map(|step| Some((step, x(step)?, y(step)?))).collect();
+            let mut trace = line(&self.name(steps, ""), colour(number), points.iter().map(|(_, x, y)| (*x, Some(*y))));
+            trace["text"] = points
+                .iter()
+                .map(|(step, x, y)| {
+                    format!(
+                        "{}<br>{} {x_title}<br>{} {y_title}",
+                        step.summary.load.offered.label(),
+                        figure(*x),
+                        figure(*y)
+                    )
+                })
+                .collect();
+            (trace["mode"], trace["hovertemplate"]) = ("lines+markers".into(), HOVER_TEXT.into());
+            trace
+        };
+        Chart::new(
+            title,
+            "",
+            self.0.iter().enumerate().map(trace).collect(),
+            fitting_axis(x_title, self.steps().filter_map(x)),
+            axis(y_title),
+        )
+    }
+
+    /// At the lightest load, which every pair of lengths was given.
+    pub fn by_lengths(&self) -> Vec<Option<Chart>> {
+        let lightest: Vec<&Step> = self.0.iter().map(|steps| steps[0]).collect();
+        let [inputs, outputs] =
+            [0, 1].map(|end| lightest.iter().map(|step| lengths(step)[end]).collect::<BTreeSet<_>>());
+        let map = |figure: Figure| {
+            let cell =
+                |pair: [u64; 2]| lightest.iter().find(|step| lengths(step) == pair)?.summary.all.metric(figure).p50;
+            let cells: Vec<Vec<_>> =
+                outputs.iter().map(|&output| inputs.iter().map(|&input| cell([input, output])).collect()).collect();
+            cells.iter().flatten().flatten().nth(1)?;
+            let axes = [("prompt tokens", &inputs), ("output tokens", &outputs)]
+                .map(|(title, lengths)| (title, lengths.iter().copied().map(count).collect()));
+            Chart::heat_map(
+                format!("{} by lengths", figure.label()),
+                format!("P50 at {}.", lightest[0].summary.load.offered.label()),
+                axes,
+                cells,
+            )
+        };
+        vec![map(Figure::TtftFromDue), map(Figure::E2e)]
+    }
+}

@@ -1,0 +1,91 @@
+//! A result's content, apart from any format. All of its text is plain, and may come from a server.
+
+use tokenlag_core::checks::Check;
+
+use super::charts::Chart;
+use super::sheet::Sheet;
+use super::table::Table;
+use super::terminal::Tone;
+
+#[derive(Default)]
+pub struct Page {
+    pub title: String,
+    /// What was measured.
+    pub subject: String,
+    /// What must be known before any figure is read.
+    pub caveats: Vec<String>,
+    /// The answer, and then what qualifies it.
+    pub verdict: Vec<String>,
+    pub tone: Tone,
+    pub checks: Vec<Check>,
+    /// Whether a terminal too shows the checks before the figures.
+    pub warns_first: bool,
+    pub tiles: Vec<Tile>,
+    pub sections: Vec<Section>,
+    pub sheet: Sheet,
+}
+
+/// A headline figure, for HTML.
+pub struct Tile {
+    pub label: String,
+    pub value: String,
+    pub unit: &'static str,
+    pub note: String,
+}
+
+pub struct Section {
+    pub heading: String,
+    pub reach: Reach,
+    pub blocks: Vec<Block>,
+}
+
+/// The briefest format that shows a section.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Reach {
+    Terminal,
+    Markdown,
+    Html,
+}
+
+pub enum Block {
+    Facts(Vec<(String, String)>),
+    Text(String),
+    Points(Vec<String>),
+    /// A label and a message for each.
+    Errors(Vec<(String, String)>),
+    Table(Table),
+    /// A chart in characters, for a terminal only.
+    Sketch(String),
+    /// For HTML only.
+    Charts(Vec<Chart>),
+}
+
+impl Block {
+    pub fn facts(facts: impl IntoIterator<Item = (impl Into<String>, String)>) -> Self {
+        Block::Facts(facts.into_iter().map(|(label, text)| (label.into(), text)).collect())
+    }
+
+    pub fn charts(charts: impl IntoIterator<Item = Option<Chart>>) -> Self {
+        Block::Charts(charts.into_iter().flatten().collect())
+    }
+
+    fn is_empty(&self) -> bool {
+        match self {
+            Block::Facts(pairs) | Block::Errors(pairs) => pairs.is_empty(),
+            Block::Text(text) | Block::Sketch(text) => text.is_empty(),
+            Block::Points(points) => points.is_empty(),
+            Block::Table(table) => table.rows.is_empty(),
+            Block::Charts(charts) => charts.is_empty(),
+        }
+    }
+}
+
+impl Page {
+    /// Adds a section, unless it has nothing to show.
+    pub fn add(&mut self, reach: Reach, heading: impl Into<String>, blocks: impl IntoIterator<Item = Block>) {
+        let blocks: Vec<Block> = blocks.into_iter().filter(|block| !block.is_empty()).collect();
+        if !blocks.is_empty() {
+            self.sections.push(Section { heading: heading.into(), reach, blocks });
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! The page of `compare` and `ab`.
+
+use serde_json::json;
+use tokenlag_core::compare::{Change, Comparison, ComparisonSummary, Difference};
+use tokenlag_core::manifest::Provenance;
+use tokenlag_core::slo::Verdict;
+use tokenlag_core::text::{count, figure, percent, round_figure};
+
+use super::{caveats_of_whole, latencies, method, tone_of};
+use crate::show::charts;
+use crate::show::page::{Block, Page, Reach, Tile};
+use crate::show::sheet::Sheet;
+use crate::show::table::{Table, cell};
+use crate::show::terminal::Tone;
+
+pub fn page(summary: &ComparisonSummary) -> Page {
+    let (tone, verdict) = verdict(summary);
+    let is_ab = summary.command == "ab";
+    let mut page = Page {
+        title: if is_ab { "A/B test" } else { "Comparison" }.to_owned(),
+        subject: subject(summary, is_ab),
+        caveats: caveats_of_whole(
+            summary.valid,
+            summary.partial.then_some("a run stopped before its end"),
+            summary.simulated,
+        ),
+        verdict,
+        tone,
+        checks: summary.checks.clone(),
+        warns_first: true,
+        tiles: if let [only] = &summary.comparisons[..] { tiles(only) } else { Vec::new() },
+        sheet: sheet(summary),
+        ..Page::default()
+    };
+    let mut imports: Vec<_> = summary.arms.iter().filter_map(|arm| arm.summary.provenance.as_ref()).collect();
+    imports.dedup();
+    for import in imports {
+        if let Provenance::Imported { tool, differences, .. } = import {
+            page.add(
+                Reach::Terminal,
+                format!("Where {tool}'s definitions differ"),
+                [Block::Points(differences.clone())],
+            );
+        }
+    }
+    page.add(Reach::Terminal, "Runs", [Block::Table(runs(summary))]);
+    for arm in &summary.arms {
+        page.add(
+            Reach::Terminal,
+            format!("Errors in {}", arm.name),
+            latencies::errors(&arm.summary.errors, &arm.summary.all),
+        );
+    }
+    for comparison in &summary.comparisons {
+        let heading = format!("B: {}, against A: {}{}", comparison.b, comparison.a, place(comparison));
+        page.add(
+            Reach::Terminal,
+            heading,
+            [Block::charts([charts::comparison::changes(comparison)]), Block::Table(changes(comparison))],
+        );
+    }
+    page.add(Reach::Html, "Percentiles", [Block::charts(charts::comparison::percentiles(&summary.arms))]);
+    method::add_definitions(&mut page);
+    page
+}
+
+fn subject(summary: &ComparisonSummary, is_ab: bool) -> String {
+    let has_repeats = summary.comparisons.iter().any(|comparison| comparison.repeats != [1, 1]);
+    let how = match (is_ab, has_repeats) {
+        (true, _) => "The arms took turns in random order, so drift hit them alike.",
+        (_, true) => "The intervals allow for the variation between repeats.",
+        _ => {
+            "With one run a side, the intervals can't allow for variation between runs; give repeats, or use `tokenlag ab`."
+        }
+    };
+    format!("{how} Times are in ms. Each row is judged at 95%, and the verdict allows for all rows at once.")
+}
+
+fn place(comparison: &Comparison) -> String {
+    comparison.cell.as_ref().map(|cell| format!(", at {cell}")).unwrap_or_default()
+}
+
+fn verdict(summary: &ComparisonSummary) -> (Tone, Vec<String>) {
+    let sentence = |comparison: &Comparison| {
+        let (a, b, place) = (&comparison.a, &comparison.b, place(comparison));
+        let clear = comparison.changes.iter().filter(|change| change.strict_verdict != Difference::NoClearDifference);
+        let mut examples: Vec<&Change> = clear.collect();
+        examples.dedup_by_key(|change| change.name.split('.').next().map(str::to_owned));
+        let examples: Vec<String> =
+            examples.iter().map(|change| format!("{} {}", change.label, change_cell(change))).collect();
+        let finding = match comparison.verdict {
+            Difference::NoClearDifference => {
+                return format!("There is no clear difference between {b} and {a}{place}.");
+            }
+            Difference::Mixed => "is better in some figures and worse in others than".to_owned(),
+            Difference::Faster | Difference::Slower => format!("is {} than", comparison.verdict.words()),
+            Difference::FewerFailures | Difference::MoreFailures => format!("has {} than", comparison.verdict.words()),
+        };
+        format!("{b} {finding} {a}{place}: {}.", examples.join(", "))
+    };
+    let gate = summary.gate.map(|verdict| match verdict {
+        _ if !summary.valid => "Regression gate UNDECIDED: the client spoiled a run.",
+        Verdict::Pass => "Regression gate PASS: every interval is wholly within its limit.",
+        Verdict::Fail => "Regression gate FAIL: an interval is wholly past its limit.",
+        Verdict::Undecided => {
+            "Regression gate UNDECIDED: the data do not show that every limit is met. More requests or repeats may."
+        }
+    });
+    let all = |holds: fn(Difference) -> bool| summary.comparisons.iter().all(|comparison| holds(comparison.verdict));
+    let tone = match summary.gate {
+        _ if !summary.valid => Tone::Doubtful,
+        Some(verdict) => tone_of(verdict),
+        None if all(|verdict| verdict == Difference::Faster) => Tone::Good,
+        None if all(Difference::is_worse) => Tone::Bad,
+        None => Tone::Strong,
+    };
+    (tone, gate.map(str::to_owned).into_iter().chain(summary.comparisons.iter().map(sentence)).collect())
+}
+
+fn tiles(comparison: &Comparison) -> Vec<Tile> {
+    let headline = comparison
+        .changes
+        .iter()
+        .filter(|change| ["ttft.p50", "tpot.p50", "e2e.p50", "throughput"].contains(&change.name.as_str()));
+    headline
+        .map(|change| Tile {
+            label: change.label.clone(),
+            value: change_cell(change),
+            unit: "",
+            note: format!("{}: {}", change.verdict.words(), change_interval(change)),
+        })
+        .collect()
+}
+
+fn runs(summary: &ComparisonSummary) -> Table {
+    let mut table = Table::new(["run", "model", "fingerprint", "load", "in", "out", "ok", "failed", "SLO"]);
+    for arm in &summary.arms {
+        let (run, requests) = (&arm.summary, &arm.summary.all.requests);
+        let lengths = [&run.lengths.input, &run.lengths.output]
+            .map(|length| length.mean.map_or("-".to_owned(), |mean| count(mean.round() as u64)));
+        let slo = run.slo.as_ref().filter(|_| summary.slo_verdict().is_some()).map_or("", |slo| slo.verdict.name());
+        let identity = [method::models(&run.servers), run.fingerprints.join(", "), run.load.offered.label()];
+        table.add(
+            &arm.name,
+            identity
+                .into_iter()
+                .chain(lengths)
+                .chain([requests.ok, requests.failed].map(count))
+                .chain([slo.to_owned()]),
+        );
+    }
+    table.drop_columns(|_, cells| cells.iter().all(|cell| cell.is_empty()));
+    table
+}
+
+fn signed(change: &Change, share: f64) -> String {
+    let size = share * 100.0;
+    let size = if size.abs() >= 99.95 { format!("{size:+.0}") } else { format!("{size:+.1}") };
+    format!("{size}{}", if change.is_of_failures() { " pt" } else { "%" })
+}
+
+pub fn change_cell(change: &Change) -> String {
+    signed(change, change.change)
+}
+
+pub fn change_interval(change: &Change) -> String {
+    change.interval.map(|bound| bound.map_or("?".to_owned(), |share| signed(change, share))).join(" to ")
+}
+
+fn changes(comparison: &Comparison) -> Table {
+    let mut table = Table::new(["", "A", "B", "change", "95% interval", "verdict", "gate"]);
+    let gate = |name: &str| {
+        let result = comparison.gate.iter().find(|result| result.allowance.name == name);
+        result
+            .map(|result| format!("{} at {}%", result.verdict.name(), round_figure(result.allowance.limit * 100.0)))
+            .unwrap_or_default()
+    };
+    for change in &comparison.changes {
+        let values = [change.a, change.b].map(if change.is_of_failures() { percent } else { figure });
+        table.add(
+            &change.label,
+            values.into_iter().chain([
+                change_cell(change),
+                change_interval(change),
+                change.verdict.words().to_owned(),
+                gate(&change.name),
+            ]),
+        );
+    }
+    for name in comparison
+        .gate
+        .iter()
+        .map(|result| &result.allowance.name)
+        .filter(|name| comparison.changes.iter().all(|change| change.name != **name))
+    {
+        table.add(name, [None; 4].map(cell).into_iter().chain(["not measured".to_owned(), gate(name)]));
+    }
+    table.drop_columns(|_, cells| cells.iter().all(|cell| cell.is_empty()));
+    table
+}
+
+fn sheet(summary: &ComparisonSummary) -> Sheet {
+    let rows = summary.comparisons.iter().flat_map(|comparison| {
+        comparison.changes.iter().map(move |change| {
+            let gate = comparison.gate.iter().find(|result| result.allowance.name == change.name).map(|result| result.verdict);
+            json!({
+                "a_name": comparison.a, "b_name": comparison.b, "cell": comparison.cell, "figure": change.name, "a": change.a, "b": change.b,
+                "change": change.change, "change_low": change.interval[0], "change_high": change.interval[1],
+                "verdict": change.verdict, "gate": gate, "valid": summary.valid,
+            })
+        })
+    });
+    Sheet(rows.collect())
+}

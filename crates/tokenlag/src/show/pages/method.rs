@@ -1,0 +1,95 @@
+//! How a result was measured, for a reader who never ran the tool.
+
+use tokenlag_core::explain::{STALL_EXCESS_MS, STALL_TIMES};
+use tokenlag_core::manifest::{Manifest, Provenance, Server};
+use tokenlag_core::settings::Warmup;
+use tokenlag_core::text::{counted, span};
+
+use crate::show::page::{Block, Page, Reach};
+
+pub fn models(servers: &[Server]) -> String {
+    let mut names: Vec<&str> = servers.iter().map(|server| server.model.as_str()).collect();
+    names.dedup();
+    names.join(" and ")
+}
+
+pub fn add(page: &mut Page, manifest: &Manifest) {
+    if !matches!(manifest.provenance, Some(Provenance::Imported { .. })) {
+        page.add(Reach::Html, "Settings", [Block::facts(settings(manifest))]);
+    }
+    add_definitions(page);
+}
+
+pub fn add_definitions(page: &mut Page) {
+    let stall = format!(
+        "A gap between chunks of at least {STALL_TIMES} times that reply's usual gap, and at least {STALL_EXCESS_MS} ms longer."
+    );
+    let definitions = [
+        ("TTFT", "Time to first token: from sending a request to the arrival of its first generated output."),
+        (
+            "TTFT from due",
+            "The same from when the request should have been sent, so it adds connecting and any wait in the client. SLOs are judged on it.",
+        ),
+        ("TPOT", "Time per output token: from the first output to the last, over the tokens after the first."),
+        ("End to end", "From sending a request to the arrival of its last output."),
+        ("Stall", &stall),
+        (
+            "P50, P99",
+            "The time that half, or 99%, of the successful requests did not exceed. Each request counts once.",
+        ),
+        (
+            "Intervals",
+            "Bars and ranges are 95% intervals that allow for slow requests coming in clumps. A hollow point or a question mark means that there were too few requests for a bound.",
+        ),
+        (
+            "SLO",
+            "Limits that a percentile of requests must meet. A failed request misses them all. The verdict is undecided until the data show a pass or a fail.",
+        ),
+    ];
+    page.add(Reach::Html, "Method", [Block::facts(definitions.map(|(term, meaning)| (term, meaning.to_owned())))]);
+}
+
+fn settings(manifest: &Manifest) -> Vec<(&'static str, String)> {
+    let (settings, timing) = (
+        &manifest.settings,
+        if manifest.precise_timing { "the kernel's receive timestamps" } else { "the clock after each read" },
+    );
+    let mut facts = vec![(
+        "Measured",
+        format!("from {} by tokenlag {}, with {timing}", manifest.started_at, manifest.tool_version),
+    )];
+    facts.extend(manifest.servers.iter().map(|server| {
+        let fields =
+            [server.dialect.cap_key.as_str()].into_iter().chain(server.dialect.extras.iter().map(|extra| extra.key()));
+        let notes = server
+            .software
+            .iter()
+            .chain(&server.system_fingerprint)
+            .chain(&server.notes)
+            .map(|note| format!("; {note}"));
+        (
+            "Server",
+            format!(
+                "{}; {} API with {}{}",
+                server.describe(),
+                server.api.name(),
+                fields.collect::<Vec<_>>().join(", "),
+                notes.collect::<String>()
+            ),
+        )
+    }));
+    let warmup = match settings.load.warmup {
+        Warmup::Requests(requests) => counted(requests, "request"),
+        Warmup::Seconds(seconds) => span(seconds),
+    };
+    facts.extend([
+        ("Workload", settings.workload.describe()),
+        ("Warm-up", warmup),
+        ("Timeout", span(settings.timeout_s)),
+        ("Seed and salt", format!("{} and {}", settings.load.seed, settings.workload.salt)),
+    ]);
+    facts.extend(settings.tokenizer.clone().map(|name| ("Tokenizer", name)));
+    facts.extend(settings.extra_body.as_ref().map(|body| ("Extra body", body.to_string())));
+    facts.extend((!settings.header_names.is_empty()).then(|| ("Extra headers", settings.header_names.join(", "))));
+    facts
+}

@@ -1,0 +1,34 @@
+//! Builds the page of each kind of result.
+
+mod close_look;
+pub mod comparison;
+mod latencies;
+mod method;
+pub mod run;
+pub mod selftest;
+pub mod series;
+pub mod watch;
+
+use tokenlag_core::slo::Verdict;
+
+use super::terminal::Tone;
+
+const SIMULATED: &str = "SIMULATED: these figures come from tokenlag's simulator, not a real server.";
+
+/// The caveats of a result made of several runs. `partial` says what fell short, if anything did.
+fn caveats_of_whole(valid: bool, partial: Option<&str>, simulated: bool) -> Vec<String> {
+    let lines = [
+        (!valid).then(|| "INVALID: the client spoiled part of this measurement; see the warnings.".to_owned()),
+        partial.map(|why| format!("PARTIAL: {why}.")),
+        simulated.then(|| SIMULATED.to_owned()),
+    ];
+    lines.into_iter().flatten().collect()
+}
+
+fn tone_of(verdict: Verdict) -> Tone {
+    match verdict {
+        Verdict::Pass => Tone::Good,
+        Verdict::Undecided => Tone::Doubtful,
+        Verdict::Fail => Tone::Bad,
+    }
+}

@@ -1,0 +1,253 @@
+//! The page of one run.
+
+use serde_json::json;
+use tokenlag_core::manifest::{Manifest, Provenance, StopReason};
+use tokenlag_core::portrait::Portrait;
+use tokenlag_core::record::TokenSource;
+use tokenlag_core::sample::Figure;
+use tokenlag_core::summary::{Length, Summary};
+use tokenlag_core::text::{count, figure, percent, round_figure, span};
+use tokenlag_core::window::{Basis, Window};
+
+use super::{SIMULATED, close_look, latencies, method, tone_of};
+use crate::show::charts;
+use crate::show::page::{Block, Page, Reach, Tile};
+use crate::show::sheet::{Sheet, run_row, with_latencies};
+use crate::show::table::cell;
+use crate::show::terminal::Tone;
+
+pub fn page(manifest: &Manifest, summary: &Summary, portrait: &Portrait) -> Page {
+    let (tone, verdict) = verdict(summary);
+    let mut page = Page {
+        title: format!("Latency of {}", method::models(&summary.servers)),
+        caveats: caveats(summary),
+        verdict: vec![verdict],
+        tone,
+        checks: summary.checks.clone(),
+        tiles: tiles(summary),
+        sheet: Sheet(vec![run_row("all", summary)]),
+        ..Page::default()
+    };
+    page.add(Reach::Terminal, "", [Block::facts(facts(summary))]);
+    if let Some(Provenance::Imported { tool, differences, .. }) = &summary.provenance {
+        page.add(Reach::Terminal, format!("Where {tool}'s definitions differ"), [Block::Points(differences.clone())]);
+    }
+    page.add(Reach::Terminal, "Errors", latencies::errors(&summary.errors, &summary.all));
+    let mut percentiles = latencies::percentiles(&summary.all, summary.stream);
+    if let Some(conversations) = summary.conversations.as_ref().filter(|_| summary.all.requests.ok > 0) {
+        percentiles.add("Conversation", latencies::row(&conversations.duration_ms));
+        percentiles.add("  waiting only", latencies::row(&conversations.waiting_ms));
+    }
+    page.add(Reach::Terminal, "Latency", [Block::Table(percentiles), close_look::percentile_charts(summary, portrait)]);
+    let splits = [
+        (Reach::Terminal, "URL", &summary.by_url),
+        (Reach::Terminal, "Class", &summary.by_class),
+        (Reach::Terminal, "Turn", &summary.by_turn),
+        (Reach::Terminal, "Prompt tokens", &summary.by_input_tokens),
+        (Reach::Terminal, "Output tokens", &summary.by_output_tokens),
+        (Reach::Markdown, "In flight", &summary.by_in_flight),
+    ];
+    for (reach, kind, groups) in splits {
+        page.add(reach, "", [Block::Table(latencies::groups(kind, groups))]);
+        page.sheet.0.extend(
+            groups
+                .iter()
+                .map(|group| with_latencies(json!({"name": format!("{kind} {}", group.name)}), &group.latencies)),
+        );
+    }
+    page.add(Reach::Html, "", [Block::charts([charts::run::by_lengths(portrait)])]);
+    let explanation = &summary.explanation;
+    let causes = explanation
+        .breakdown
+        .iter()
+        .flat_map(charts::run::breakdown)
+        .chain(charts::run::fits(&portrait.details, &explanation.fit));
+    page.add(
+        Reach::Terminal,
+        "Where the time goes",
+        [Block::Points(explanation.sentences.clone()), Block::charts(causes)],
+    );
+    page.add(Reach::Terminal, "The server's own figures", close_look::server_side(summary));
+    page.add(Reach::Terminal, "Against the SLO", summary.slo.as_ref().map(|slo| Block::Table(latencies::limits(slo))));
+    if manifest.sees_all_load() || !matches!(manifest.provenance, Some(Provenance::Imported { .. })) {
+        page.add(Reach::Html, "Timeline", [Block::charts(charts::timeline::charts(portrait, summary.slo.as_ref()))]);
+    }
+    method::add(&mut page, manifest);
+    page
+}
+
+fn verdict(summary: &Summary) -> (Tone, String) {
+    let requests = &summary.all.requests;
+    let (what, wait) = if summary.stream { ("first token", Figure::TtftFromDue) } else { ("reply", Figure::E2e) };
+    let Some((p50, p99)) = summary.all.metric(wait).p50.zip(summary.all.metric(wait).p99) else {
+        let slo = summary.slo.as_ref().map(|slo| format!(" {}", latencies::verdict(slo, true))).unwrap_or_default();
+        return (Tone::Bad, format!("No request succeeded.{slo}"));
+    };
+    let (tone, sentence) = match &summary.slo {
+        Some(slo) => (tone_of(slo.verdict), latencies::verdict(slo, true)),
+        None => {
+            let (tone, lead) = match requests.failed {
+                0 => (Tone::Strong, "Half of the requests".to_owned()),
+                failed => (
+                    Tone::Doubtful,
+                    format!(
+                        "{} of requests failed. Half of the others",
+                        percent(failed as f64 / requests.total as f64)
+                    ),
+                ),
+            };
+            let tail = if requests.ok >= 100 { "99%" } else { "all" };
+            let pace = summary
+                .throughput
+                .per_user_tokens_per_s
+                .map(|rate| format!(" The median reply then came at {} tokens/s.", figure(rate)));
+            (
+                tone,
+                format!(
+                    "{lead} had their {what} within {}, and {tail} within {}.{}",
+                    span(p50 / 1e3),
+                    span(p99 / 1e3),
+                    pace.unwrap_or_default()
+                ),
+            )
+        }
+    };
+    if summary.valid {
+        (tone, sentence)
+    } else {
+        (Tone::Doubtful, format!("Not to be trusted, as the client spoiled the run: {sentence}"))
+    }
+}
+
+fn tiles(summary: &Summary) -> Vec<Tile> {
+    let latency = |which: Figure| {
+        let metric = summary.all.metric(which);
+        Some(Tile {
+            label: format!("{} P50", which.label()),
+            value: figure(metric.p50?),
+            unit: "ms",
+            note: format!("P99 {} ms", cell(metric.p99)),
+        })
+    };
+    let (throughput, requests) = (&summary.throughput, &summary.all.requests);
+    let others = [
+        throughput.requests_per_s.map(|rate| Tile {
+            label: "Throughput".to_owned(),
+            value: figure(rate),
+            unit: "requests/s",
+            note: format!("{} output tokens/s", cell(throughput.output_tokens_per_s)),
+        }),
+        Some(Tile {
+            label: "Failed".to_owned(),
+            value: count(requests.failed),
+            unit: "",
+            note: format!("of {} requests", count(requests.total)),
+        }),
+    ];
+    [Figure::Ttft, Figure::Tpot, Figure::E2e].map(latency).into_iter().chain(others).flatten().collect()
+}
+
+fn caveats(summary: &Summary) -> Vec<String> {
+    let provenance = match &summary.provenance {
+        Some(Provenance::Imported { tool, .. }) => {
+            Some(format!("IMPORTED: {tool} measured these requests, and tokenlag only summarised them."))
+        }
+        Some(Provenance::Merged { flaws, .. }) if !flaws.is_empty() => {
+            Some(format!("PARTIAL: this is not one whole plan: {}.", flaws.join("; ")))
+        }
+        _ => None,
+    };
+    let lines = [
+        (!summary.valid).then(|| "INVALID: the client spoiled this measurement; see the warnings.".to_owned()),
+        StopReason::shortfall(summary.stop_reason).map(|why| format!("PARTIAL: {why}.")),
+        provenance,
+        summary.shard.map(|shard| {
+            format!("SHARD {shard}: this is one host's part of the load. Merge all parts with `tokenlag report`.")
+        }),
+        summary.simulated.then(|| SIMULATED.to_owned()),
+        (!summary.stream)
+            .then(|| "NOT STREAMED: the user waited for the whole reply, so there is no TTFT or TPOT.".to_owned()),
+    ];
+    lines.into_iter().flatten().collect()
+}
+
+fn facts(summary: &Summary) -> Vec<(&'static str, String)> {
+    let mut facts: Vec<_> = summary.servers.iter().map(|server| ("Server", server.describe())).collect();
+    let (load, lengths, requests, throughput) =
+        (&summary.load, &summary.lengths, &summary.all.requests, &summary.throughput);
+    let achieved =
+        format!("achieved {}/s, with {} in flight on average", cell(load.achieved_per_s), cell(load.mean_in_flight));
+    facts.push(("Load", format!("offered {}; {achieved}", load.offered.describe(summary.workload.unit()))));
+    let cached =
+        lengths.cached_share.map_or("cached share unknown".to_owned(), |share| format!("{} cached", percent(share)));
+    let intended = lengths
+        .intended_cached_share
+        .filter(|&share| share > 0.0)
+        .map(|share| format!(", {} intended", percent(share)));
+    if let Some(Provenance::Merged { shards, .. }) = summary.provenance {
+        facts.push(("Shards", format!("{shards}, merged request by request")));
+    }
+    facts.extend(summary.workload.source.file().map(|file| ("Workload", format!("{} ({})", file.path, file.format))));
+    facts.push(("Prompts", format!("{}; {cached}{}", length(&lengths.input), intended.unwrap_or_default())));
+    facts.push(("Replies", length(&lengths.output)));
+
+    let failures = requests.by_outcome.iter().filter(|(outcome, _)| outcome.name() != "ok");
+    let failures: Vec<_> = failures.map(|(outcome, number)| format!("{} {}", count(*number), outcome.name())).collect();
+    let kinds = if failures.is_empty() { String::new() } else { format!(" ({})", failures.join(", ")) };
+    facts.push(("Requests", format!("{} ok, {} failed{kinds}", count(requests.ok), count(requests.failed))));
+    facts.extend(summary.conversations.as_ref().map(|all| {
+        let cut = all.total.saturating_sub(all.completed + all.failed);
+        (
+            "Turns",
+            format!(
+                "{} conversations completed, {} ended by a failed turn, {} cut short",
+                count(all.completed),
+                count(all.failed),
+                count(cut)
+            ),
+        )
+    }));
+    if let Some(window) = summary.window.filter(|_| requests.ok > 0) {
+        let [requests, output, input] =
+            [throughput.requests_per_s, throughput.output_tokens_per_s, throughput.input_tokens_per_s].map(cell);
+        facts.push((
+            "Throughput",
+            format!(
+                "{requests} requests/s, {output} output and {input} prompt tokens/s, over {}",
+                describe_window(window)
+            ),
+        ));
+    }
+    facts.extend(
+        throughput.per_user_tokens_per_s.map(|rate| ("Each user", format!("{} tokens/s at the median", figure(rate)))),
+    );
+    facts
+}
+
+fn describe_window(window: Window) -> String {
+    let basis = match window.basis {
+        Basis::WholeRun => "",
+        Basis::EachStream => " on each stream",
+        Basis::Arrivals => " of arrivals",
+    };
+    format!("{}{basis}", span(window.seconds))
+}
+
+fn length(length: &Length) -> String {
+    let seen = match (length.mean, length.min, length.max) {
+        (Some(mean), Some(min), Some(max)) if min < max => {
+            format!("{} tokens on average ({} to {})", round_figure(mean), count(min.into()), count(max.into()))
+        }
+        (Some(mean), ..) => format!("{} tokens", round_figure(mean)),
+        _ => "length unknown".to_owned(),
+    };
+    let source = match length.sources.keys().max() {
+        Some(TokenSource::ChunkEstimate) => ", an estimate from counting chunks",
+        Some(TokenSource::Tokenizer) => " by the tokenizer",
+        _ => "",
+    };
+    format!(
+        "{seen}{source}{}",
+        length.asked_mean.map(|asked| format!(", asked {}", round_figure(asked))).unwrap_or_default()
+    )
+}

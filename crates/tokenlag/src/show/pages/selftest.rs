@@ -1,0 +1,78 @@
+//! The page of a self-test.
+
+use serde_json::json;
+use tokenlag_core::selftest::{ERROR_LIMIT_MS, LATENESS_LIMIT_MS, SelftestSummary};
+use tokenlag_core::text::{count, figure, round_figure};
+
+use crate::show::page::{Block, Page, Reach};
+use crate::show::sheet::Sheet;
+use crate::show::table::{Table, cell};
+use crate::show::terminal::Tone;
+
+pub fn page(summary: &SelftestSummary) -> Page {
+    let timing = if summary.precise_timing {
+        "the kernel's receive timestamps"
+    } else {
+        "the clock after each read, since this system gives no kernel timestamps"
+    };
+    let (tone, mut verdict) = match summary.trusted() {
+        Some(step) => (
+            Tone::Good,
+            vec![format!(
+                "Results from this machine can be trusted up to {} requests/s, with {} chunks/s over about {} streams.",
+                round_figure(step.rate),
+                count(step.chunks_per_s as u64),
+                count(step.streams as u64)
+            )],
+        ),
+        None => (
+            Tone::Bad,
+            vec![
+                "Results from this machine can't be trusted at any load tried. Stop other work, and try again."
+                    .to_owned(),
+            ],
+        ),
+    };
+    verdict.push(match summary.steps.iter().rfind(|step| Some(step.rate) > summary.trusted_per_s).and_then(|step| Some((step.rate, step.flaw.as_ref()?))) {
+        Some((rate, flaw)) => format!("At {} requests/s, {flaw}. The simulator shares this machine's cores, so against a remote server the limit may be higher.", round_figure(rate)),
+        None => "That is the highest load tried.".to_owned(),
+    });
+    let mut table = Table::new([
+        "requests/s",
+        "ok",
+        "failed",
+        "TTFT error P50",
+        "P99",
+        "TPOT error P99",
+        "sent late P99",
+        "trusted",
+    ]);
+    for step in &summary.steps {
+        let errors =
+            [step.ttft_p50_error_ms, step.ttft_p99_error_ms, step.tpot_p99_error_ms, step.late_p99_ms].map(cell);
+        table.add(
+            figure(step.rate),
+            [step.ok, step.failed].map(count).into_iter().chain(errors).chain([if step.flaw.is_none() {
+                "yes"
+            } else {
+                "no"
+            }
+            .to_owned()]),
+        );
+    }
+    let mut page = Page {
+        title: "Self-test".to_owned(),
+        subject: format!(
+            "Each error is tokenlag's percentile less the true one in the simulator's log, in ms. Timing used {timing}."
+        ),
+        verdict,
+        tone,
+        sheet: Sheet(summary.steps.iter().map(|step| json!(step)).collect()),
+        ..Page::default()
+    };
+    let rule = format!(
+        "A load is trusted if no request fails, no error passes {ERROR_LIMIT_MS} ms and 99% of requests are sent within {LATENESS_LIMIT_MS} ms of their time."
+    );
+    page.add(Reach::Terminal, "", [Block::Table(table), Block::Text(rule)]);
+    page
+}

@@ -1,0 +1,152 @@
+//! The page of a watch.
+
+use serde_json::json;
+use tokenlag_core::groups::Group;
+use tokenlag_core::sample::Figure;
+use tokenlag_core::text::{count, counted, figure, percent, span};
+use tokenlag_core::watch::{Hour, WatchManifest, WatchSummary, Watched};
+
+use super::{caveats_of_whole, latencies, method, tone_of};
+use crate::show::charts;
+use crate::show::page::{Block, Page, Reach, Tile};
+use crate::show::sheet::{Sheet, with_latencies};
+use crate::show::table::{Table, cell, interval_cell};
+use crate::show::terminal::Tone;
+
+const EVENTS_SHOWN: usize = 10;
+
+pub fn page(manifest: &WatchManifest, watch: &WatchSummary) -> Page {
+    let first = if watch.stream { Figure::Ttft } else { Figure::E2e };
+    let named = |target: &Watched, line: String| {
+        if watch.targets.len() > 1 { format!("{}: {line}", target.server.describe()) } else { line }
+    };
+    let mut page = Page {
+        title: format!("Watch of {}", method::models(&manifest.run.servers)),
+        subject: format!(
+            "One probe about every {}, with {}. Hours and days are in {}.",
+            span(watch.every_s),
+            manifest.run.settings.workload.describe(),
+            watch.timezone
+        ),
+        caveats: caveats_of_whole(watch.valid, None, watch.simulated),
+        verdict: watch
+            .targets
+            .iter()
+            .flat_map(|target| findings(target, first).into_iter().map(|line| named(target, line)))
+            .collect(),
+        tone: watch.verdict.map_or(if watch.requests.failed > 0 { Tone::Doubtful } else { Tone::Strong }, tone_of),
+        checks: watch.checks.clone(),
+        tiles: if let [only] = &watch.targets[..] { tiles(only, first) } else { Vec::new() },
+        sheet: Sheet(watch.targets.iter().flat_map(rows).collect()),
+        ..Page::default()
+    };
+    for target in &watch.targets {
+        let overview = latencies::errors(&target.errors, &target.all).into_iter().chain([
+            Block::charts(charts::watch::charts(watch, target, first)),
+            Block::Table(latencies::percentiles(&target.all, watch.stream)),
+        ]);
+        page.add(Reach::Terminal, target.server.describe(), overview);
+        page.add(Reach::Terminal, "", [Block::Table(by("Hour", &target.by_hour, first))]);
+        page.add(Reach::Terminal, "", [Block::Table(by("Day", &target.by_weekday, first))]);
+        let outages = target.outages.iter().rev().take(EVENTS_SHOWN).map(|outage| {
+            let end = outage.until.as_ref().map_or("with no success since".to_owned(), |until| format!("to {until}"));
+            format!("From {} {end}: {} failed, with {}", outage.from, counted(outage.probes, "probe"), outage.error)
+        });
+        page.add(Reach::Terminal, "Latest outages", [Block::Points(outages.collect())]);
+        let changes = target
+            .identity_changes
+            .iter()
+            .rev()
+            .take(EVENTS_SHOWN)
+            .map(|change| format!("At {}: from {} to {}", change.at, change.from, change.to));
+        page.add(Reach::Terminal, "Latest changes of model or fingerprint", [Block::Points(changes.collect())]);
+    }
+    method::add(&mut page, &manifest.run);
+    page
+}
+
+fn describe(hour: Hour) -> String {
+    format!("{:02}:00, at {} ms ({})", hour.hour, figure(hour.p50_ms), interval_cell(hour.interval))
+}
+
+fn findings(target: &Watched, first: Figure) -> Vec<String> {
+    let hours = target.worst_hour.zip(target.best_hour).map(|(worst, best)| {
+        let peaks: Vec<String> = target.peak_hours.iter().map(|hour| format!("{hour:02}:00")).collect();
+        let lead = if peaks.is_empty() {
+            "No hour is clearly slower than the usual one".to_owned()
+        } else {
+            format!("It is clearly slower in the hours from {}", peaks.join(", "))
+        };
+        format!(
+            "{lead}. By {} P50, the worst hour is {} and the best {}.",
+            first.label(),
+            describe(worst),
+            describe(best)
+        )
+    });
+    let requests = &target.all.requests;
+    let unwatched = if target.unwatched_s > 0.0 {
+        format!(" Nothing was watching for {}.", span(target.unwatched_s.round()))
+    } else {
+        String::new()
+    };
+    let health = format!(
+        "{} of {} failed, in {}.{unwatched}",
+        count(requests.failed),
+        counted(requests.total, "probe"),
+        counted(target.outage_count, "outage")
+    );
+    target.slo.as_ref().map(|slo| latencies::verdict(slo, false)).into_iter().chain(hours).chain([health]).collect()
+}
+
+fn tiles(target: &Watched, first: Figure) -> Vec<Tile> {
+    let hour = |label: &str, hour: Option<Hour>| {
+        hour.map(|hour| Tile {
+            label: label.to_owned(),
+            value: format!("{:02}:00", hour.hour),
+            unit: "",
+            note: format!("{} P50 {} ms", first.label(), figure(hour.p50_ms)),
+        })
+    };
+    let (requests, metric) = (&target.all.requests, target.all.metric(first));
+    let overall = metric.p50.map(|ms| Tile {
+        label: format!("{} P50", first.label()),
+        value: figure(ms),
+        unit: "ms",
+        note: format!("P99 {} ms", cell(metric.p99)),
+    });
+    let health = (requests.total > 0).then(|| Tile {
+        label: "Probes that succeeded".to_owned(),
+        value: percent(requests.ok as f64 / requests.total as f64),
+        unit: "",
+        note: counted(target.outage_count, "outage"),
+    });
+    [overall, hour("Best hour", target.best_hour), hour("Worst hour", target.worst_hour), health]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+fn by(kind: &str, groups: &[Group], first: Figure) -> Table {
+    let mut table =
+        Table::new([kind, "ok", "failed", &format!("{} P50", first.label()), "95% interval", "P90", "TPOT P50"]);
+    for Group { name, latencies } in groups {
+        let metric = latencies.metric(first);
+        let figures = [
+            cell(metric.p50),
+            interval_cell(metric.bounds("p50")),
+            cell(metric.p90),
+            cell(latencies.metric(Figure::Tpot).p50),
+        ];
+        table.add(name, [latencies.requests.ok, latencies.requests.failed].map(count).into_iter().chain(figures));
+    }
+    table
+}
+
+fn rows(target: &Watched) -> Vec<serde_json::Value> {
+    let groups = target.by_hour.iter().chain(&target.by_weekday).map(|group| (group.name.as_str(), &group.latencies));
+    let row = |(name, latencies)| {
+        with_latencies(json!({"name": name, "model": target.server.model, "url": target.server.url}), latencies)
+    };
+    [("all", &target.all)].into_iter().chain(groups).map(row).collect()
+}

@@ -1,0 +1,110 @@
+//! A page as one HTML file that needs no network.
+
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+use serde_json::json;
+
+use crate::show::charts::Chart;
+use crate::show::page::{Block, Page};
+use crate::show::table::Table;
+use crate::show::terminal::Tone;
+
+/// The browser itself then keeps the report from fetching anything. Images are allowed for the charts' export.
+const POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:";
+
+/// The file's parts in their order. The chart library is megabytes long, so it is not copied into the rest.
+pub fn render(page: &Page) -> [String; 3] {
+    let has_charts =
+        page.sections.iter().flat_map(|section| &section.blocks).any(|block| matches!(block, Block::Charts(_)));
+    let library = if has_charts { plotly_script() } else { String::new() };
+    [document(page).into_string(), library, format!("<script>{}</script>\n", include_str!("report.js"))]
+}
+
+fn plotly_script() -> String {
+    // The crate's second script typesets mathematics, which no report has.
+    let mut scripts = plotly::Plot::offline_js_sources();
+    scripts.truncate(scripts.find("</script>").map_or(0, |end| end + "</script>".len()));
+    scripts
+}
+
+fn document(page: &Page) -> Markup {
+    let tone = match page.tone {
+        Tone::Good => "good",
+        Tone::Doubtful => "doubtful",
+        Tone::Bad => "bad",
+        Tone::Faint | Tone::Strong => "plain",
+    };
+    html! {
+        (DOCTYPE)
+        (PreEscaped("<html lang=\"en\">"))
+        head {
+            meta charset="utf-8";
+            meta name="viewport" content="width=device-width, initial-scale=1";
+            meta http-equiv="Content-Security-Policy" content=(POLICY);
+            link rel="icon" href="data:,";
+            title { (page.title) " · tokenlag" }
+            style { (PreEscaped(include_str!("report.css"))) }
+        }
+        main {
+            header {
+                p.brand { "tokenlag" }
+                h1 { (page.title) }
+                @if !page.subject.is_empty() { p.subject { (page.subject) } }
+            }
+            @if !page.verdict.is_empty() {
+                div.verdict.(tone) { @for line in &page.verdict { p { (line) } } }
+            }
+            @for caveat in &page.caveats { p.notice { (caveat) } }
+            @for check in &page.checks {
+                p.notice.invalid[check.invalidates] { b { @if check.invalidates { "Invalid: " } @else { "Warning: " } } (check.message) }
+            }
+            div.tiles {
+                @for tile in &page.tiles {
+                    div.tile { span { (tile.label) } b { (tile.value) " " small { (tile.unit) } } span { (tile.note) } }
+                }
+            }
+            @for part in &page.sections {
+                section {
+                    @if !part.heading.is_empty() { h2 { (part.heading) } }
+                    @for item in &part.blocks { (block(item)) }
+                }
+            }
+            footer { "Written by tokenlag " (env!("CARGO_PKG_VERSION")) ". Charts by plotly.js: hover for values, drag to zoom, and use the camera to save one." }
+        }
+    }
+}
+
+fn block(block: &Block) -> Markup {
+    html! {
+        @match block {
+            Block::Facts(facts) => dl { @for (label, text) in facts { dt { (label) } dd { (text) } } },
+            Block::Text(text) => p.note { (text) },
+            Block::Points(points) => ul { @for point in points { li { (point) } } },
+            Block::Errors(errors) => @for (label, message) in errors { p.notice.invalid { b { (label) ": " } (message) } },
+            Block::Table(rows) => (table(rows)),
+            Block::Charts(charts) => div.charts { @for item in charts { (chart(item)) } },
+            Block::Sketch(_) => {},
+        }
+    }
+}
+
+fn table(table: &Table) -> Markup {
+    html! {
+        div.scroll { table {
+            thead { tr { @for cell in &table.header { th { (cell) } } } }
+            tbody { @for row in &table.rows { tr.aside[row[0].starts_with(' ')] { @for cell in row { td { (cell) } } } } }
+        } }
+    }
+}
+
+fn chart(chart: &Chart) -> Markup {
+    // With no `<` in it, nothing in the data can end its script element.
+    let spec =
+        json!({"title": chart.title, "data": chart.traces, "layout": chart.layout}).to_string().replace('<', "\\u003c");
+    html! {
+        figure.wide[chart.is_wide] {
+            figcaption { b { (chart.title) } span { (chart.note) } }
+            div.chart style={ "height:" (chart.height) "px" } role="img" aria-label=(chart.title) {}
+            script type="application/json" { (PreEscaped(spec)) }
+        }
+    }
+}

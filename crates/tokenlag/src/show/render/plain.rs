@@ -1,0 +1,68 @@
+//! A page for a terminal. The verdict comes last, where the eye lands.
+
+use comfy_table::CellAlignment;
+use comfy_table::presets::NOTHING;
+use tokenlag_core::text::printable;
+
+use crate::show::page::{Block, Page, Reach, Section};
+use crate::show::table::Table;
+use crate::show::terminal::{Tone, tint, wrapped};
+
+pub fn render(page: &Page) -> String {
+    let caveats = lines(page.caveats.iter().map(|line| tint(&prose(line, ""), Tone::Doubtful)));
+    let sections = page.sections.iter().filter(|section| section.reach == Reach::Terminal).map(section);
+    let verdict = page
+        .verdict
+        .iter()
+        .enumerate()
+        .map(|(place, line)| if place == 0 { tint(&prose(line, "  "), page.tone) } else { prose(line, "  ") });
+    let parts = [caveats, prose(&page.subject, "  ")].into_iter().chain(sections).chain([lines(verdict)]);
+    format!("\n{}\n", parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n"))
+}
+
+fn prose(text: &str, indent: &str) -> String {
+    wrapped(&printable(text), indent)
+}
+
+fn lines(lines: impl Iterator<Item = String>) -> String {
+    lines.collect::<Vec<_>>().join("\n")
+}
+
+fn section(section: &Section) -> String {
+    let blocks = section.blocks.iter().filter_map(|block| {
+        Some(match block {
+            Block::Facts(facts) => {
+                let width = facts.iter().map(|(label, _)| label.chars().count()).max().unwrap_or(0) + 2;
+                lines(facts.iter().map(|(label, text)| {
+                    wrapped(&format!("{:<width$}{}", printable(label), printable(text)), &" ".repeat(width))
+                }))
+            }
+            Block::Text(text) => prose(text, ""),
+            Block::Points(points) => lines(points.iter().map(|point| prose(&format!("- {point}"), "  "))),
+            Block::Errors(errors) => lines(errors.iter().map(|(label, message)| {
+                wrapped(&format!("{}: {}", tint(&printable(label), Tone::Bad), printable(message)), "    ")
+            })),
+            Block::Table(rows) => table(rows),
+            Block::Sketch(sketch) => format!("\n{sketch}"),
+            Block::Charts(_) => return None,
+        })
+    });
+    let heading = (!section.heading.is_empty()).then(|| tint(&prose(&section.heading, ""), Tone::Strong));
+    lines(heading.into_iter().chain(blocks))
+}
+
+/// Labels to the left and figures to the right.
+fn table(table: &Table) -> String {
+    let mut laid_out = comfy_table::Table::new();
+    let safe =
+        |cell: &String| format!("{}{}", &cell[..cell.len() - cell.trim_start_matches(' ').len()], printable(cell));
+    laid_out
+        .load_style(NOTHING)
+        .set_header(table.header.iter().map(safe))
+        .add_rows(table.rows.iter().map(|row| row.iter().map(safe)));
+    for (number, column) in laid_out.column_iter_mut().enumerate() {
+        column.set_padding((if number == 0 { 0 } else { 2 }, 0));
+        column.set_cell_alignment(if number == 0 { CellAlignment::Left } else { CellAlignment::Right });
+    }
+    laid_out.trim_fmt()
+}

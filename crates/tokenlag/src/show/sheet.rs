@@ -1,0 +1,80 @@
+//! A result as rows of unrounded values, for a spreadsheet.
+
+use serde_json::{Value, json};
+use tokenlag_core::sample::Figure;
+use tokenlag_core::stats::PERCENTILES;
+use tokenlag_core::summary::{Latencies, Summary};
+use tokenlag_core::text::printable;
+
+/// Each row is a JSON object. The columns are all their keys, in the order first seen.
+#[derive(Default)]
+pub struct Sheet(pub Vec<Value>);
+
+/// `row` with counts, and each percentile and its bounds.
+pub fn with_latencies(mut row: Value, latencies: &Latencies) -> Value {
+    (row["ok"], row["failed"]) = (latencies.requests.ok.into(), latencies.requests.failed.into());
+    for (key, metric) in Figure::ALL.map(|figure| (figure.key().trim_end_matches("_ms"), latencies.metric(figure))) {
+        for ((name, _), value) in PERCENTILES.into_iter().zip(metric.percentiles()) {
+            let [low, high] = metric.bounds(name);
+            [("", value), ("_low", low), ("_high", high)]
+                .into_iter()
+                .for_each(|(end, ms)| row[format!("{key}_{name}{end}_ms")] = ms.into());
+        }
+        row[format!("{key}_max_ms")] = metric.max.into();
+    }
+    row
+}
+
+pub fn run_row(name: &str, summary: &Summary) -> Value {
+    let (server, slo) = (summary.servers.first(), summary.slo.as_ref());
+    let row = json!({
+        "name": name,
+        "model": server.map(|server| &server.model),
+        "url": server.map(|server| &server.url),
+        "load": summary.load.offered.describe(summary.workload.unit()),
+        "load_amount": summary.load.offered.amount(),
+        "input_tokens": summary.lengths.input.mean,
+        "output_tokens": summary.lengths.output.mean,
+        "requests_per_s": summary.throughput.requests_per_s,
+        "output_tokens_per_s": summary.throughput.output_tokens_per_s,
+        "cost_per_million_output_tokens": summary.explanation.cost.map(|cost| cost.per_million_output_tokens),
+        "slo": slo.map(|slo| slo.verdict),
+        "attainment": slo.and_then(|slo| slo.attainment),
+        "goodput_per_s": slo.and_then(|slo| slo.goodput_per_s),
+        "valid": summary.valid,
+        "partial": summary.partial,
+        "simulated": summary.simulated,
+        "checks": summary.checks.iter().map(|check| check.name.as_str()).collect::<Vec<_>>().join(" "),
+        "commonest_error": summary.errors.first().map(|error| &error.message),
+    });
+    with_latencies(row, &summary.all)
+}
+
+impl Sheet {
+    pub fn to_csv(&self) -> String {
+        let mut columns: Vec<&String> = Vec::new();
+        for key in self.0.iter().filter_map(Value::as_object).flat_map(|row| row.keys()) {
+            if !columns.contains(&key) {
+                columns.push(key);
+            }
+        }
+        let mut writer = csv::Writer::from_writer(Vec::new());
+        let rows = self.0.iter().map(|row| columns.iter().map(|column| cell(&row[column])).collect::<Vec<_>>());
+        for row in [columns.iter().map(|column| column.to_string()).collect()].into_iter().chain(rows) {
+            writer.write_record(row).expect("rows of one length go into memory");
+        }
+        String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).trim_end_matches('\n').to_owned()
+    }
+}
+
+/// A spreadsheet runs text that opens like a formula, unless an apostrophe comes first.
+fn cell(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => {
+            let text = printable(text);
+            format!("{}{text}", if text.starts_with(['=', '+', '-', '@']) { "'" } else { "" })
+        }
+        other => other.to_string(),
+    }
+}

@@ -1,0 +1,146 @@
+//! The run folder's format: its schemas, and folders kept from each release.
+
+use std::path::Path;
+
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde_json::Value;
+use tokenlag_core::ab::AbManifest;
+use tokenlag_core::compare::ComparisonSummary;
+use tokenlag_core::manifest::Manifest;
+use tokenlag_core::record::Record;
+use tokenlag_core::selftest::SelftestSummary;
+use tokenlag_core::series::{SeriesManifest, SeriesSummary};
+use tokenlag_core::server_side::Reading;
+use tokenlag_core::summary::Summary;
+use tokenlag_core::watch::{WatchManifest, WatchSummary};
+
+use crate::command::*;
+
+fn schema_of<T: JsonSchema>() -> Value {
+    SchemaSettings::draft2020_12().for_serialize().into_generator().into_root_schema_for::<T>().to_value()
+}
+
+/// One of several shapes, which share their definitions.
+fn any_of(title: &str, shapes: Vec<Value>) -> Value {
+    let mut schema = serde_json::json!({"$schema": shapes[0]["$schema"], "title": title, "anyOf": [], "$defs": {}});
+    for mut shape in shapes {
+        let fields = shape.as_object_mut().unwrap();
+        fields.shift_remove("$schema");
+        if let Some(Value::Object(definitions)) = fields.shift_remove("$defs") {
+            schema["$defs"].as_object_mut().unwrap().extend(definitions);
+        }
+        schema["anyOf"].as_array_mut().unwrap().push(shape);
+    }
+    schema
+}
+
+#[test]
+fn the_committed_schemas_are_those_of_the_code() {
+    let schemas = [
+        (
+            "run",
+            any_of(
+                "run.json",
+                vec![
+                    schema_of::<Manifest>(),
+                    schema_of::<SeriesManifest>(),
+                    schema_of::<AbManifest>(),
+                    schema_of::<WatchManifest>(),
+                ],
+            ),
+        ),
+        (
+            "summary",
+            any_of(
+                "summary.json",
+                vec![
+                    schema_of::<Summary>(),
+                    schema_of::<SeriesSummary>(),
+                    schema_of::<ComparisonSummary>(),
+                    schema_of::<WatchSummary>(),
+                    schema_of::<SelftestSummary>(),
+                ],
+            ),
+        ),
+        ("requests", schema_of::<Record>()),
+        ("server-metrics", schema_of::<Reading>()),
+    ];
+    for (name, schema) in schemas {
+        let (path, text) = (in_repository(&format!("schemas/{name}.schema.json")), format!("{schema:#}\n"));
+        if std::env::var_os("UPDATE_SCHEMAS").is_some() {
+            std::fs::write(&path, &text).unwrap();
+        }
+        assert!(
+            std::fs::read_to_string(path).unwrap() == text,
+            "{name} has changed; if that breaks no reader, run again with UPDATE_SCHEMAS=1"
+        );
+    }
+}
+
+/// The files and lines under `folder` that fit their schema, and those that do not.
+pub fn validate(folder: &Path) -> (usize, Vec<String>) {
+    let (mut fitting, mut misfits) = (0, Vec::new());
+    for name in ["run.json", "summary.json", "requests.jsonl", "server-metrics.jsonl"] {
+        let (mut schemas, path) =
+            (boon::Schemas::new(), in_repository(&format!("schemas/{}.schema.json", name.split('.').next().unwrap())));
+        let schema =
+            boon::Compiler::new().compile(path.canonicalize().unwrap().to_str().unwrap(), &mut schemas).unwrap();
+        for file in files_under(folder).into_iter().filter(|file| file.ends_with(name)) {
+            for value in serde_json::Deserializer::from_slice(&std::fs::read(&file).unwrap()).into_iter::<Value>() {
+                match schemas.validate(&value.unwrap(), schema) {
+                    Ok(()) => fitting += 1,
+                    Err(error) => misfits.push(format!("{}: {error:#}", file.display())),
+                }
+            }
+        }
+    }
+    (fitting, misfits)
+}
+
+/// Later versions may add fields and reword text, but must keep each field and each count.
+#[track_caller]
+fn assert_keeps(old: &Value, new: &Value, place: &str) {
+    match old {
+        Value::Object(fields) => fields.iter().for_each(|(key, value)| {
+            assert_keeps(
+                value,
+                new.get(key).unwrap_or_else(|| panic!("{place}/{key} is gone")),
+                &format!("{place}/{key}"),
+            )
+        }),
+        Value::Array(_) if place.ends_with("sentences") || place.ends_with("checks") => {}
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .for_each(|(number, item)| assert_keeps(item, &new[number], &format!("{place}/{number}"))),
+        Value::Number(_) => {
+            assert!((number(old) - number(new)).abs() <= 1e-9 * number(old).abs(), "{place}: {old} became {new}")
+        }
+        _ => assert!(old == new || place.ends_with("sentence"), "{place}: {old} became {new}"),
+    }
+}
+
+#[test]
+fn every_kind_of_format_1_folder_still_opens_whole() {
+    for kind in ["run", "sweep", "capacity", "ab", "watch"] {
+        let folder = in_repository("crates/tokenlag/tests/fixtures/format-1").join(kind);
+        let ran = tokenlag("report --out out").args([folder.to_str().unwrap()]).run();
+        assert_keeps(
+            &serde_json::from_slice(&std::fs::read(folder.join("summary.json")).unwrap()).unwrap(),
+            &ran.summary(),
+            kind,
+        );
+        assert_eq!(validate(&ran.path("out")), (1, Vec::new()));
+    }
+}
+
+#[test]
+fn a_wrong_record_does_not_fit_its_schema() {
+    let sim = Simulator::start(fixed(1, 1));
+    let ran = tokenlag(format!("run {} {BARE} -n 2 --no-server-metrics", sim.url)).run();
+    assert_eq!(validate(&ran.path("out")), (4, Vec::new()));
+    std::fs::write(ran.path("out/requests.jsonl"), ran.text("out/requests.jsonl").replacen("\"ok\"", "\"fine\"", 1))
+        .unwrap();
+    assert_eq!(validate(&ran.path("out")).1.len(), 1);
+}

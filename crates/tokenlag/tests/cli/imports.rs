@@ -1,0 +1,90 @@
+//! Other tools' results.
+
+use serde_json::{Value, json};
+
+use crate::command::*;
+
+fn import(content: impl ToString) -> Ran {
+    tokenlag("report theirs --out out").file("theirs", content.to_string()).run()
+}
+
+#[track_caller]
+fn assert_same(ours: &Value, theirs: f64) {
+    assert!((number(ours) - theirs).abs() < 1e-6, "{ours} is not {theirs}");
+}
+
+#[test]
+fn a_real_vllm_result_keeps_its_own_values() {
+    let Some(text) = shared_sample("vllm-bench-result.json") else { return };
+    let (theirs, ran): (Value, _) = (serde_json::from_str(&text).unwrap(), import(&text).exits(0));
+    for (place, record) in ran.records().iter().enumerate() {
+        assert_same(&record["ttft_ms"], number(&theirs["ttfts"][place]) * 1e3);
+        assert_same(&record["e2e_ms"], number(&theirs["latencies"][place]) * 1e3);
+    }
+    assert_same(&ran.summary()["metrics"]["tpot_ms"]["mean"], number(&theirs["mean_tpot_ms"]));
+    assert!(
+        (number(&ran.summary()["throughput"]["requests_per_s"]) / number(&theirs["request_throughput"]) - 1.0).abs()
+            < 0.01
+    );
+}
+
+#[test]
+fn a_real_aiperf_export_keeps_its_own_values() {
+    let Some(text) = shared_sample("aiperf-profile-export.jsonl") else { return };
+    let (mut theirs, records) = (json_lines(&text), import(&text).exits(0).records());
+    theirs.sort_by_key(|line| line["metadata"]["request_start_ns"].as_u64());
+    assert_eq!(records.len(), theirs.len());
+    for (record, line) in records.iter().zip(&theirs) {
+        for (ours, name) in [
+            ("ttft_ms", "time_to_first_token"),
+            ("tpot_ms", "inter_token_latency"),
+            ("e2e_ms", "request_latency"),
+            ("input_tokens", "input_sequence_length"),
+        ] {
+            assert_same(&record[ours], number(&line["metrics"][name]["value"]));
+        }
+    }
+}
+
+#[test]
+fn failures_are_kept_warmup_is_not_and_the_definitions_are_stated() {
+    let vllm = json!({"duration": 4.0, "ttfts": [0.1, 0.0, 0.3], "itls": [[0.01, 0.03], [], []], "output_lens": [3, 0, 1], "errors": ["", "Traceback\nOSError: reset", ""]});
+    let ran = import(&vllm).exits(0);
+    let (records, summary) = (ran.records(), ran.summary());
+    assert_same(&records[0]["tpot_ms"], 20.0);
+    assert!(
+        records[1]["error"] == "OSError: reset" && records[1]["ttft_ms"].is_null() && records[2]["tpot_ms"].is_null()
+    );
+    assert!(
+        summary["throughput"]["requests_per_s"] == 0.5
+            && summary["load"]["mean_in_flight"].as_f64() < Some(0.2)
+            && ran.stdout.contains("ITL is tokenlag's gap")
+    );
+
+    let line = |start: u64, phase: &str, error: Value| json!({"metadata": {"request_start_ns": start, "benchmark_phase": phase}, "error": error, "metrics": {"time_to_first_token": {"value": 0.05, "unit": "s"}, "request_latency": {"value": 90, "unit": "ms"}}});
+    let aiperf = [
+        line(1, "warmup", Value::Null),
+        line(9, "profiling", json!({"code": 429, "message": "slow down"})),
+        line(5, "profiling", Value::Null),
+    ]
+    .map(|line| format!("{line}\n"))
+    .concat();
+    let other = ran.then("report aiperf --out second --json").file("aiperf", aiperf).run().exits(0).printed();
+    assert!(
+        other["requests"]["by_outcome"] == json!({"ok": 1, "http_error": 1})
+            && other["metrics"]["ttft_ms"]["p50"] == 50.0
+    );
+    let compared = ran.then("compare theirs aiperf").run().exits(0);
+    assert!(
+        compared.stderr.contains("vllm bench serve against AIPerf")
+            && compared.stdout.contains("Where AIPerf's definitions differ")
+    );
+}
+
+#[test]
+fn a_file_that_cannot_be_scored_says_why() {
+    import(json!({"completed": 8, "mean_ttft_ms": 5.0})).refuses(&["--save-detailed"]);
+    import(json!({"ttfts": [0.1], "itls": [], "output_lens": [1]})).refuses(&["differ in length"]);
+    import(json!({"ttfts": [-1.0], "itls": [[]], "output_lens": [1]})).refuses(&["negative"]);
+    import("a,b").refuses(&["theirs", "profile_export.jsonl"]);
+}
