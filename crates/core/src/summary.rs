@@ -198,7 +198,7 @@ impl Summary {
             provenance: manifest.provenance.clone(),
             all,
             errors: tally.errors().into_iter().take(MOST_ERRORS_LISTED).collect(),
-            load: LoadSeen::of(pace, samples, window),
+            load: LoadSeen::of(pace, samples, window, untimed_s.is_none()),
             window,
             throughput,
             lengths: Lengths {
@@ -281,12 +281,13 @@ fn pooled_gaps(tally: &Tally) -> Distribution {
 }
 
 impl LoadSeen {
-    fn of(offered: Pace, samples: &[Sample], window: Option<Window>) -> Self {
+    fn of(offered: Pace, samples: &[Sample], window: Option<Window>, has_send_times: bool) -> Self {
         let sent = || samples.iter().filter_map(|sample| Some((sample, sample.wait_ms()?)));
         let in_flight_s: f64 = sent().map(|(sample, wait_ms)| (f64::from(sample.span_ms) - wait_ms) / 1e3).sum();
         let (scheduled_per_s, achieved_per_s) = match offered {
             // A closed loop sends in waves, so the time between its first and last send says little.
             Pace::Closed { .. } => (None, window.map(|window| sent().count() as f64 / window.seconds)),
+            _ if !has_send_times => (None, None),
             _ => (
                 rate_of(samples.iter().map(|sample| sample.due_s)),
                 rate_of(sent().map(|(sample, wait_ms)| sample.due_s + wait_ms / 1e3)),

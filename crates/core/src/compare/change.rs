@@ -7,8 +7,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Quantity;
 use super::profile::{Estimate, Profile, figure_of};
-use super::{Quantity, RISKS};
 use crate::stats::{mean, student};
 
 /// A smaller change is not worth a word, however sure it is: two runs on one server always differ by a little.
@@ -113,7 +113,9 @@ impl Change {
         let (difference, change) = (b.centre - a.centre, unscale(b.centre - a.centre));
         let [interval, strict] = [0, 1].map(|level| {
             let reach = |end: usize| {
-                Some(b.reaches[level][end]?.hypot(a.reaches[level][1 - end]?).max(between_runs(RISKS[level])))
+                Some(
+                    b.reaches[level][end]?.hypot(a.reaches[level][1 - end]?).max(between_runs(quantity.risks()[level])),
+                )
             };
             [reach(0).map(|reach| unscale(difference - reach)), reach(1).map(|reach| unscale(difference + reach))]
         });

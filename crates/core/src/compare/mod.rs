@@ -19,9 +19,6 @@ use crate::slo::{Metric, Verdict};
 use crate::stats::{PERCENTILES, TAIL_RISK};
 use crate::summary::Summary;
 
-/// The risk on each side of an interval: that of one figure, and one that holds for all 18 figures at once.
-const RISKS: [f64; 2] = [TAIL_RISK, TAIL_RISK / 18.0];
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Quantity {
     Latency(Metric, &'static str),
@@ -30,6 +27,13 @@ enum Quantity {
 }
 
 impl Quantity {
+    /// The risk on each side of its interval: taken alone, and as its share of a risk that covers all 18 figures.
+    /// The four medians, throughput and failures are the surest signs of a change, so they share two thirds of it.
+    fn risks(self) -> [f64; 2] {
+        let is_tail = matches!(self, Quantity::Latency(_, percentile) if percentile != "p50");
+        [TAIL_RISK, TAIL_RISK / if is_tail { 36.0 } else { 9.0 }]
+    }
+
     fn name(self) -> String {
         match self {
             Quantity::Latency(metric, percentile) => format!("{}.{percentile}", metric.name()),

@@ -1,6 +1,6 @@
 //! The figures of one run that are compared, each with its own uncertainty.
 
-use super::{Quantity, RISKS};
+use super::Quantity;
 use crate::sample::{Figure, Sample, column};
 use crate::settings::Pace;
 use crate::slo::Metric;
@@ -9,7 +9,7 @@ use crate::summary::Summary;
 
 const THROUGHPUT_BATCHES: usize = 10;
 
-/// A figure and its bounds at each of [`RISKS`].
+/// A figure and its bounds at each of [`Quantity::risks`].
 #[derive(Clone, Copy, Debug)]
 pub struct Estimate {
     pub value: f64,
@@ -30,8 +30,9 @@ impl Profile {
             let ordered = sorted(values.clone());
             estimates.extend(PERCENTILES.into_iter().filter_map(|(name, share)| {
                 let value = nearest_rank(&ordered, share).filter(|&ms| ms > 0.0)?;
-                let bounds = RISKS.map(|risk| interval(&values, &ordered, share, risk).0);
-                Some((Quantity::Latency(metric, name), Estimate { value, bounds }))
+                let quantity = Quantity::Latency(metric, name);
+                let bounds = quantity.risks().map(|risk| interval(&values, &ordered, share, risk).0);
+                Some((quantity, Estimate { value, bounds }))
             }));
         }
         estimates.extend(throughput(&summary, samples).map(|estimate| (Quantity::Throughput, estimate)));
@@ -83,7 +84,7 @@ fn throughput(summary: &Summary, samples: &[Sample]) -> Option<Estimate> {
         let reach = student(batches.saturating_sub(1), risk) * error;
         [-reach, reach].map(|change| (change.is_finite() && batches >= 3).then(|| value * change.exp()))
     };
-    Some(Estimate { value, bounds: RISKS.map(bounds) })
+    Some(Estimate { value, bounds: Quantity::Throughput.risks().map(bounds) })
 }
 
 fn failures(samples: &[Sample]) -> Option<Estimate> {
@@ -93,5 +94,5 @@ fn failures(samples: &[Sample]) -> Option<Estimate> {
         let trials = count / inflation(&failed, &[0.5], risk);
         share_bounds(value * trials, trials, risk).map(Some)
     };
-    Some(Estimate { value, bounds: RISKS.map(bounds) })
+    Some(Estimate { value, bounds: Quantity::Failures.risks().map(bounds) })
 }

@@ -36,7 +36,7 @@ impl SeriesExplanation {
                 .chain(own.stalls.as_ref().map(|stalls| stalls.sentence(ok)));
             let close_look = close_look.chain(own.bandwidth.map(|bandwidth| bandwidth.sentence()));
             let place = format!("At {}{lengths}", step.summary.load.offered.label());
-            sentences.extend(close_look.map(|sentence| format!("{place}: {sentence}")));
+            sentences.extend(close_look.map(|sentence| placed(&place, &sentence)));
         }
         sentences.extend(fit.sentences());
         let alike: Vec<&Step> =
@@ -44,6 +44,13 @@ impl SeriesExplanation {
         sentences.extend(what_load_buys(&alike));
         Self { sentences, fit, focus: focus.map(|step| step.entry.folder.clone()) }
     }
+}
+
+/// "At 4/s, the most time…", but "At 4/s, TTFT…".
+fn placed(place: &str, sentence: &str) -> String {
+    let (word, rest) = sentence.split_once(' ').unwrap_or((sentence, ""));
+    let is_name = word.chars().skip(1).any(char::is_uppercase);
+    format!("{place}, {} {rest}", if is_name { word.to_owned() } else { word.to_lowercase() })
 }
 
 fn load(step: &Step) -> f64 {

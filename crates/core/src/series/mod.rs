@@ -55,6 +55,7 @@ pub struct StepEntry {
     /// The name of a folder inside the series's own.
     pub folder: String,
     /// Its position in a sweep's `workloads`.
+    #[serde(rename = "workload_index")]
     pub workload: usize,
     /// What a capacity search made of it.
     pub finding: Option<Finding>,

@@ -52,7 +52,7 @@ impl Tokenlag {
         Self { home, command }
     }
 
-    pub fn args<const N: usize>(mut self, arguments: [&str; N]) -> Self {
+    pub fn args(mut self, arguments: impl IntoIterator<Item = impl AsRef<std::ffi::OsStr>>) -> Self {
         self.command.args(arguments);
         self
     }

@@ -7,6 +7,8 @@ mod command;
 mod compare;
 mod connections;
 mod dialects;
+#[cfg(unix)]
+mod docs;
 mod failures;
 mod folders;
 mod formats;

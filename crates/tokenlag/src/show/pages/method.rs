@@ -54,10 +54,11 @@ fn settings(manifest: &Manifest) -> Vec<(&'static str, String)> {
         &manifest.settings,
         if manifest.precise_timing { "the kernel's receive timestamps" } else { "the clock after each read" },
     );
-    let mut facts = vec![(
-        "Measured",
-        format!("from {} by tokenlag {}, with {timing}", manifest.started_at, manifest.tool_version),
-    )];
+    let start = manifest
+        .started_at
+        .parse::<jiff::Timestamp>()
+        .map_or(manifest.started_at.clone(), |start| format!("{start:.0}"));
+    let mut facts = vec![("Measured", format!("from {start} by tokenlag {}, with {timing}", manifest.tool_version))];
     facts.extend(manifest.servers.iter().map(|server| {
         let fields =
             [server.dialect.cap_key.as_str()].into_iter().chain(server.dialect.extras.iter().map(|extra| extra.key()));

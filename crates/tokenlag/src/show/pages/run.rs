@@ -5,6 +5,7 @@ use tokenlag_core::manifest::{Manifest, Provenance, StopReason};
 use tokenlag_core::portrait::Portrait;
 use tokenlag_core::record::TokenSource;
 use tokenlag_core::sample::Figure;
+use tokenlag_core::settings::Pace;
 use tokenlag_core::summary::{Length, Summary};
 use tokenlag_core::text::{count, figure, percent, round_figure, span};
 use tokenlag_core::window::{Basis, Window};
@@ -39,23 +40,6 @@ pub fn page(manifest: &Manifest, summary: &Summary, portrait: &Portrait) -> Page
         percentiles.add("  waiting only", latencies::row(&conversations.waiting_ms));
     }
     page.add(Reach::Terminal, "Latency", [Block::Table(percentiles), close_look::percentile_charts(summary, portrait)]);
-    let splits = [
-        (Reach::Terminal, "URL", &summary.by_url),
-        (Reach::Terminal, "Class", &summary.by_class),
-        (Reach::Terminal, "Turn", &summary.by_turn),
-        (Reach::Terminal, "Prompt tokens", &summary.by_input_tokens),
-        (Reach::Terminal, "Output tokens", &summary.by_output_tokens),
-        (Reach::Markdown, "In flight", &summary.by_in_flight),
-    ];
-    for (reach, kind, groups) in splits {
-        page.add(reach, "", [Block::Table(latencies::groups(kind, groups))]);
-        page.sheet.0.extend(
-            groups
-                .iter()
-                .map(|group| with_latencies(json!({"name": format!("{kind} {}", group.name)}), &group.latencies)),
-        );
-    }
-    page.add(Reach::Html, "", [Block::charts([charts::run::by_lengths(portrait)])]);
     let explanation = &summary.explanation;
     let causes = explanation
         .breakdown
@@ -67,6 +51,23 @@ pub fn page(manifest: &Manifest, summary: &Summary, portrait: &Portrait) -> Page
         "Where the time goes",
         [Block::Points(explanation.sentences.clone()), Block::charts(causes)],
     );
+    let splits = [
+        (Reach::Terminal, "By URL", "URL", &summary.by_url),
+        (Reach::Terminal, "By class", "Class", &summary.by_class),
+        (Reach::Terminal, "By turn", "Turn", &summary.by_turn),
+        (Reach::Terminal, "By prompt length", "Prompt tokens", &summary.by_input_tokens),
+        (Reach::Terminal, "By output length", "Output tokens", &summary.by_output_tokens),
+        (Reach::Markdown, "By load", "In flight", &summary.by_in_flight),
+    ];
+    for (reach, heading, kind, groups) in splits {
+        page.add(reach, heading, [Block::Table(latencies::groups(kind, groups))]);
+        page.sheet.0.extend(
+            groups
+                .iter()
+                .map(|group| with_latencies(json!({"name": format!("{kind} {}", group.name)}), &group.latencies)),
+        );
+    }
+    page.add(Reach::Html, "", [Block::charts([charts::run::by_lengths(portrait)])]);
     page.add(Reach::Terminal, "The server's own figures", close_look::server_side(summary));
     page.add(Reach::Terminal, "Against the SLO", summary.slo.as_ref().map(|slo| Block::Table(latencies::limits(slo))));
     if manifest.sees_all_load() || !matches!(manifest.provenance, Some(Provenance::Imported { .. })) {
@@ -177,7 +178,14 @@ fn facts(summary: &Summary) -> Vec<(&'static str, String)> {
         (&summary.load, &summary.lengths, &summary.all.requests, &summary.throughput);
     let achieved =
         format!("achieved {}/s, with {} in flight on average", cell(load.achieved_per_s), cell(load.mean_in_flight));
-    facts.push(("Load", format!("offered {}; {achieved}", load.offered.describe(summary.workload.unit()))));
+    // Random arrivals come out above or below the rate asked for, which is no shortfall of the client's.
+    let drawn = match (load.offered, load.scheduled_per_s) {
+        (Pace::Open { .. }, Some(rate)) if (rate / load.offered.amount() - 1.0).abs() > 0.02 => {
+            format!("; scheduled {}/s", figure(rate))
+        }
+        _ => String::new(),
+    };
+    facts.push(("Load", format!("offered {}{drawn}; {achieved}", load.offered.describe(summary.workload.unit()))));
     let cached =
         lengths.cached_share.map_or("cached share unknown".to_owned(), |share| format!("{} cached", percent(share)));
     let intended = lengths

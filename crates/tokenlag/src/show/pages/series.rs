@@ -37,7 +37,7 @@ pub fn progress(step: &Step) {
 /// `focus` is the step that the explanation looks at closely.
 pub fn page(series: &SeriesSummary, focus: Option<(&Step, &Manifest, &Portrait)>) -> Page {
     let (kind, title) =
-        if series.capacity.is_some() { ("search", "Capacity of") } else { ("sweep", "Latency under load of") };
+        if series.capacity.is_some() { ("search", "Capacity of") } else { ("sweep", "Latency and throughput of") };
     let partial = format!("the {kind} stopped before its end");
     let mut page = Page {
         title: format!(

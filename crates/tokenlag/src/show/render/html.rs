@@ -81,7 +81,7 @@ fn block(block: &Block) -> Markup {
             Block::Points(points) => ul { @for point in points { li { (point) } } },
             Block::Errors(errors) => @for (label, message) in errors { p.notice.invalid { b { (label) ": " } (message) } },
             Block::Table(rows) => (table(rows)),
-            Block::Charts(charts) => div.charts { @for item in charts { (chart(item)) } },
+            Block::Charts(charts) => div.charts { @for (item, is_wide) in charts.iter().zip(widths(charts)) { (chart(item, is_wide)) } },
             Block::Sketch(_) => {},
         }
     }
@@ -96,12 +96,18 @@ fn table(table: &Table) -> Markup {
     }
 }
 
-fn chart(chart: &Chart) -> Markup {
+/// Which charts take a whole row: those that ask to, and those that would have no neighbour.
+fn widths(charts: &[Chart]) -> impl Iterator<Item = bool> {
+    let runs = charts.chunk_by(|left, right| !left.is_wide && !right.is_wide);
+    runs.flat_map(|run| run.chunks(2).flat_map(|row| row.iter().map(|_| row.len() == 1)))
+}
+
+fn chart(chart: &Chart, is_wide: bool) -> Markup {
     // With no `<` in it, nothing in the data can end its script element.
     let spec =
         json!({"title": chart.title, "data": chart.traces, "layout": chart.layout}).to_string().replace('<', "\\u003c");
     html! {
-        figure.wide[chart.is_wide] {
+        figure.wide[is_wide] {
             figcaption { b { (chart.title) } span { (chart.note) } }
             div.chart style={ "height:" (chart.height) "px" } role="img" aria-label=(chart.title) {}
             script type="application/json" { (PreEscaped(spec)) }
