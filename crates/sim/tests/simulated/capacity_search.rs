@@ -162,7 +162,7 @@ fn the_passing_rate_is_right_and_near_the_truth_on_a_hundred_servers() {
 }
 
 #[test]
-#[ignore = "gives the figures in the docs, in about a quarter of an hour"]
+#[ignore = "shows how the bracket narrows with the budget, in about a quarter of an hour"]
 fn at_length() {
     for requests in [30_000.0, 150_000.0, 1_000_000.0] {
         trials(200, requests, 400_000.0);

@@ -8,7 +8,7 @@ use crate::mock::{Mock, Setup};
 
 #[test]
 fn drift_is_not_taken_for_a_difference() {
-    let sim = Simulator::start(Config { unevenness: Unevenness { pauses: None, drift_per_s: 0.5 }, ..fixed(10, 1) });
+    let sim = Simulator::start(Config { unevenness: Unevenness { pauses: None, drift_per_s: 1.0 }, ..fixed(10, 1) });
     let ran = tokenlag(format!("ab {} {BARE} --vary model=sim,sim -n 40 -o 2", sim.url)).run().measured(0);
     let summary = ran.summary();
     assert!(
@@ -18,6 +18,7 @@ fn drift_is_not_taken_for_a_difference() {
     );
     assert_eq!(ran.then("report out --json").run().printed(), summary);
     let ttfts: Vec<i64> = sim.log().iter().map(|line| line.first_ns.unwrap() - line.arrived_ns).collect();
+    // Seventy requests take at least 0.77 s of the model's time, by when it has slowed more than twice.
     assert!(ttfts[70..].iter().min() > Some(&20_000_000), "the server did not drift");
 }
 
