@@ -104,7 +104,7 @@ impl Pace {
     /// Short enough for a table.
     pub fn label(self) -> String {
         match self {
-            Pace::Closed { concurrency } => format!("{concurrency} at once"),
+            Pace::Closed { concurrency } => counted(concurrency.into(), "stream"),
             Pace::Open { rate, ramp_to: None, .. } => format!("{}/s", round_figure(rate)),
             Pace::Open { rate, ramp_to: Some(to), .. } => format!("{}→{}/s", round_figure(rate), round_figure(to)),
             Pace::Trace { speed, .. } => format!("{}×", round_figure(speed)),

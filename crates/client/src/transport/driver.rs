@@ -1,6 +1,6 @@
 //! Carries any number of calls on one thread, without ever blocking on one of them.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::io::{self, ErrorKind};
 
 use mio::{Events, Token};
@@ -10,6 +10,7 @@ use tokenlag_core::time::{MILLISECOND, Nanos};
 use tokenlag_net::{Poller, Received, now};
 
 use super::Route;
+use super::agenda::{Agenda, Ready};
 use super::connection::{Connection, Flow, Intake};
 use super::exchange::{Answer, Call, Exchange, Expect};
 use super::pool::{LONGEST_IDLE, Pool, Reuse, SETTLING};
@@ -20,6 +21,8 @@ const HEARTBEAT: Nanos = 10 * MILLISECOND;
 const WINDING_UP: Nanos = 50 * MILLISECOND;
 /// A poll that returns sooner than this found its events already waiting.
 const NO_SLEEP: Nanos = 50_000;
+/// In a long round, how often to look for first chunks.
+const GLANCE_EVERY: Nanos = MILLISECOND;
 /// One flooding connection gives way to the others after this many reads.
 const MOST_READS_AT_ONCE: usize = 4;
 
@@ -52,13 +55,12 @@ pub struct Driver<T> {
     pools: Vec<Pool>,
     slots: Slab<Slot<T>>,
     deadlines: BTreeSet<(Nanos, usize)>,
-    /// Slots with something to read or write, and whether the peer may have closed.
-    ready: VecDeque<(usize, bool)>,
-    /// Slots with more to read, which wait for the next poll so that a flood can't starve the others.
-    unfinished: BTreeMap<usize, bool>,
+    agenda: Agenda,
     answers: VecDeque<(T, Answer)>,
     in_flight: usize,
+    /// When the round began.
     woke_at: Nanos,
+    polled_at: Nanos,
     /// The earliest instant from which data may have been waiting unread.
     away_since: Nanos,
     slept: Nanos,
@@ -74,11 +76,11 @@ impl<T> Driver<T> {
             routes,
             slots: Slab::new(),
             deadlines: BTreeSet::new(),
-            ready: VecDeque::new(),
-            unfinished: BTreeMap::new(),
+            agenda: Agenda::default(),
             answers: VecDeque::new(),
             in_flight: 0,
             woke_at: now(),
+            polled_at: now(),
             away_since: now(),
             slept: 0,
         })
@@ -123,10 +125,10 @@ impl<T> Driver<T> {
     /// Does one small piece of work, or sleeps until there is some or until `wake_by`.
     /// The caller runs between pieces, because a stamp repairs a late read but nothing repairs a late send.
     pub fn turn(&mut self, wake_by: Nanos) -> io::Result<()> {
-        if let Some((key, closing)) = self.ready.pop_front() {
-            self.serve(key, closing);
-            if !self.ready.is_empty() {
-                return Ok(());
+        if let Some(ready) = self.agenda.pop() {
+            self.serve(ready);
+            if !self.agenda.is_round_over() {
+                return self.glance();
             }
         }
         // Only deadlines from before the last poll, so that a reply that was already there is read first.
@@ -157,18 +159,38 @@ impl<T> Driver<T> {
     fn sleep(&mut self, wake_by: Nanos) -> io::Result<()> {
         let began = now();
         let next_deadline = self.deadlines.first().map_or(Nanos::MAX, |(deadline, _)| *deadline);
-        let longest = if self.unfinished.is_empty() { HEARTBEAT } else { 0 };
+        let longest = if self.agenda.has_put_off() { 0 } else { HEARTBEAT };
         let until = wake_by.min(next_deadline).min(began + longest).max(began);
         self.poller.wait(&mut self.events, until)?;
         let woke_at = now();
         self.slept += woke_at - began;
         self.away_since = if woke_at - began < NO_SLEEP { self.woke_at } else { woke_at.min(until) };
         self.woke_at = woke_at;
-        self.intake.reader.check_clock();
-        let sockets = self.events.iter().filter(|event| event.token() != Poller::ALARM);
-        self.ready.extend(sockets.map(|event| (event.token().0, event.is_read_closed() || event.is_error())));
-        self.ready.extend(std::mem::take(&mut self.unfinished));
+        self.take_events(woke_at, Agenda::add);
+        self.agenda.begin_round();
         Ok(())
+    }
+
+    /// Polls in the middle of a round that has gone on long.
+    fn glance(&mut self) -> io::Result<()> {
+        let now = now();
+        if now - self.polled_at >= GLANCE_EVERY {
+            self.poller.wait(&mut self.events, now)?;
+            self.take_events(now, Agenda::put_off);
+        }
+        Ok(())
+    }
+
+    fn take_events(&mut self, now: Nanos, take_ordinary: fn(&mut Agenda, Ready)) {
+        self.polled_at = now;
+        self.intake.reader.check_clock();
+        for event in self.events.iter().filter(|event| event.token() != Poller::ALARM) {
+            let ready = Ready { key: event.token().0, closing: event.is_read_closed() || event.is_error() };
+            match self.slots.get(ready.key).and_then(|slot| slot.active.as_ref()) {
+                Some(active) if active.exchange.awaits_output() => self.agenda.hurry(ready),
+                _ => take_ordinary(&mut self.agenda, ready),
+            }
+        }
     }
 
     fn dial(&mut self, route: usize, mut active: Active<T>, deadline: Nanos) {
@@ -195,7 +217,7 @@ impl<T> Driver<T> {
     }
 
     /// Events are only hints: the slot may since have been closed, or given to another connection.
-    fn serve(&mut self, key: usize, closing: bool) {
+    fn serve(&mut self, Ready { key, closing }: Ready) {
         match self.slots.get(key).map(|slot| (slot.active.as_ref(), slot.connection.has_unwritten())) {
             None => {}
             Some((None, _)) => _ = self.is_still_open(key),
@@ -217,7 +239,7 @@ impl<T> Driver<T> {
                 let (sent, result) = connection.send(std::mem::take(&mut active.unsent));
                 active.sent = Some(sent);
                 if result.is_err() {
-                    self.ready.push_back((key, true));
+                    self.agenda.hurry(Ready { key, closing: true });
                 }
             }
             Err(error) => self.finish(key, Ending::Closed(Some(error.to_string()))),
@@ -253,7 +275,8 @@ impl<T> Driver<T> {
             (None, Err(error)) => {
                 self.lose(key, Ending::Closed(Some(error.to_string())), error.kind() == ErrorKind::BrokenPipe)
             }
-            (None, Ok(Flow::More)) => *self.unfinished.entry(key).or_default() |= closing,
+            // It waits for the next round, so that a flood can't starve the others.
+            (None, Ok(Flow::More)) => self.agenda.put_off(Ready { key, closing }),
             (None, Ok(Flow::Drained)) if exchange.is_winding_up() => {
                 let deadline = (*deadline).min(now() + WINDING_UP);
                 self.set_deadline(key, deadline);
@@ -291,7 +314,7 @@ impl<T> Driver<T> {
             self.pools[slot.route].put((since, key));
             self.set_deadline(key, since + LONGEST_IDLE);
             // A close that came with the last bytes raises no further event.
-            self.ready.push_back((key, true));
+            self.agenda.add(Ready { key, closing: true });
         } else {
             self.close(key);
         }

@@ -100,6 +100,14 @@ impl Exchange {
         }
     }
 
+    /// Whether no output has come yet.
+    pub fn awaits_output(&self) -> bool {
+        match &self.response {
+            Some((_, Body::Reply(reply))) => reply.chunk_count() == 0,
+            _ => true,
+        }
+    }
+
     /// Whether only HTTP framing is left to come.
     pub fn is_winding_up(&self) -> bool {
         match &self.response {

@@ -28,10 +28,7 @@ fn a_sweep_has_a_row_for_each_cell_drains_between_them_and_never_hits_the_cache(
     let ran = tokenlag(format!("sweep {} {BARE} -c 1,3 -i 100,200 -o 2,4 -n 3", sim.url)).run().measured(0);
     assert_eq!(column(&ran, "/load/offered/concurrency"), [1, 3, 1, 3, 1, 3, 1, 3]);
     assert_eq!(column(&ran, "/lengths/output/max"), [2, 2, 4, 4, 2, 2, 4, 4]);
-    assert_eq!(
-        ran.stdout.lines().filter(|row| row.starts_with("1 at once") || row.starts_with("3 at once")).count(),
-        8
-    );
+    assert_eq!(ran.stdout.lines().filter(|row| row.starts_with("1 stream") || row.starts_with("3 streams")).count(), 8);
     let log = sim.log();
     let steps: Vec<_> = log.chunks(3).collect();
     assert!(steps.windows(2).all(|pair| pair[0].iter().all(|line| line.last_ns < Some(pair[1][0].arrived_ns))));

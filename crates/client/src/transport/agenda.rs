@@ -1,0 +1,82 @@
+//! The order in which ready connections are served.
+//!
+//! A chunk that waits unread until the next one arrives loses its stamp. When the thread can't keep up with all of
+//! them, it keeps up with those that decide TTFT: connections that have had no output yet go first.
+
+use std::collections::{BTreeMap, VecDeque};
+
+/// A connection with something to read or write.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Ready {
+    pub key: usize,
+    /// Whether the peer may have closed.
+    pub closing: bool,
+}
+
+#[derive(Default)]
+pub struct Agenda {
+    urgent: VecDeque<Ready>,
+    this_round: VecDeque<Ready>,
+    /// Kept apart, so that a round has an end however much arrives during it.
+    next_round: BTreeMap<usize, bool>,
+}
+
+impl Agenda {
+    pub fn hurry(&mut self, ready: Ready) {
+        self.urgent.push_back(ready);
+    }
+
+    pub fn add(&mut self, ready: Ready) {
+        match self.next_round.get_mut(&ready.key) {
+            Some(closing) => *closing |= ready.closing,
+            None => self.this_round.push_back(ready),
+        }
+    }
+
+    pub fn put_off(&mut self, ready: Ready) {
+        *self.next_round.entry(ready.key).or_default() |= ready.closing;
+    }
+
+    pub fn pop(&mut self) -> Option<Ready> {
+        self.urgent.pop_front().or_else(|| self.this_round.pop_front())
+    }
+
+    pub fn is_round_over(&self) -> bool {
+        self.urgent.is_empty() && self.this_round.is_empty()
+    }
+
+    pub fn has_put_off(&self) -> bool {
+        !self.next_round.is_empty()
+    }
+
+    /// Takes up what was put off, ahead of what has been added since.
+    pub fn begin_round(&mut self) {
+        let waiting = std::mem::take(&mut self.next_round).into_iter().rev();
+        waiting.for_each(|(key, closing)| self.this_round.push_front(Ready { key, closing }));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn round(agenda: &mut Agenda) -> Vec<(usize, bool)> {
+        std::iter::from_fn(|| agenda.pop()).map(|ready| (ready.key, ready.closing)).collect()
+    }
+
+    #[test]
+    fn the_urgent_go_first_and_what_is_put_off_comes_once_in_the_next_round() {
+        let (mut agenda, open) = (Agenda::default(), |key| Ready { key, closing: false });
+        agenda.add(open(1));
+        agenda.put_off(open(2));
+        agenda.put_off(open(2));
+        agenda.hurry(open(3));
+        assert_eq!(round(&mut agenda), [(3, false), (1, false)]);
+        assert!(agenda.is_round_over() && agenda.has_put_off());
+
+        agenda.add(open(4));
+        agenda.add(Ready { key: 2, closing: true });
+        agenda.begin_round();
+        assert_eq!(round(&mut agenda), [(2, true), (4, false)]);
+    }
+}
