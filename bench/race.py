@@ -18,7 +18,6 @@ from harness import SERVER_CORE, Figures, percentile, pinned, read_json, read_li
 
 HERE = Path(__file__).resolve().parent
 INPUT_TOKENS, OUTPUT_TOKENS = 128, 101
-TOKENIZER = "openai-community/gpt2"
 
 # P99 TTFT in ms, and how many requests were completed.
 Reported = tuple[float, int]
@@ -54,12 +53,11 @@ def read_aiperf() -> Reported:
 
 def read_guidellm() -> Reported:
     metrics = read_json("out.json")["benchmarks"][0]["metrics"]
-    return metrics["time_to_first_token_ms"]["successful"]["percentiles"]["p99"], metrics["request_totals"][
-        "successful"
-    ]
+    ttft = metrics["time_to_first_token_ms"]["successful"]
+    return ttft["percentiles"]["p99"], metrics["request_totals"]["successful"]
 
 
-def client(name: str, port: int, rate: int, count: int) -> tuple[str, Callable[[], Reported]]:
+def client(name: str, port: int, rate: int, count: int, tokenizer: str) -> tuple[str, Callable[[], Reported]]:
     """A client's arguments, and the reader of its result."""
     url = f"http://127.0.0.1:{port}"
     return {
@@ -67,14 +65,14 @@ def client(name: str, port: int, rate: int, count: int) -> tuple[str, Callable[[
         "tokenlag": (
             (
                 f"run {url} --model ref --rate {rate} --arrival constant --requests {count} --warmup 0 --no-probe"
-                f" --input-tokens {INPUT_TOKENS} --output-tokens {OUTPUT_TOKENS} --tokenizer {TOKENIZER} --out run"
+                f" --input-tokens {INPUT_TOKENS} --output-tokens {OUTPUT_TOKENS} --tokenizer {tokenizer} --out run"
             ),
             read_tokenlag,
         ),
         "vllm-bench": (
             (
                 f"--backend openai-chat --base-url {url} --endpoint /v1/chat/completions --model ref"
-                f" --tokenizer {TOKENIZER} --dataset-name random --random-input-len {INPUT_TOKENS}"
+                f" --tokenizer {tokenizer} --dataset-name random --random-input-len {INPUT_TOKENS}"
                 f" --random-output-len {OUTPUT_TOKENS} --num-prompts {count} --request-rate {rate} --burstiness inf"
                 " --save-result --result-filename result.json"
             ),
@@ -82,7 +80,7 @@ def client(name: str, port: int, rate: int, count: int) -> tuple[str, Callable[[
         ),
         "aiperf": (
             (
-                f"profile -m ref --url {url} --endpoint-type chat --streaming --tokenizer {TOKENIZER}"
+                f"profile -m ref --url {url} --endpoint-type chat --streaming --tokenizer {tokenizer}"
                 f" --request-rate {rate} --arrival-pattern constant --request-count {count} --isl {INPUT_TOKENS}"
                 f" --osl {OUTPUT_TOKENS} --use-server-token-count --no-gpu-telemetry --no-server-metrics --ui none"
                 " --artifact-dir out"
@@ -92,7 +90,7 @@ def client(name: str, port: int, rate: int, count: int) -> tuple[str, Callable[[
         "guidellm": (
             (
                 f"run --backend kind=openai_http,target={url},model=ref --profile kind=constant,rate={rate}"
-                f" --constraint kind=max_requests,count={count} --tokenizer kind=hf_auto,model={TOKENIZER}"
+                f" --constraint kind=max_requests,count={count} --tokenizer kind=hf_auto,model={tokenizer}"
                 f" --data kind=synthetic_text,prompt_tokens={INPUT_TOKENS},output_tokens={OUTPUT_TOKENS}"
                 " --output kind=json,path=out.json --disable-console"
             ),
@@ -101,12 +99,12 @@ def client(name: str, port: int, rate: int, count: int) -> tuple[str, Callable[[
     }[name]
 
 
-def race(name: str, program: str, rate: int, count: int, busy: int) -> Figures:
+def race(name: str, program: str, rate: int, count: int, busy: int, tokenizer: str) -> Figures:
     # It serves until its standard input closes.
     command = pinned(SERVER_CORE, [build("refserver"), 100, 20, "truth.jsonl"])
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server, spinners(busy):
         assert server.stdout
-        arguments, read = client(name, int(server.stdout.readline()), rate, count)
+        arguments, read = client(name, int(server.stdout.readline()), rate, count, tokenizer)
         usage = run([build("floor") if name == "floor" else program, *arguments.split()], poll_s=0.25)
     p99, completed = read()
     rows = sorted(read_lines("truth.jsonl"), key=lambda row: row["arrived_ns"])[-count:]
@@ -130,6 +128,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, default=10)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--busy", type=int, default=0, help="spinning processes that share the client's core")
+    parser.add_argument("--tokenizer", default="openai-community/gpt2", help="a hub name or an absolute path")
     args = parser.parse_args()
     programs = {
         name: os.path.abspath(program) if "/" in program else program or name
@@ -139,7 +138,7 @@ def main() -> None:
         results: dict[str, list[Figures]] = {name: [] for name in programs}
         for name, program in list(programs.items()) * args.repeats:
             with tempfile.TemporaryDirectory() as folder, chdir(folder):
-                results[name].append(race(name, program, rate, rate * args.seconds, args.busy))
+                results[name].append(race(name, program, rate, rate * args.seconds, args.busy, args.tokenizer))
         for name, runs in results.items():
             show(f"{name} rate={rate}", {key: statistics.median(one[key] for one in runs) for key in runs[0]})
 
