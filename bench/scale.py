@@ -42,14 +42,14 @@ def started_unix_s(out: str) -> float:
 
 def streams(program: str) -> None:
     with simulator(program, "--ttft 1s --tpot 1s") as url:
-        few, many = (measure(program, url, f"--rate 2000 -n {count} -o 16", f"run-{count}") for count in (10, 15_000))
-    records = read_lines("run-15000/requests.jsonl")
+        usage = measure(program, url, "--rate 2000 -n 15000 -o 16", "run")
+    records = read_lines("run/requests.jsonl")
     last_sent_s = max(record["sent_s"] for record in records)
     figures = {
         "open_at_once": sum(record["end_s"] > last_sent_s for record in records),
         "failed": sum(record["outcome"] != "ok" for record in records),
-        "peak_mb": many.peak_mb,
-        "kb_a_stream": (many.peak_mb - few.peak_mb) / 15,
+        "peak_mb": usage.peak_mb,
+        "kb_a_stream": usage.peak_mb / 15,
     }
     show("streams", figures)
 
@@ -163,11 +163,14 @@ def tls(program: str) -> None:
         server.terminate()
         origin_s, records = started_unix_s(out), read_lines(f"{out}/requests.jsonl")
         errors = [(origin_s + record["first_s"] - int(record["system_fingerprint"]) / 1e9) * 1e3 for record in records]
+        # What a record admits that it may be off by.
+        doubts = [record["first_doubt_ms"] for record in records]
         show(
             out,
             {
                 "stamp_error_p50_ms": percentile(errors, 0.5),
                 "stamp_error_p99_ms": percentile(errors, 0.99),
+                "beyond_doubt_p99_ms": percentile((error - doubt for error, doubt in zip(errors, doubts)), 0.99),
                 "cpu_us_per_token": usage.cpu_s * 1e6 / 50_000,
             },
         )

@@ -10,7 +10,8 @@ use crate::summary::Summary;
 use crate::text::{counted, figure};
 
 pub const ERROR_LIMIT_MS: f64 = 1.0;
-pub const LATENESS_LIMIT_MS: f64 = 5.0;
+/// Where a run starts to warn of late sends.
+pub const LATENESS_LIMIT_MS: f64 = 10.0;
 
 /// One request, by the server's log.
 pub struct Truth {

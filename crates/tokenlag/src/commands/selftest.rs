@@ -28,15 +28,20 @@ const LATEST_START: Duration = Duration::from_secs(19);
 pub fn execute(output: &OutputFlags) -> Result<Exit> {
     Folder::expect_unused(output.out.as_deref())?;
     let (started, mut steps) = (Instant::now(), Vec::<SelftestStep>::new());
-    for rate in RATES {
-        // One flawed step may be a stray pause of the machine. Two in a row are its limit.
-        let is_past_limit = steps.len() > 2 && steps.iter().rev().take(2).all(|step| step.flaw.is_some());
-        if is_past_limit || started.elapsed() > LATEST_START || signals::received().is_some() {
-            break;
-        }
+    let (mut rates, mut is_second_try) = (&RATES[..], false);
+    while let Some(&rate) = rates.first().filter(|_| started.elapsed() < LATEST_START) {
         terminal::note(&format!("Trying {} requests/s.", round_figure(rate)));
         let step = terminal::silently(|| step(rate))?;
-        steps.extend(signals::received().is_none().then_some(step));
+        if signals::received().is_some() {
+            break;
+        }
+        // One flaw may be a stray pause of the machine. A second at the same load is its limit.
+        (rates, is_second_try) = match (&step.flaw, is_second_try) {
+            (None, _) => (&rates[1..], false),
+            (Some(_), false) => (rates, true),
+            (Some(_), true) => (&[][..], true),
+        };
+        steps.push(step);
     }
     let summary = SelftestSummary::new(steps, tokenlag_net::PRECISE);
     deliver(

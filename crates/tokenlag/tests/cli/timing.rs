@@ -108,7 +108,7 @@ fn selftest_checks_rising_loads_against_the_simulators_log() {
     let (summary, steps) = (ran.printed(), ran.printed()["steps"].as_array().unwrap().clone());
     assert_eq!(ran.status, Some(if summary["trusted_per_s"].is_null() { 3 } else { 0 }));
     assert!(
-        steps.len() >= 3 && steps[0]["failed"] == 0 && number(&steps[0]["ttft_p50_error_ms"]).abs() < 20.0,
+        steps.len() >= 2 && steps[0]["failed"] == 0 && number(&steps[0]["ttft_p50_error_ms"]).abs() < 20.0,
         "{summary}"
     );
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use tokenlag_core::selftest::{ERROR_LIMIT_MS, LATENESS_LIMIT_MS, SelftestSummary};
-use tokenlag_core::text::{count, figure, round_figure};
+use tokenlag_core::text::{count, round_figure};
 
 use crate::show::page::{Block, Page, Reach};
 use crate::show::sheet::Sheet;
@@ -33,8 +33,11 @@ pub fn page(summary: &SelftestSummary) -> Page {
             ],
         ),
     };
-    verdict.push(match summary.steps.iter().rfind(|step| Some(step.rate) > summary.trusted_per_s).and_then(|step| Some((step.rate, step.flaw.as_ref()?))) {
-        Some((rate, flaw)) => format!("At {} requests/s, {flaw}. The simulator shares this machine's cores, so against a remote server the limit may be higher.", round_figure(rate)),
+    let beyond = summary.steps.iter().rfind(|step| Some(step.rate) > summary.trusted_per_s);
+    verdict.push(match beyond.and_then(|step| Some((round_figure(step.rate), step.flaw.as_ref()?))) {
+        Some((rate, flaw)) => format!(
+            "At {rate} requests/s, {flaw}. The simulator shares this machine's cores, so against a remote server the limit may be higher."
+        ),
         None => "That is the highest load tried.".to_owned(),
     });
     let mut table = Table::new([
@@ -50,15 +53,9 @@ pub fn page(summary: &SelftestSummary) -> Page {
     for step in &summary.steps {
         let errors =
             [step.ttft_p50_error_ms, step.ttft_p99_error_ms, step.tpot_p99_error_ms, step.late_p99_ms].map(cell);
-        table.add(
-            figure(step.rate),
-            [step.ok, step.failed].map(count).into_iter().chain(errors).chain([if step.flaw.is_none() {
-                "yes"
-            } else {
-                "no"
-            }
-            .to_owned()]),
-        );
+        let trusted = if step.flaw.is_none() { "yes" } else { "no" }.to_owned();
+        table
+            .add(round_figure(step.rate), [step.ok, step.failed].map(count).into_iter().chain(errors).chain([trusted]));
     }
     let mut page = Page {
         title: "Self-test".to_owned(),
@@ -71,7 +68,7 @@ pub fn page(summary: &SelftestSummary) -> Page {
         ..Page::default()
     };
     let rule = format!(
-        "A load is trusted if no request fails, no error passes {ERROR_LIMIT_MS} ms and 99% of requests are sent within {LATENESS_LIMIT_MS} ms of their time."
+        "A load is trusted if no request fails, no error passes {ERROR_LIMIT_MS} ms and 99% of requests are sent within {LATENESS_LIMIT_MS} ms of their time. One that is not gets a second try."
     );
     page.add(Reach::Terminal, "", [Block::Table(table), Block::Text(rule)]);
     page
