@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{CryptoProvider, ring, verify_tls12_signature, verify_tls13_signature};
+use rustls::client::verify_server_name;
+use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
+use rustls::server::ParsedCertificate;
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
 use rustls_platform_verifier::Verifier;
 use url::Url;
 
@@ -32,20 +34,20 @@ pub fn crypto_provider() -> Arc<CryptoProvider> {
 
 pub fn settings(url: &Url, trust: &Trust) -> Result<Tls> {
     let provider = crypto_provider();
-    let verifier: Arc<dyn ServerCertVerifier> = match trust {
-        Trust::System => Arc::new(
-            Verifier::new(provider.clone()).context("cannot load this system's root certificates; pass --ca-cert")?,
-        ),
-        Trust::AlsoFile(path) => {
-            let roots = read_certificates(path).with_context(|| format!("cannot use --ca-cert {}", path.display()))?;
-            let verifier = Verifier::new_with_extra_roots(roots, provider.clone());
-            Arc::new(
-                verifier
-                    .with_context(|| format!("--ca-cert {} is not a certificate in PEM or DER form", path.display()))?,
-            )
+    let (chains, given) = match trust {
+        Trust::System => {
+            let roots = Verifier::new(provider.clone());
+            (Some(roots.context("cannot load this system's root certificates; pass --ca-cert")?), Vec::new())
         }
-        Trust::Anyone => Arc::new(AcceptAnyone(provider.clone())),
+        Trust::AlsoFile(path) => {
+            let given = read_certificates(path).with_context(|| format!("cannot use --ca-cert {}", path.display()))?;
+            let roots = Verifier::new_with_extra_roots(given.clone(), provider.clone())
+                .with_context(|| format!("--ca-cert {} is not a certificate in PEM or DER form", path.display()))?;
+            (Some(roots), given)
+        }
+        Trust::Anyone => (None, Vec::new()),
     };
+    let verifier = Arc::new(Gatekeeper { chains, given, algorithms: provider.signature_verification_algorithms });
     let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
     let mut config = builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth();
     // HTTP/2 interleaves streams on one socket, where a kernel stamp no longer belongs to one reply.
@@ -68,20 +70,35 @@ fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     Ok(certificates)
 }
 
-/// `--insecure`: the connection is still encrypted, to whoever answers.
 #[derive(Debug)]
-struct AcceptAnyone(Arc<CryptoProvider>);
+struct Gatekeeper {
+    /// `None` under `--insecure`: the connection is still encrypted, to whoever answers.
+    chains: Option<Verifier>,
+    /// Those of `--ca-cert`.
+    given: Vec<CertificateDer<'static>>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
 
-impl ServerCertVerifier for AcceptAnyone {
+impl ServerCertVerifier for Gatekeeper {
     fn verify_server_cert(
         &self,
-        _: &CertificateDer,
-        _: &[CertificateDer],
-        _: &ServerName,
-        _: &[u8],
-        _: UnixTime,
+        certificate: &CertificateDer,
+        intermediates: &[CertificateDer],
+        name: &ServerName,
+        ocsp: &[u8],
+        now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        Ok(ServerCertVerified::assertion())
+        match self.chains.as_ref().map(|chains| chains.verify_server_cert(certificate, intermediates, name, ocsp, now))
+        {
+            None => Ok(ServerCertVerified::assertion()),
+            // `openssl req -x509` marks a self-signed certificate as a CA, which a chain may not end in. The user has
+            // vouched for this very one. Wrong dates are found earlier, and are another kind of error.
+            Some(Err(Error::InvalidCertificate(CertificateError::Other(_)))) if self.given.contains(certificate) => {
+                verify_server_name(&ParsedCertificate::try_from(certificate)?, name)?;
+                Ok(ServerCertVerified::assertion())
+            }
+            Some(verdict) => verdict,
+        }
     }
 
     fn verify_tls12_signature(
@@ -90,7 +107,7 @@ impl ServerCertVerifier for AcceptAnyone {
         certificate: &CertificateDer,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, certificate, signed, &self.0.signature_verification_algorithms)
+        verify_tls12_signature(message, certificate, signed, &self.algorithms)
     }
 
     fn verify_tls13_signature(
@@ -99,10 +116,10 @@ impl ServerCertVerifier for AcceptAnyone {
         certificate: &CertificateDer,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, certificate, signed, &self.0.signature_verification_algorithms)
+        verify_tls13_signature(message, certificate, signed, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.signature_verification_algorithms.supported_schemes()
+        self.algorithms.supported_schemes()
     }
 }

@@ -3,7 +3,7 @@
 use std::net::TcpStream;
 use std::sync::Arc;
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
+use rcgen::{BasicConstraints, Certificate, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use rustls::ServerConfig;
 use rustls::pki_types::PrivateKeyDer;
 use serde_json::json;
@@ -19,6 +19,10 @@ pub fn private_tls() -> (Setup, String) {
     let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
     let key = KeyPair::generate().unwrap();
     let certificate = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap().signed_by(&key, &authority).unwrap();
+    (serving(&certificate, &key), authority.pem())
+}
+
+fn serving(certificate: &Certificate, key: &KeyPair) -> Setup {
     let key = PrivateKeyDer::try_from(key.serialize_der()).unwrap();
     let builder = ServerConfig::builder_with_provider(tokenlag_client::target::crypto_provider());
     let config = builder
@@ -27,7 +31,7 @@ pub fn private_tls() -> (Setup, String) {
         .with_no_client_auth()
         .with_single_cert(vec![certificate.der().clone()], key)
         .unwrap();
-    (Setup { tls: Some(Arc::new(config)), ..Setup::default() }, authority.pem())
+    Setup { tls: Some(Arc::new(config)), ..Setup::default() }
 }
 
 #[test]
@@ -46,6 +50,23 @@ fn a_private_certificate_is_refused_until_it_is_trusted_or_waved_through() {
         let ran = command.run().measured(0);
         assert!(ran.outcomes() == json!({"ok": 4}) && ran.records()[3]["input_tokens"] == 200_000);
     }
+}
+
+#[test]
+fn a_self_signed_certificate_can_be_its_own_authority_while_its_name_and_dates_hold() {
+    let run = |host: &str, last_year: i32, is_given: bool| {
+        let (mut params, key) = (CertificateParams::new([host.to_owned()]).unwrap(), KeyPair::generate().unwrap());
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.not_after = rcgen::date_time_ymd(last_year, 1, 1);
+        let certificate = params.self_signed(&key).unwrap();
+        let mock = Mock::healthy(serving(&certificate, &key));
+        let given = if is_given { certificate.pem() } else { private_tls().1 };
+        tokenlag(format!("run https://{} --out out -n 2 --ca-cert ca.pem", mock.url)).file("ca.pem", given).run()
+    };
+    assert_eq!(run("127.0.0.1", 3000, true).measured(0).outcomes(), json!({"ok": 2}));
+    run("127.0.0.1", 3000, false).refuses(&["certificate", "--ca-cert"]);
+    run("other.example", 3000, true).refuses(&["not valid for name"]);
+    run("127.0.0.1", 2000, true).refuses(&["expired"]);
 }
 
 #[test]
