@@ -23,14 +23,20 @@ pub struct Agenda {
 
 impl Agenda {
     pub fn hurry(&mut self, ready: Ready) {
-        self.urgent.push_back(ready);
+        if !self.is_put_off(ready) {
+            self.urgent.push_back(ready);
+        }
     }
 
     pub fn add(&mut self, ready: Ready) {
-        match self.next_round.get_mut(&ready.key) {
-            Some(closing) => *closing |= ready.closing,
-            None => self.this_round.push_back(ready),
+        if !self.is_put_off(ready) {
+            self.this_round.push_back(ready);
         }
+    }
+
+    /// If so, the news of a close is kept for then. A flood of comments has no output, and must still wait its turn.
+    fn is_put_off(&mut self, ready: Ready) -> bool {
+        self.next_round.get_mut(&ready.key).map(|closing| *closing |= ready.closing).is_some()
     }
 
     pub fn put_off(&mut self, ready: Ready) {
@@ -70,6 +76,7 @@ mod tests {
         agenda.add(open(1));
         agenda.put_off(open(2));
         agenda.put_off(open(2));
+        agenda.hurry(open(2));
         agenda.hurry(open(3));
         assert_eq!(round(&mut agenda), [(3, false), (1, false)]);
         assert!(agenda.is_round_over() && agenda.has_put_off());

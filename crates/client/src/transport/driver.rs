@@ -23,6 +23,8 @@ const WINDING_UP: Nanos = 50 * MILLISECOND;
 const NO_SLEEP: Nanos = 50_000;
 /// In a long round, how often to look for first chunks.
 const GLANCE_EVERY: Nanos = MILLISECOND;
+/// After this long a round takes no more work, so that it ends and deadlines are kept whatever the server sends.
+const GLANCE_FOR: Nanos = 250 * MILLISECOND;
 /// One flooding connection gives way to the others after this many reads.
 const MOST_READS_AT_ONCE: usize = 4;
 
@@ -174,7 +176,7 @@ impl<T> Driver<T> {
     /// Polls in the middle of a round that has gone on long.
     fn glance(&mut self) -> io::Result<()> {
         let now = now();
-        if now - self.polled_at >= GLANCE_EVERY {
+        if now - self.polled_at >= GLANCE_EVERY && now - self.woke_at < GLANCE_FOR {
             self.poller.wait(&mut self.events, now)?;
             self.take_events(now, Agenda::put_off);
         }

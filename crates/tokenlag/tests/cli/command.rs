@@ -1,8 +1,10 @@
 //! Runs `tokenlag` in a folder of its own, and reads what it leaves.
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
@@ -12,6 +14,8 @@ use tokenlag_sim::server::{Config, LogLine, Sim};
 
 /// Sends only the planned requests.
 pub const BARE: &str = "--no-probe --warmup 0 --out out";
+/// Far longer than any test needs, so that a hang fails its test and the others go on.
+const HUNG_AFTER: Duration = Duration::from_secs(300);
 
 pub struct Tokenlag {
     home: Arc<TempDir>,
@@ -99,11 +103,21 @@ impl Running {
         );
     }
 
-    pub fn finish(self) -> Ran {
-        let output = self.child.wait_with_output().unwrap();
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    pub fn finish(mut self) -> Ran {
+        fn drain(pipe: Option<impl Read + Send + 'static>) -> JoinHandle<String> {
+            std::thread::spawn(|| std::io::read_to_string(pipe.unwrap()).unwrap())
+        }
+        let pipes = [drain(self.child.stdout.take()), drain(self.child.stderr.take())];
+        let began = Instant::now();
+        while self.child.try_wait().unwrap().is_none() && began.elapsed() < HUNG_AFTER {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        self.child.kill().unwrap();
+        let status = self.child.wait().unwrap().code();
+        let [stdout, stderr] = pipes.map(|pipe| pipe.join().unwrap());
+        assert!(began.elapsed() < HUNG_AFTER, "it never ended:\n{stderr}");
         assert!(!stderr.contains("panicked"), "{stderr}");
-        Ran { home: self.home, status: output.status.code(), stdout, stderr }
+        Ran { home: self.home, status, stdout, stderr }
     }
 }
 
