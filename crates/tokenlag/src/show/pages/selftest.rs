@@ -68,7 +68,7 @@ pub fn page(summary: &SelftestSummary) -> Page {
         ..Page::default()
     };
     let rule = format!(
-        "A load is trusted if no request fails, no error passes {ERROR_LIMIT_MS} ms and 99% of requests are sent within {LATENESS_LIMIT_MS} ms of their time. One that is not gets a second try."
+        "A load is trusted if no request fails, the run is valid, no error passes {ERROR_LIMIT_MS} ms and 99% of requests are sent within {LATENESS_LIMIT_MS} ms of their time. One that is not gets a second try while there is time."
     );
     page.add(Reach::Terminal, "", [Block::Table(table), Block::Text(rule)]);
     page
