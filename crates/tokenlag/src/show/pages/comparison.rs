@@ -1,5 +1,7 @@
 //! The page of `compare` and `ab`.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 use tokenlag_core::compare::{Change, Comparison, ComparisonSummary, Difference};
 use tokenlag_core::manifest::Provenance;
@@ -53,11 +55,10 @@ pub fn page(summary: &ComparisonSummary) -> Page {
     }
     for comparison in &summary.comparisons {
         let heading = format!("B: {}, against A: {}{}", comparison.b, comparison.a, place(comparison));
-        page.add(
-            Reach::Terminal,
-            heading,
-            [Block::charts([charts::comparison::changes(comparison)]), Block::Table(changes(comparison))],
-        );
+        let blocks = [Block::charts([charts::comparison::changes(comparison)]), Block::Table(changes(comparison))];
+        let lacks_bound = comparison.changes.iter().any(|change| change.interval.contains(&None));
+        let key = "A ? is a bound that takes more requests. Such a row may hide a real change.";
+        page.add(Reach::Terminal, heading, blocks.into_iter().chain(lacks_bound.then(|| Block::Text(key.to_owned()))));
     }
     page.add(Reach::Html, "Percentiles", [Block::charts(charts::comparison::percentiles(&summary.arms))]);
     method::add_definitions(&mut page);
@@ -80,32 +81,49 @@ fn place(comparison: &Comparison) -> String {
     comparison.cell.as_ref().map(|cell| format!(", at {cell}")).unwrap_or_default()
 }
 
-fn verdict(summary: &ComparisonSummary) -> (Tone, Vec<String>) {
-    let sentence = |comparison: &Comparison| {
-        let (a, b, place) = (&comparison.a, &comparison.b, place(comparison));
-        let clear = comparison.changes.iter().filter(|change| change.strict_verdict != Difference::NoClearDifference);
-        let mut examples: Vec<&Change> = clear.collect();
-        examples.dedup_by_key(|change| change.name.split('.').next().map(str::to_owned));
-        let examples: Vec<String> =
-            examples.iter().map(|change| format!("{} {}", change.label, change_cell(change))).collect();
-        let finding = match comparison.verdict {
-            Difference::NoClearDifference => {
-                return format!("There is no clear difference between {b} and {a}{place}.");
-            }
-            Difference::Mixed => "is better in some figures and worse in others than".to_owned(),
-            Difference::Faster | Difference::Slower => format!("is {} than", comparison.verdict.words()),
-            Difference::FewerFailures | Difference::MoreFailures => format!("has {} than", comparison.verdict.words()),
-        };
-        format!("{b} {finding} {a}{place}: {}.", examples.join(", "))
-    };
-    let gate = summary.gate.map(|verdict| match verdict {
-        _ if !summary.valid => "Regression gate UNDECIDED: the client spoiled a run.",
-        Verdict::Pass => "Regression gate PASS: every interval is wholly within its limit.",
-        Verdict::Fail => "Regression gate FAIL: an interval is wholly past its limit.",
-        Verdict::Undecided => {
-            "Regression gate UNDECIDED: the data do not show that every limit is met. More requests or repeats may."
+/// The first figure of each metric that differs by `verdict`, with its change.
+fn examples(comparison: &Comparison, verdict: fn(&Change) -> Difference) -> String {
+    let mut clear: Vec<&Change> =
+        comparison.changes.iter().filter(|change| verdict(change) != Difference::NoClearDifference).collect();
+    clear.dedup_by_key(|change| change.name.split('.').next().map(str::to_owned));
+    clear.iter().map(|change| format!("{} {}", change.label, change_cell(change))).collect::<Vec<_>>().join(", ")
+}
+
+fn sentence(comparison: &Comparison) -> String {
+    let (a, b, place) = (&comparison.a, &comparison.b, place(comparison));
+    let finding = match comparison.verdict {
+        Difference::NoClearDifference => {
+            return match examples(comparison, |change| change.verdict).as_str() {
+                "" => format!("There is no clear difference between {b} and {a}{place}."),
+                alone => format!(
+                    "Judged alone, some figures of {b} differ from {a}{place}: {alone}. Allowing for all rows at once, there is no clear difference; more requests would tell."
+                ),
+            };
         }
-    });
+        Difference::Mixed => "is better in some figures and worse in others than".to_owned(),
+        Difference::Faster | Difference::Slower => format!("is {} than", comparison.verdict.words()),
+        Difference::FewerFailures | Difference::MoreFailures => format!("has {} than", comparison.verdict.words()),
+    };
+    format!("{b} {finding} {a}{place}: {}.", examples(comparison, |change| change.strict_verdict))
+}
+
+fn gate_sentence(summary: &ComparisonSummary, verdict: Verdict) -> String {
+    let results = summary.comparisons.iter().flat_map(|comparison| &comparison.gate);
+    let missed: BTreeSet<&str> =
+        results.filter(|result| result.verdict == Verdict::Fail).map(|result| result.allowance.name.as_str()).collect();
+    let finding = match verdict {
+        _ if !summary.valid => "UNDECIDED: the client spoiled a run",
+        Verdict::Pass => "PASS: every interval is wholly within its limit",
+        Verdict::Fail => {
+            &format!("FAIL: the interval is wholly past the limit for {}", Vec::from_iter(missed).join(", "))
+        }
+        Verdict::Undecided => "UNDECIDED: the data do not show that every limit is met. More requests or repeats may",
+    };
+    format!("Regression gate {finding}.")
+}
+
+fn verdict(summary: &ComparisonSummary) -> (Tone, Vec<String>) {
+    let gate = summary.gate.map(|verdict| gate_sentence(summary, verdict));
     let all = |holds: fn(Difference) -> bool| summary.comparisons.iter().all(|comparison| holds(comparison.verdict));
     let tone = match summary.gate {
         _ if !summary.valid => Tone::Doubtful,
@@ -114,7 +132,7 @@ fn verdict(summary: &ComparisonSummary) -> (Tone, Vec<String>) {
         None if all(Difference::is_worse) => Tone::Bad,
         None => Tone::Strong,
     };
-    (tone, gate.map(str::to_owned).into_iter().chain(summary.comparisons.iter().map(sentence)).collect())
+    (tone, gate.into_iter().chain(summary.comparisons.iter().map(sentence)).collect())
 }
 
 fn tiles(comparison: &Comparison) -> Vec<Tile> {
@@ -211,4 +229,23 @@ fn sheet(summary: &ComparisonSummary) -> Sheet {
         })
     });
     Sheet(rows.collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_verdict_does_not_deny_what_a_row_shows() {
+        use Difference::{NoClearDifference, Slower};
+        let said = |verdict, strict_verdict| {
+            let (name, label, interval) = ("ttft.p50".to_owned(), "TTFT P50".to_owned(), [Some(0.1), None]);
+            let changes = vec![Change { name, label, a: 2.0, b: 3.0, change: 0.5, interval, verdict, strict_verdict }];
+            let (a, b) = ("old".to_owned(), "new".to_owned());
+            sentence(&Comparison { a, b, cell: None, repeats: [1, 1], verdict: strict_verdict, changes, gate: vec![] })
+        };
+        assert_eq!(said(Slower, Slower), "new is slower than old: TTFT P50 +50.0%.");
+        assert!(said(Slower, NoClearDifference).starts_with("Judged alone, some figures of new differ from old: TTFT"));
+        assert_eq!(said(NoClearDifference, NoClearDifference), "There is no clear difference between new and old.");
+    }
 }
