@@ -10,6 +10,7 @@ use tokenlag_core::time::{MILLISECOND, Nanos};
 use tokenlag_net::{Poller, Received, now};
 
 use super::Route;
+use super::absence::Absence;
 use super::agenda::{Agenda, Ready};
 use super::connection::{Connection, Flow, Intake};
 use super::exchange::{Answer, Call, Exchange, Expect};
@@ -19,8 +20,6 @@ use super::pool::{LONGEST_IDLE, Pool, Reuse, SETTLING};
 const HEARTBEAT: Nanos = 10 * MILLISECOND;
 /// How long to wait for the end of the HTTP body after the API's end marker, to keep the connection.
 const WINDING_UP: Nanos = 50 * MILLISECOND;
-/// A poll that returns sooner than this found its events already waiting.
-const NO_SLEEP: Nanos = 50_000;
 /// In a long round, how often to look for first chunks.
 const GLANCE_EVERY: Nanos = MILLISECOND;
 /// After this long a round takes no more work, so that it ends and deadlines are kept whatever the server sends.
@@ -63,8 +62,7 @@ pub struct Driver<T> {
     /// When the round began.
     woke_at: Nanos,
     polled_at: Nanos,
-    /// The earliest instant from which data may have been waiting unread.
-    away_since: Nanos,
+    absence: Absence,
     slept: Nanos,
 }
 
@@ -83,7 +81,7 @@ impl<T> Driver<T> {
             in_flight: 0,
             woke_at: now(),
             polled_at: now(),
-            away_since: now(),
+            absence: Absence::new(now()),
             slept: 0,
         })
     }
@@ -161,12 +159,12 @@ impl<T> Driver<T> {
     fn sleep(&mut self, wake_by: Nanos) -> io::Result<()> {
         let began = now();
         let next_deadline = self.deadlines.first().map_or(Nanos::MAX, |(deadline, _)| *deadline);
-        let longest = if self.agenda.has_put_off() { 0 } else { HEARTBEAT };
+        let longest = if self.agenda.has_put_off() || !self.absence.may_sleep(began) { 0 } else { HEARTBEAT };
         let until = wake_by.min(next_deadline).min(began + longest).max(began);
         self.poller.wait(&mut self.events, until)?;
         let woke_at = now();
         self.slept += woke_at - began;
-        self.away_since = if woke_at - began < NO_SLEEP { self.woke_at } else { woke_at.min(until) };
+        self.absence.polled(began, until, woke_at);
         self.woke_at = woke_at;
         self.take_events(woke_at, Agenda::add);
         self.agenda.begin_round();
@@ -258,8 +256,7 @@ impl<T> Driver<T> {
         while matches!(flow, Ok(Flow::More)) && reads < MOST_READS_AT_ONCE && exchange.ending().is_none() {
             reads += 1;
             flow = connection.read(&mut self.intake, closing, &mut |bytes, received| {
-                self.away_since = self.away_since.min(received.at.max(*sent));
-                exchange.feed(bytes, arrival(received, *sent, self.away_since));
+                exchange.feed(bytes, arrival(received, *sent, self.absence.since(received.at.max(*sent))));
                 if closing {
                     exchange.closed_with_read();
                 }

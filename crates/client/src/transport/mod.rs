@@ -3,6 +3,7 @@
 //! No layer here queues data. The bytes of one read pass through TLS, HTTP framing and the decoder in one call,
 //! so each chunk is paired with the stamp of the read that completed it.
 
+mod absence;
 mod agenda;
 mod connection;
 mod driver;
