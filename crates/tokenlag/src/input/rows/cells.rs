@@ -43,13 +43,17 @@ pub fn tokens(text: &str, usual: Convention) -> Result<u32, String> {
     count.map(|count| count as u32).ok_or_else(|| format!("is not a whole number of tokens from 0 to {MOST_TOKENS}"))
 }
 
+/// The date that was read last, and its reading. Rows in a trace nearly always repeat the date before.
+#[derive(Default)]
+pub struct LastDate(String, (i64, bool));
+
 /// A date and time, or a time of day alone, in nanoseconds from any fixed start. A time with no zone is taken as UTC.
 /// Also says whether the other convention might read it otherwise.
-pub fn date_time(text: &str, convention: Convention) -> Option<(i64, bool)> {
+pub fn date_time(text: &str, convention: Convention, last: &mut LastDate) -> Option<(i64, bool)> {
     let hour_start = text[..text.find(':')?].trim_end_matches(|c: char| c.is_ascii_digit()).len();
     let (date, clock) = text.split_at(hour_start);
     let (clock, suffix) =
-        clock.split_at(clock.find(|c: char| !c.is_ascii_digit() && !":.,".contains(c)).unwrap_or(clock.len()));
+        clock.split_at(clock.find(|c: char| !matches!(c, '0'..='9' | ':' | '.' | ',')).unwrap_or(clock.len()));
     let (clock, fraction) = clock.split_once(['.', ',']).unwrap_or((clock, ""));
     let mut parts = clock.split(':').map(|part| part.parse::<i64>().ok());
     let (hour, minute) = (parts.next()??, parts.next()??);
@@ -65,7 +69,10 @@ pub fn date_time(text: &str, convention: Convention) -> Option<(i64, bool)> {
         Some((half, zone)) if half.eq_ignore_ascii_case("pm") && hour <= 12 => (hour % 12 + 12, zone),
         _ => (hour, suffix),
     };
-    let (days, is_debatable) = days(date, convention)?;
+    if last.0 != date {
+        *last = LastDate(date.to_owned(), days(date, convention)?);
+    }
+    let (days, is_debatable) = last.1;
     let is_a_time =
         (hour < 24 || date.is_empty() && hour < 100_000) && minute < 60 && second <= 60 && parts.next().is_none();
     let seconds = is_a_time.then(|| ((days * 24 + hour) * 60 + minute) * 60 + second)? - zone_s(zone)?;
@@ -75,7 +82,7 @@ pub fn date_time(text: &str, convention: Convention) -> Option<(i64, bool)> {
 fn zone_s(text: &str) -> Option<i64> {
     let offset = ["Z", "z", "UTC", "GMT"]
         .iter()
-        .fold(text.trim(), |text, name| text.trim_start_matches(name).trim_end_matches(name).trim());
+        .fold(text.trim(), |text, name| text.strip_prefix(name).or(text.strip_suffix(name)).map_or(text, str::trim));
     if offset.is_empty() {
         return Some(0);
     }
@@ -118,9 +125,13 @@ mod tests {
 
     #[test]
     fn spellings_of_one_instant_agree() {
+        let mut last = LastDate::default();
+        let mut date_time = |text, convention| date_time(text, convention, &mut last);
+        assert_eq!(date_time("00:01", American), Some((60 * SECOND, false)));
         let instant = date_time("2023-11-16 18:05:01.25", American).unwrap().0;
         assert_eq!(instant, 1_700_157_901_250_000_000);
         for (text, convention) in [
+            ("2023-11-16 19:05:01.25 GMT+0100", American),
             ("2023-11-16T18:05:01.2500000Z", American),
             ("2023/11/16 19:35:01,25 +01:30", American),
             ("11/16/23 6:05:01.25 PM", American),

@@ -106,6 +106,7 @@ pub struct TraceRows {
     given_unit_s: Option<f64>,
     /// The unit of the first row's time, which the others share, or zero for a date.
     unit_s: Option<f64>,
+    last_date: cells::LastDate,
     /// The first time that the other convention might read otherwise.
     pub debatable: Option<(u64, String)>,
 }
@@ -125,7 +126,8 @@ impl TraceRows {
             let has_semicolons = header.delimiter == b';';
             (Source::Table(Box::new(TableRows::new(file, header))), Some(columns), has_semicolons)
         };
-        Ok(Self { source, columns, convention, has_semicolons, given_unit_s, unit_s: None, debatable: None })
+        let (unit_s, last_date, debatable) = Default::default();
+        Ok(Self { source, columns, convention, has_semicolons, given_unit_s, unit_s, last_date, debatable })
     }
 
     pub fn format(&self) -> &'static str {
@@ -172,7 +174,7 @@ impl TraceRows {
         let text: Cow<str> = if date.is_empty() { time.trim().into() } else { format!("{date} {time}").into() };
         let unreadable = || fault("time", &text, "is neither a number nor a date like 2024-02-01 18:00:01.5");
         let (time, unit_s, is_debatable) = if text.contains(':') {
-            cells::date_time(&text, self.convention)
+            cells::date_time(&text, self.convention, &mut self.last_date)
                 .map(|(time, is_debatable)| (time, 0.0, is_debatable))
                 .ok_or_else(unreadable)?
         } else {
