@@ -108,14 +108,11 @@ impl Running {
             std::thread::spawn(|| std::io::read_to_string(pipe.unwrap()).unwrap())
         }
         let pipes = [drain(self.child.stdout.take()), drain(self.child.stderr.take())];
-        let began = Instant::now();
-        while self.child.try_wait().unwrap().is_none() && began.elapsed() < HUNG_AFTER {
-            std::thread::sleep(Duration::from_millis(5));
-        }
+        let has_ended = holds_within(HUNG_AFTER, || self.child.try_wait().unwrap().is_some());
         self.child.kill().unwrap();
         let status = self.child.wait().unwrap().code();
         let [stdout, stderr] = pipes.map(|pipe| pipe.join().unwrap());
-        assert!(began.elapsed() < HUNG_AFTER, "it never ended:\n{stderr}");
+        assert!(has_ended, "it never ended:\n{stderr}");
         assert!(!stderr.contains("panicked"), "{stderr}");
         Ran { home: self.home, status, stdout, stderr }
     }
@@ -224,11 +221,18 @@ pub fn number(value: &Value) -> f64 {
 
 #[track_caller]
 pub fn wait_until(condition: impl Fn() -> bool) {
+    assert!(holds_within(Duration::from_secs(60), condition), "waited in vain");
+}
+
+fn holds_within(limit: Duration, mut condition: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < Duration::from_secs(60), "waited in vain");
+        if start.elapsed() >= limit {
+            return false;
+        }
         std::thread::sleep(Duration::from_millis(2));
     }
+    true
 }
 
 /// A simulator in the test's own process, with its log.
