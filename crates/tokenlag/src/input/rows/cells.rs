@@ -44,8 +44,13 @@ pub fn tokens(text: &str, usual: Convention) -> Result<u32, String> {
 }
 
 /// The date that was read last, and its reading. Rows in a trace nearly always repeat the date before.
+/// The default is the true reading of no date at all.
 #[derive(Default)]
-pub struct LastDate(String, (i64, bool));
+pub struct LastDate {
+    text: String,
+    days: i64,
+    is_debatable: bool,
+}
 
 /// A date and time, or a time of day alone, in nanoseconds from any fixed start. A time with no zone is taken as UTC.
 /// Also says whether the other convention might read it otherwise.
@@ -69,10 +74,11 @@ pub fn date_time(text: &str, convention: Convention, last: &mut LastDate) -> Opt
         Some((half, zone)) if half.eq_ignore_ascii_case("pm") && hour <= 12 => (hour % 12 + 12, zone),
         _ => (hour, suffix),
     };
-    if last.0 != date {
-        *last = LastDate(date.to_owned(), days(date, convention)?);
+    if last.text != date {
+        let (days, is_debatable) = days(date, convention)?;
+        *last = LastDate { text: date.to_owned(), days, is_debatable };
     }
-    let (days, is_debatable) = last.1;
+    let LastDate { days, is_debatable, .. } = *last;
     let is_a_time =
         (hour < 24 || date.is_empty() && hour < 100_000) && minute < 60 && second <= 60 && parts.next().is_none();
     let seconds = is_a_time.then(|| ((days * 24 + hour) * 60 + minute) * 60 + second)? - zone_s(zone)?;

@@ -126,8 +126,16 @@ impl TraceRows {
             let has_semicolons = header.delimiter == b';';
             (Source::Table(Box::new(TableRows::new(file, header))), Some(columns), has_semicolons)
         };
-        let (unit_s, last_date, debatable) = Default::default();
-        Ok(Self { source, columns, convention, has_semicolons, given_unit_s, unit_s, last_date, debatable })
+        Ok(Self {
+            source,
+            columns,
+            convention,
+            has_semicolons,
+            given_unit_s,
+            unit_s: None,
+            last_date: cells::LastDate::default(),
+            debatable: None,
+        })
     }
 
     pub fn format(&self) -> &'static str {
