@@ -212,8 +212,8 @@ struct State {
     api: Api,
     seen: Observed,
     arrival: Arrival,
-    /// One for each choice.
-    think_tags: Vec<ThinkTags>,
+    /// The first choice's is apart from the others, so that the usual chunk touches one allocation fewer.
+    think_tags: (ThinkTags, Vec<ThinkTags>),
     tool_announced: Option<Arrival>,
     ended: bool,
 }
@@ -305,20 +305,21 @@ impl State {
         if self.seen.choices.len() <= index {
             self.seen.choices.reserve_exact(index + 1 - self.seen.choices.len());
             self.seen.choices.resize_with(index + 1, Choice::default);
-            self.think_tags.resize_with(index + 1, ThinkTags::default);
+            self.think_tags.1.resize_with(index, ThinkTags::default);
         }
         &mut self.seen.choices[index]
     }
 
     fn add_text(&mut self, kind: Output, text: &str, payload: &mut Payload) {
         self.choice(payload.choice);
-        let seen = &mut self.seen;
+        let (seen, (first_tags, later_tags)) = (&mut self.seen, &mut self.think_tags);
+        let tags = payload.choice.checked_sub(1).map_or(first_tags, |later| &mut later_tags[later]);
         payload.text.add_text(text);
         match kind {
             Output::ToolCall => payload.has_answer = true,
             Output::Reasoning => _ = seen.reasoning.get_or_insert(kind),
             Output::ReasoningSummary => seen.reasoning = Some(kind),
-            Output::Answer => match self.think_tags[payload.choice].read(text) {
+            Output::Answer => match tags.read(text) {
                 Piece::Answer => payload.has_answer = true,
                 piece => {
                     seen.reasoning.get_or_insert(Output::Reasoning);
