@@ -1,5 +1,6 @@
-//! A closer look at a bounded choice of requests: an even spread of them, the slowest, and the longest stalls.
+//! A closer look at a bounded choice of requests: an even spread, the slowest, the earliest and the longest stalls.
 
+use crate::analysis::earliest::Earliest;
 use crate::analysis::sample::Sample;
 use crate::api::ServerTimings;
 use crate::record::Record;
@@ -8,6 +9,7 @@ use crate::stats::Occupancy;
 const MOST_SPREAD: usize = 2048;
 const MOST_SLOWEST: usize = 256;
 const MOST_STALLS: usize = 4096;
+const MOST_EARLY_CHUNKS: usize = 40_000;
 /// A stall is a gap of so many times the request's usual gap, and longer than it by so much.
 pub const STALL_TIMES: f32 = 4.0;
 pub const STALL_EXCESS_MS: f32 = 50.0;
@@ -65,13 +67,20 @@ impl Stall {
     }
 }
 
-#[derive(Default)]
 pub struct Details {
+    pub earliest: Earliest,
     pub spread: Vec<Detail>,
     pub slowest: Vec<Detail>,
     pub longest_stalls: Vec<Stall>,
     pub stalls: u64,
     pub stalled_requests: u64,
+}
+
+impl Default for Details {
+    fn default() -> Self {
+        let (spread, slowest, longest_stalls, stalls, stalled_requests) = Default::default();
+        Self { earliest: Earliest::new(MOST_EARLY_CHUNKS), spread, slowest, longest_stalls, stalls, stalled_requests }
+    }
 }
 
 impl Details {
@@ -95,6 +104,7 @@ impl Details {
             was_alone: false,
             streams: None,
         };
+        self.earliest.add(record);
         self.spread.push(detail);
         self.slowest.push(detail);
         self.trim(2);
@@ -139,6 +149,7 @@ impl Details {
     /// which `samples` hold every request that was in flight.
     pub fn settle(&mut self, samples: &[Sample], all_seen_from_s: f64) {
         self.trim(1);
+        self.earliest.settle();
         self.spread.sort_by(|a, b| a.due_s.total_cmp(&b.due_s).then(a.lot.cmp(&b.lot)));
         self.slowest.sort_by(|a, b| b.first_seen_ms().total_cmp(&a.first_seen_ms()));
         self.longest_stalls.sort_by(|a, b| a.span_s[0].total_cmp(&b.span_s[0]));

@@ -2,11 +2,13 @@
 
 mod fit;
 mod hardware;
+mod lockstep;
 mod parts;
 mod stalls;
 
 pub use fit::{Fit, Slope, Trend};
 pub use hardware::{Bandwidth, Cost};
+pub use lockstep::Lockstep;
 pub use parts::{Breakdown, Cause, Part, PrefillSource};
 pub use stalls::Stalls;
 
@@ -14,6 +16,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::details::Detail;
+use crate::analysis::steps::Stream;
 use crate::analysis::tally::Tally;
 use crate::analysis::throughput::Throughput;
 use crate::spec::hardware::HardwareAndPrices;
@@ -29,6 +32,8 @@ pub struct Explanation {
     pub breakdown: Option<Breakdown>,
     pub fit: Fit,
     pub stalls: Option<Stalls>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lockstep: Option<Lockstep>,
     pub bandwidth: Option<Bandwidth>,
     pub cost: Option<Cost>,
     #[serde(skip)]
@@ -41,13 +46,16 @@ impl Explanation {
         let details = &tally.details;
         let breakdown = Breakdown::of(details, ok);
         let fit = Fit::of(&details.spread);
-        let stalls = Stalls::of(details, tally.samples());
+        let streams: Vec<Stream> = details.earliest.records().iter().filter_map(Stream::of).collect();
+        let stalls = Stalls::of(details, tally.samples(), &streams);
+        let lockstep = Lockstep::of(&streams, details.earliest.until_s());
         let bandwidth = hardware.bandwidth(&details.spread);
         let cost = hardware.cost(throughput);
         let sentences = breakdown
             .iter()
             .flat_map(Breakdown::sentences)
             .chain(stalls.as_ref().map(|stalls| stalls.sentence(ok)))
+            .chain(lockstep.as_ref().map(Lockstep::sentence))
             .chain(fit.sentences())
             .chain(batching(throughput, &details.spread))
             .chain(bandwidth.as_ref().map(Bandwidth::sentence))
@@ -55,7 +63,7 @@ impl Explanation {
             .collect();
         let kept =
             details.spread.iter().step_by(details.spread.len().div_ceil(KEPT_FOR_SERIES).max(1)).copied().collect();
-        Self { sentences, breakdown, fit, stalls, bandwidth, cost, kept }
+        Self { sentences, breakdown, fit, stalls, lockstep, bandwidth, cost, kept }
     }
 }
 

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::analysis::details::{Details, Stall};
 use crate::analysis::sample::Sample;
+use crate::analysis::steps::Stream;
 use crate::stats::{Occupancy, mean, median};
 use crate::text::{count, percent, span};
 
@@ -18,14 +19,14 @@ pub struct Stalls {
     /// `None` if there were too many to keep. The figures below are then of the longest.
     pub median_ms: Option<f64>,
     pub max_ms: f64,
-    /// The share of the other streams that were stalled at the same time, where there were others.
+    /// The share of the other streams that got nothing at the same time, where there were others.
     pub together: Option<f64>,
     /// The share that ended with another request's first token, where that is well beyond chance.
     pub behind_prefill: Option<f64>,
 }
 
 impl Stalls {
-    pub fn of(details: &Details, samples: &[Sample]) -> Option<Self> {
+    pub fn of(details: &Details, samples: &[Sample], streams: &[Stream]) -> Option<Self> {
         let stalls = &details.longest_stalls;
         let max_ms = stalls.iter().map(Stall::ms).reduce(f64::max)?;
         let middle = |stall: &Stall| stall.span_s[0].midpoint(stall.span_s[1]);
@@ -33,9 +34,7 @@ impl Stalls {
         let late = |stall: &Stall| [middle(stall), stall.span_s[1] + JUST_AFTER_S];
         let before = |stall: &Stall| late(stall).map(|at_s| at_s - 1.5 * stall.ms() / 1e3);
         let instants = || stalls.iter().flat_map(|stall| [late(stall), before(stall)]).flatten();
-        let stalled = Occupancy::new(stalls.iter().map(|stall| stall.span_s), instants());
         let streaming = Occupancy::new(samples.iter().filter_map(Sample::streaming_s), instants());
-        let others = |open: &Occupancy| stalls.iter().map(|stall| (open.at(middle(stall)) - 1.0).max(0.0)).sum::<f64>();
         let with_first_token = |span: &dyn Fn(&Stall) -> [f64; 2]| {
             mean(stalls.iter().map(|stall| streaming.begun_within(span(stall)).min(1.0)))
         };
@@ -45,7 +44,7 @@ impl Stalls {
             count: details.stalls,
             median_ms: median(stalls.iter().map(Stall::ms)).filter(|_| stalls.len() as u64 == details.stalls),
             max_ms,
-            together: (others(&streaming) > 0.0).then(|| (others(&stalled) / others(&streaming)).min(1.0)),
+            together: paused_together(stalls, streams, details.earliest.until_s()),
             behind_prefill: with_first_token(&late)
                 .filter(|&share| share > 0.7 && share > by_chance + 0.3 && stalls.len() >= 5),
         })
@@ -78,4 +77,20 @@ impl Stalls {
             prefill.unwrap_or_default()
         )
     }
+}
+
+/// A pause that is a stall for one stream may be usual for another, so the others are judged by their chunks alone.
+fn paused_together(stalls: &[Stall], streams: &[Stream], until_s: f64) -> Option<f64> {
+    let (mut others, mut paused) = (0, 0);
+    for &Stall { span_s: [from_s, to_s], .. } in stalls.iter().filter(|stall| stall.span_s[1] < until_s) {
+        let quarter_s = (to_s - from_s) / 4.0;
+        let paces = streams.iter().filter_map(|stream| stream.pace_within([from_s + quarter_s, to_s - quarter_s]));
+        let (under_way, silent) =
+            paces.fold((0, 0), |(all, silent), pace_s| (all + 1, silent + u32::from(pace_s >= 2.0 * quarter_s)));
+        // One of them is the stalled stream itself.
+        if silent > 0 {
+            (others, paused) = (others + under_way - 1, paused + silent - 1);
+        }
+    }
+    (others > 0).then(|| f64::from(paused) / f64::from(others))
 }
