@@ -1,5 +1,7 @@
 //! Follows one response body as it arrives: which chunks were output, when, and how it ended.
 
+use smallvec::SmallVec;
+
 use crate::api::ServerTimings;
 use crate::api::frame::{Frame, Framer, LONGEST_EVENT};
 use crate::api::{Api, Event, FinishKind, Output, Usage, error_message};
@@ -72,8 +74,8 @@ pub struct Observed {
     /// How long the server asked to be left alone.
     pub retry_after: Option<Nanos>,
     pub chunks: Option<Chunks>,
-    /// By their index. A reply has one unless more were asked for.
-    pub choices: Vec<Choice>,
+    /// By their index. A reply has one unless more were asked for, and every chunk touches it, so that is inline.
+    pub choices: SmallVec<[Choice; 1]>,
     pub usage: Usage,
     /// The kind of reasoning that was streamed, if any.
     pub reasoning: Option<Output>,
