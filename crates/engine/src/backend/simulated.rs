@@ -5,8 +5,8 @@
 
 use std::io;
 use std::ops::Range;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 use tokenlag_client::load::{Control, Encoder, Health, InlineRun, RunConfig};
@@ -17,7 +17,7 @@ use tokenlag_core::plan::prompt::Calibration;
 use tokenlag_core::plan::server::Server;
 use tokenlag_core::secrets::Secrets;
 use tokenlag_core::time::{Nanos, SECOND};
-use tokenlag_sim::model::{Model, Speed};
+use tokenlag_sim::model::{Balancer, Fleet, Model, PrefixCache, Replica, Speed, USUAL_CACHE_TOKENS};
 
 use super::simulated_wire::SimulatedWire;
 use super::{Backend, KnownServer, Link, Scrape, Targets};
@@ -29,7 +29,7 @@ const START: Nanos = 1_799_020_800 * SECOND;
 
 pub struct SimulatedServer {
     host: String,
-    pub(super) model: Mutex<Box<dyn Model + Send>>,
+    pub(super) fleet: Mutex<Fleet>,
     /// When it refuses connections. Requests in flight at the start of one are cut off.
     pub(super) outages: Vec<Range<Nanos>>,
 }
@@ -37,7 +37,12 @@ pub struct SimulatedServer {
 impl SimulatedServer {
     /// It answers the URLs that have this host.
     pub fn new(host: &str, model: Box<dyn Model + Send>) -> Self {
-        Self { host: host.to_owned(), model: Mutex::new(model), outages: Vec::new() }
+        let replica = Replica { model, cache: PrefixCache::new(USUAL_CACHE_TOKENS) };
+        Self::of_fleet(host, Fleet::new(vec![replica], Balancer::RoundRobin))
+    }
+
+    pub fn of_fleet(host: &str, fleet: Fleet) -> Self {
+        Self { host: host.to_owned(), fleet: Mutex::new(fleet), outages: Vec::new() }
     }
 
     pub fn down_during(mut self, outage: Range<Nanos>) -> Self {
@@ -53,11 +58,23 @@ impl SimulatedServer {
 pub struct Simulated {
     clock: AtomicI64,
     servers: Vec<SimulatedServer>,
+    longest_wait: Nanos,
 }
 
 impl Simulated {
     pub fn new(servers: impl IntoIterator<Item = SimulatedServer>) -> Self {
-        Self { clock: AtomicI64::new(0), servers: servers.into_iter().collect() }
+        Self { clock: AtomicI64::new(0), servers: servers.into_iter().collect(), longest_wait: LONGEST_WAIT }
+    }
+
+    /// One server, whose URL is `sim`, for a study that looks in only when a request ends. Idle time then costs nothing.
+    pub(crate) fn unwatched(fleet: Fleet) -> Self {
+        Self { longest_wait: Nanos::MAX / 2, ..Self::new([SimulatedServer::of_fleet("sim", fleet)]) }
+    }
+
+    /// Between segments, puts `fleet` in place of the first server and the clock back to zero.
+    pub(crate) fn restart(&self, fleet: Fleet) {
+        *self.servers[0].fleet.lock().unwrap_or_else(PoisonError::into_inner) = fleet;
+        self.clock.store(0, Relaxed);
     }
 
     /// One server, whose URL is `sim`.
@@ -88,7 +105,13 @@ impl Backend for Simulated {
     }
 
     fn locate(&self, targets: &Targets, _: &mut Secrets) -> Result<Box<dyn Link + '_>> {
-        let mut link = SimulatedLink { clock: &self.clock, servers: Vec::new(), known: Vec::new(), run: None };
+        let mut link = SimulatedLink {
+            clock: &self.clock,
+            longest_wait: self.longest_wait,
+            servers: Vec::new(),
+            known: Vec::new(),
+            run: None,
+        };
         for address in &targets.addresses {
             let server = self.servers.iter().find(|server| server.host == address.host());
             link.servers.push(server.with_context(|| format!("no simulated server is called `{}`", address.host()))?);
@@ -106,6 +129,7 @@ impl Backend for Simulated {
 
 struct SimulatedLink<'a> {
     clock: &'a AtomicI64,
+    longest_wait: Nanos,
     servers: Vec<&'a SimulatedServer>,
     known: Vec<KnownServer>,
     run: Option<InlineRun<SimulatedWire<'a>>>,
@@ -127,16 +151,17 @@ impl Link for SimulatedLink<'_> {
     }
 
     fn start(&mut self, config: RunConfig) -> io::Result<Control> {
+        let salt = config.composer.salt;
         // A model needs only a request's lengths, so no body is built.
         let encoder: Encoder = Box::new(|_, planned| {
             (Vec::new(), Asked { input_tokens: planned.input_tokens, cap: Some(planned.output_tokens), choices: 1 })
         });
-        let wire = SimulatedWire::new(self.clock, self.servers.clone());
+        let wire = SimulatedWire::new(self.clock, self.servers.clone(), salt);
         Ok(self.run.insert(InlineRun::start(config, encoder, wire)).control())
     }
 
     fn wait(&mut self) -> io::Result<()> {
-        let latest = self.clock.load(Relaxed) + LONGEST_WAIT;
+        let latest = self.clock.load(Relaxed) + self.longest_wait;
         self.run.as_mut().map_or(Ok(()), |run| run.advance(latest))
     }
 

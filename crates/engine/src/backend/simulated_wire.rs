@@ -1,6 +1,7 @@
 //! Hands a worker's requests to the simulator's models, and their tokens back as replies.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::io;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::sync::{MutexGuard, PoisonError};
@@ -9,16 +10,17 @@ use slab::Slab;
 use tokenlag_client::load::{InFlight, Wire};
 use tokenlag_client::transport::{Answer, Call};
 use tokenlag_core::api::{ServerTimings, Usage};
+use tokenlag_core::plan::Planned;
 use tokenlag_core::record::Outcome;
 use tokenlag_core::record::reply::{Chunks, Observed};
 use tokenlag_core::time::{Nanos, to_ms};
-use tokenlag_sim::model::{Job, Model, Token};
+use tokenlag_sim::model::{Block, Fleet, Job, Routed, Token};
 
 use super::SimulatedServer;
 
 struct Open {
     tag: InFlight,
-    job: Job,
+    routed: Routed,
     server: usize,
     sent: Nanos,
     /// When it times out, or its server goes down.
@@ -33,22 +35,51 @@ pub struct SimulatedWire<'a> {
     open: Slab<Open>,
     cuts: BTreeSet<(Nanos, usize)>,
     answers: VecDeque<(InFlight, Answer)>,
+    /// Those whose last token has just come.
+    completed: Vec<usize>,
     jobs: u64,
+    salt: u64,
 }
 
 impl<'a> SimulatedWire<'a> {
-    pub fn new(clock: &'a AtomicI64, servers: Vec<&'a SimulatedServer>) -> Self {
-        Self { clock, servers, open: Slab::new(), cuts: BTreeSet::new(), answers: VecDeque::new(), jobs: 0 }
+    pub fn new(clock: &'a AtomicI64, servers: Vec<&'a SimulatedServer>, salt: u64) -> Self {
+        Self {
+            clock,
+            servers,
+            open: Slab::new(),
+            cuts: BTreeSet::new(),
+            answers: VecDeque::new(),
+            completed: Vec::new(),
+            jobs: 0,
+            salt,
+        }
     }
 
-    fn model(&self, server: usize) -> MutexGuard<'a, Box<dyn Model + Send>> {
-        self.servers[server].model.lock().unwrap_or_else(PoisonError::into_inner)
+    fn fleet(&self, server: usize) -> MutexGuard<'a, Fleet> {
+        self.servers[server].fleet.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The parts of a prompt, with the same key wherever a real one would have the same words.
+    fn blocks(&self, planned: &Planned) -> Vec<Block> {
+        let (mut key, mut left) = (self.salt, planned.input_tokens);
+        let mut blocks = Vec::new();
+        for block in &planned.shared {
+            key = hash((key, block.id));
+            blocks.push(Block { key, tokens: block.tokens.min(left), reply_tokens: 0 });
+            left = left.saturating_sub(block.tokens);
+        }
+        // A turn that was cut to fit the context has lost its history.
+        let shared_tokens = planned.input_tokens - left;
+        let fresh_from = if planned.intended_cached_tokens > shared_tokens { 0 } else { planned.turn };
+        let key = hash((key, planned.phase as u8, planned.index, fresh_from));
+        blocks.push(Block { key, tokens: left, reply_tokens: planned.output_tokens.max(1) });
+        blocks
     }
 
     fn take_token(&mut self, token: Token) {
         // A job's id holds its key, and a serial number that tells it from an earlier job with that key.
         let key = token.job as u32 as usize;
-        let Some(open) = self.open.get_mut(key).filter(|open| open.job.id == token.job) else { return };
+        let Some(open) = self.open.get_mut(key).filter(|open| open.routed.job.id == token.job) else { return };
         open.left_queue = token.started;
         match &mut open.chunks {
             Some(chunks) => {
@@ -57,30 +88,26 @@ impl<'a> SimulatedWire<'a> {
                 chunks.last = token.at;
             }
             none => {
-                let gaps_ms = Vec::with_capacity(open.job.output_tokens as usize - 1);
+                let gaps_ms = Vec::with_capacity(open.routed.job.output_tokens as usize - 1);
                 *none = Some(Chunks { first: token.at, last: token.at, gaps_ms, ..Chunks::default() });
             }
         }
-        if token.number == open.job.output_tokens {
-            self.end(key, Outcome::Ok);
+        if token.number == open.routed.job.output_tokens {
+            self.completed.push(key);
         }
-    }
-
-    fn cut(&mut self, key: usize, outcome: Outcome) {
-        self.model(self.open[key].server).cancel(self.open[key].job.id);
-        self.end(key, outcome);
     }
 
     fn end(&mut self, key: usize, outcome: Outcome) {
         let open = self.open.remove(key);
+        self.fleet(open.server).release(open.routed, outcome == Outcome::Ok);
         self.cuts.remove(&(open.cut_at, key));
         let tokens = open.chunks.as_ref().map_or(0, |chunks| chunks.gaps_ms.len() as u32 + 1);
         let mut seen = Observed {
             outcome,
             error: (outcome != Outcome::Ok).then(|| "the reply was cut off".to_owned()),
             usage: Usage {
-                input: Some(open.job.prompt_tokens),
-                cached: Some(open.job.cached_tokens),
+                input: Some(open.routed.job.prompt_tokens),
+                cached: Some(open.routed.job.cached_tokens),
                 output: Some(tokens),
                 ..Usage::default()
             },
@@ -103,6 +130,10 @@ impl<'a> SimulatedWire<'a> {
     }
 }
 
+fn hash(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
+}
+
 impl Wire for SimulatedWire<'_> {
     fn now(&self) -> Nanos {
         self.clock.load(Relaxed)
@@ -119,9 +150,8 @@ impl Wire for SimulatedWire<'_> {
         let job = Job {
             id: self.jobs << 32 | key as u64,
             prompt_tokens: planned.input_tokens,
-            // Its cache holds all that the workload means it to, and the last token is always computed.
-            cached_tokens: planned.intended_cached_tokens.min(planned.input_tokens.saturating_sub(1)),
             output_tokens: planned.output_tokens.max(1),
+            ..Job::default()
         };
         let cut_at = server
             .outages
@@ -129,9 +159,9 @@ impl Wire for SimulatedWire<'_> {
             .map(|outage| outage.start)
             .filter(|&start| start > now)
             .fold(call.deadline, Nanos::min);
-        self.model(call.route).submit(job, now);
+        let routed = self.fleet(call.route).submit(job, &self.blocks(planned), now);
         self.cuts.insert((cut_at, key));
-        self.open.insert(Open { tag, job, server: call.route, sent: now, cut_at, left_queue: now, chunks: None });
+        self.open.insert(Open { tag, routed, server: call.route, sent: now, cut_at, left_queue: now, chunks: None });
     }
 
     fn next_answer(&mut self) -> Option<(InFlight, Answer)> {
@@ -145,16 +175,19 @@ impl Wire for SimulatedWire<'_> {
     /// Moves the clock on until a request ends, or to `wake_by`.
     fn turn(&mut self, wake_by: Nanos) -> io::Result<()> {
         while self.answers.is_empty() {
-            let events = (0..self.servers.len()).filter_map(|server| Some((self.model(server).next_event()?, server)));
+            let events = (0..self.servers.len()).filter_map(|server| Some((self.fleet(server).next_event()?, server)));
             let (event_at, server) = events.min().unwrap_or((Nanos::MAX, 0));
             let (cut_at, key) = self.cuts.first().copied().unwrap_or((Nanos::MAX, 0));
             let next = event_at.min(cut_at).min(wake_by);
             self.clock.fetch_max(next, Relaxed);
             if next == event_at {
-                self.model(server).advance(&mut |token| self.take_token(token));
+                self.fleet(server).advance(&mut |token| self.take_token(token));
+                for key in std::mem::take(&mut self.completed) {
+                    self.end(key, Outcome::Ok);
+                }
             } else if next == cut_at {
                 let is_down = self.servers[self.open[key].server].is_down(cut_at);
-                self.cut(key, if is_down { Outcome::Truncated } else { Outcome::Timeout });
+                self.end(key, if is_down { Outcome::Truncated } else { Outcome::Timeout });
             } else {
                 break;
             }
@@ -164,7 +197,7 @@ impl Wire for SimulatedWire<'_> {
 
     fn cancel_all(&mut self) {
         while let Some(&(_, key)) = self.cuts.first() {
-            self.cut(key, Outcome::Cancelled);
+            self.end(key, Outcome::Cancelled);
         }
     }
 

@@ -54,7 +54,7 @@ impl Server {
                 (Some(&at), event) if event.is_none_or(|event| at <= event) => {
                     let id = submitted as u64;
                     model.submit(
-                        Job { id, prompt_tokens: PROMPT_TOKENS, cached_tokens: 0, output_tokens: OUTPUT_TOKENS },
+                        Job { id, prompt_tokens: PROMPT_TOKENS, output_tokens: OUTPUT_TOKENS, ..Job::default() },
                         at,
                     );
                     submitted += 1;

@@ -1,188 +1,263 @@
-//! Continuous batching on one accelerator.
+//! Continuous batching on one engine, which takes one step at a time.
 //!
-//! The engine takes one step at a time. If there is room for waiting requests, the step prefills them, and those
-//! already decoding pause. Otherwise it decodes one token for the whole batch, which takes as long as reading the
-//! weights and the batch's KV cache from memory.
+//! A step prefills as many waiting prompts as its limits allow, and gives each decoding stream its next token.
 
 use std::collections::VecDeque;
 
 use tokenlag_net::Nanos;
 
-use super::{Gauges, Job, Model, Token};
+use super::profile::Work;
+use super::{Admission, Gauges, Job, Mixing, Model, Opening, Profile, Token};
 
-/// A prefill step takes more requests only while it has fewer tokens than this.
-const PREFILL_STEP_TOKENS: u64 = 2048;
+const LONGEST_STEP_S: f64 = 1e6;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Hardware {
-    pub max_batch: usize,
-    pub prefill_tokens_per_s: f64,
-    pub weight_bytes: f64,
-    pub kv_bytes_per_token: f64,
-    /// The KV cache's size. A request waits until its prompt and whole reply fit, unless it would be alone.
-    pub kv_tokens: u64,
-    pub memory_bytes_per_s: f64,
-}
-
-impl Default for Hardware {
-    /// Roughly a model of eight billion 16-bit weights on one data-centre GPU.
-    fn default() -> Self {
-        Self {
-            max_batch: 32,
-            prefill_tokens_per_s: 20_000.0,
-            weight_bytes: 16e9,
-            kv_bytes_per_token: 131_072.0,
-            kv_tokens: 400_000,
-            memory_bytes_per_s: 2e12,
-        }
-    }
-}
-
-struct Running {
+struct Stream {
     job: Job,
-    started: Nanos,
+    /// When the engine gets it.
+    ready: Nanos,
+    started: Option<Nanos>,
     produced: u32,
+    /// The tokens that must be prefilled before its next output.
+    unfilled: u32,
+    /// Whether the current step computes its next output.
+    is_due: bool,
+    /// The part of a token that earlier steps have earned.
+    credit: f64,
 }
 
-impl Job {
-    fn kv_tokens(&self) -> u64 {
-        u64::from(self.prompt_tokens) + u64::from(self.output_tokens)
+impl Stream {
+    fn context(&self) -> u64 {
+        u64::from(self.job.prompt_tokens) + u64::from(self.produced)
+    }
+
+    /// The room that it takes in the KV cache.
+    fn claim(&self, admission: Admission) -> u64 {
+        match admission {
+            Admission::WholeReply => u64::from(self.job.prompt_tokens) + u64::from(self.job.output_tokens),
+            Admission::Prompt | Admission::Preempting => self.context(),
+        }
     }
 }
 
 pub struct Batching {
-    hardware: Hardware,
-    waiting: VecDeque<Job>,
-    batch: Vec<Running>,
-    /// When the current step ends, and whether it is a prefill.
-    step: Option<(Nanos, bool)>,
+    profile: Profile,
+    /// Any that were preempted come first, the latest first.
+    waiting: VecDeque<Stream>,
+    /// The oldest first.
+    batch: Vec<Stream>,
+    /// The openings in the batch, and how many streams have each.
+    openings: Vec<(Opening, u32)>,
+    step_ends: Option<Nanos>,
     last_step_end: Nanos,
+    last_step_start: Nanos,
 }
 
 impl Batching {
-    pub fn new(hardware: Hardware) -> Self {
-        Self { hardware, waiting: VecDeque::new(), batch: Vec::new(), step: None, last_step_end: Nanos::MIN }
-    }
-
-    fn kv_tokens_held(&self) -> u64 {
-        self.batch.iter().map(|running| u64::from(running.job.prompt_tokens) + u64::from(running.produced)).sum()
-    }
-
-    /// Moves waiting requests into the batch. Returns the tokens to prefill, if it moved any.
-    fn admit(&mut self, now: Nanos) -> Option<u64> {
-        self.waiting.front()?;
-        let mut reserved: u64 = self.batch.iter().map(|running| running.job.kv_tokens()).sum();
-        let mut prefill = None;
-        while self.batch.len() < self.hardware.max_batch && prefill < Some(PREFILL_STEP_TOKENS) {
-            let fits = |job: &mut Job| reserved == 0 || reserved + job.kv_tokens() <= self.hardware.kv_tokens;
-            let Some(job) = self.waiting.pop_front_if(fits) else { break };
-            reserved += job.kv_tokens();
-            *prefill.get_or_insert(0) += u64::from(job.prompt_tokens - job.cached_tokens);
-            self.batch.push(Running { job, started: now, produced: 0 });
+    pub fn new(profile: Profile) -> Self {
+        let (waiting, batch, openings) = Default::default();
+        Self {
+            profile,
+            waiting,
+            batch,
+            openings,
+            step_ends: None,
+            last_step_end: Nanos::MIN,
+            last_step_start: Nanos::MIN,
         }
-        prefill
     }
 
-    fn begin_step(&mut self, now: Nanos) {
-        let hardware = self.hardware;
-        let prefill = self.admit(now);
-        let reading = |bytes: f64| bytes / hardware.memory_bytes_per_s;
-        let seconds = match prefill {
-            Some(tokens) => reading(hardware.weight_bytes) + tokens as f64 / hardware.prefill_tokens_per_s,
-            None => reading(hardware.weight_bytes + self.kv_tokens_held() as f64 * hardware.kv_bytes_per_token),
-        };
-        let span = (seconds.min(1e6) * 1e9).round() as Nanos;
-        self.step = (!self.batch.is_empty()).then_some((now + span, prefill.is_some()));
+    /// The tokens that streams in the batch have in common, past the one copy that is stored.
+    fn repeated_tokens(&self) -> u64 {
+        self.openings.iter().map(|(opening, streams)| u64::from(opening.tokens) * u64::from(streams - 1)).sum()
     }
+
+    /// Below zero when the KV cache is overfull.
+    fn kv_room(&self) -> i64 {
+        let Some(limit) = self.profile.scheduler.kv_tokens else { return i64::MAX };
+        let claimed: u64 = self.batch.iter().map(|stream| stream.claim(self.profile.scheduler.admission)).sum();
+        limit.min(1 << 62) as i64 - claimed.saturating_sub(self.repeated_tokens()) as i64
+    }
+
+    fn enter(&mut self, stream: Stream) {
+        let opening = stream.job.opening;
+        match self.openings.iter_mut().find(|(held, _)| *held == opening) {
+            Some((_, streams)) => *streams += 1,
+            None if opening.tokens > 0 => self.openings.push((opening, 1)),
+            None => {}
+        }
+        self.batch.push(stream);
+    }
+
+    fn leave(&mut self, place: usize) -> Stream {
+        let stream = self.batch.remove(place);
+        self.openings.retain_mut(|(opening, streams)| {
+            *streams -= u32::from(*opening == stream.job.opening);
+            *streams > 0
+        });
+        stream
+    }
+
+    /// Sends the newest streams back to wait, until `tokens` more fit. The `kept` oldest stay even if they do not.
+    fn preempt_for(&mut self, tokens: i64, kept: usize) -> bool {
+        let before = self.batch.len();
+        while self.batch.len() > kept && self.kv_room() < tokens {
+            let mut stream = self.leave(self.batch.len() - 1);
+            let is_kept = self.profile.scheduler.caches_prefixes;
+            stream.unfilled = if is_kept { stream.unfilled.max(1) } else { stream.context() as u32 };
+            self.waiting.push_front(stream);
+        }
+        self.batch.len() < before
+    }
+
+    /// With a prefix cache, a preempted stream keeps whatever the batch has not yet written over.
+    fn overwrite_preempted(&mut self) {
+        if self.waiting.front().is_none_or(|stream| stream.started.is_none()) {
+            return;
+        }
+        let mut room = self.kv_room().max(0) as u64;
+        for stream in self.waiting.iter_mut().take_while(|stream| stream.started.is_some()) {
+            let own = stream.context() - u64::from(stream.job.opening.tokens);
+            let kept = own.saturating_sub(stream.unfilled.into()).min(room);
+            room -= kept;
+            stream.unfilled = (own - kept) as u32;
+        }
+    }
+
+    /// Moves the first waiting request into the batch, if it may enter. Returns whether it fitted without preempting.
+    fn admit(&mut self, now: Nanos, ready_by: Nanos, may_preempt: bool) -> Option<bool> {
+        let scheduler = self.profile.scheduler;
+        let is_full = scheduler.max_batch.is_some_and(|limit| self.batch.len() >= limit as usize);
+        let next = self.waiting.front().filter(|next| next.ready <= ready_by && !is_full)?;
+        let is_held = self.openings.iter().any(|(held, _)| *held == next.job.opening);
+        let needed = next.claim(scheduler.admission) as i64 - i64::from(is_held) * i64::from(next.job.opening.tokens);
+        let fits = self.batch.is_empty() || needed <= self.kv_room();
+        let mut stream = self.waiting.pop_front_if(|_| fits || may_preempt)?;
+        if !fits {
+            self.preempt_for(needed, 0);
+        }
+        stream.started.get_or_insert(now);
+        self.enter(stream);
+        Some(fits)
+    }
+
+    /// Gives the stream at `place` its part of the step's prefill.
+    fn prefill(&mut self, place: usize, room: &mut i64, work: &mut Work) {
+        let stream = &mut self.batch[place];
+        let chunks = self.profile.scheduler.chunks_prefill;
+        let tokens = if chunks { i64::from(stream.unfilled).min(*room) as u32 } else { stream.unfilled };
+        let before = stream.context() - u64::from(stream.unfilled);
+        work.prompt_tokens += u64::from(tokens);
+        if tokens < self.profile.scheduler.small_chunk_tokens {
+            work.small_tokens += u64::from(tokens);
+        }
+        work.token_pairs += f64::from(tokens) * (before as f64 + f64::from(tokens) / 2.0);
+        *room -= i64::from(tokens);
+        stream.unfilled -= tokens;
+        stream.is_due = stream.unfilled == 0;
+    }
+
+    fn fill_step(&mut self, now: Nanos, ready_by: Nanos) -> Work {
+        let scheduler = self.profile.scheduler;
+        let mut may_admit = !self.preempt_for(0, 1);
+        self.overwrite_preempted();
+        // Prompts are prefilled in order, so only the newest stream can be part of the way through.
+        let is_midway = self.batch.last().is_some_and(|stream| stream.unfilled > 0);
+        let mut decoding = self.batch.len() - usize::from(is_midway);
+        let taken = if scheduler.mixing == Mixing::Paused { 0 } else { decoding as i64 };
+        let mut room = (scheduler.step_tokens.map_or(i64::MAX, i64::from) - taken).max(1);
+        let mut work = Work::default();
+        if is_midway {
+            self.prefill(decoding, &mut room, &mut work);
+        }
+        while may_admit && room > 0 {
+            // Two prompts that preempted each other before their tokens would go on for ever.
+            let may_preempt = scheduler.admission == Admission::Preempting && work.prompt_tokens == 0;
+            let Some(has_fitted) = self.admit(now, ready_by, may_preempt) else { break };
+            may_admit = has_fitted;
+            decoding = decoding.min(self.batch.len() - 1);
+            work.prompts_begun += 1;
+            self.prefill(self.batch.len() - 1, &mut room, &mut work);
+        }
+        let is_paused = scheduler.mixing == Mixing::Paused && work.prompt_tokens > 0;
+        for (place, stream) in self.batch.iter_mut().enumerate() {
+            if place < decoding {
+                stream.is_due = !is_paused;
+            }
+            if stream.is_due && (place < decoding || scheduler.mixing == Mixing::PrefillThenDecode) {
+                work.streams += 1;
+                work.context += stream.context();
+            }
+        }
+        work.repeated_context = self.repeated_tokens().min(work.context);
+        work
+    }
+
+    fn begin_step(&mut self, mut now: Nanos) {
+        let mut ready_by = if self.profile.scheduler.plans_ahead { self.last_step_start } else { now };
+        if self.batch.is_empty() {
+            let Some(next) = self.waiting.front() else { return self.step_ends = None };
+            now = now.max(next.ready);
+            ready_by = now;
+        }
+        let work = self.fill_step(now, ready_by);
+        self.last_step_start = now;
+        self.step_ends = Some(now.saturating_add(nanos(self.profile.costs.step(&work))));
+    }
+}
+
+fn nanos(seconds: f64) -> Nanos {
+    (seconds.clamp(0.0, LONGEST_STEP_S) * 1e9 + 0.5) as Nanos
 }
 
 impl Model for Batching {
     fn submit(&mut self, job: Job, at: Nanos) {
-        self.waiting.push_back(job);
-        if self.step.is_none() {
-            self.begin_step(at.max(self.last_step_end));
+        let costs = &self.profile.costs;
+        let ready = at + nanos(costs.intake + costs.intake_per_token * f64::from(job.prompt_tokens));
+        let cached_tokens = job.cached_tokens.max(self.profile.scheduler.template_tokens);
+        let unfilled = job.prompt_tokens.saturating_sub(cached_tokens).max(1);
+        let job = Job { prompt_tokens: job.prompt_tokens.max(1), ..job };
+        let stream = Stream { job, ready, started: None, produced: 0, unfilled, is_due: false, credit: 0.0 };
+        self.waiting.push_back(stream);
+        if self.step_ends.is_none() {
+            self.begin_step(self.last_step_end);
         }
     }
 
     fn cancel(&mut self, job: u64) {
-        self.batch.retain(|running| running.job.id != job);
-        self.waiting.retain(|waiting| waiting.id != job);
+        if let Some(place) = self.batch.iter().position(|stream| stream.job.id == job) {
+            self.leave(place);
+        }
+        self.waiting.retain(|stream| stream.job.id != job);
     }
 
     fn next_event(&self) -> Option<Nanos> {
-        self.step.map(|(ends, _)| ends)
+        self.step_ends
     }
 
     fn advance(&mut self, emit: &mut dyn FnMut(Token)) {
-        let Some((at, is_prefill)) = self.step else { return };
-        self.batch.retain_mut(|running| {
-            if !is_prefill || running.produced == 0 {
-                running.produced += 1;
-                emit(Token { job: running.job.id, number: running.produced, at, started: running.started });
+        let Some(at) = self.step_ends else { return };
+        let mut has_ended_one = false;
+        for stream in self.batch.iter_mut().filter(|stream| stream.is_due) {
+            stream.credit += if stream.produced == 0 { 1.0 } else { self.profile.scheduler.tokens_per_step };
+            while stream.credit >= 1.0 && stream.produced < stream.job.output_tokens {
+                stream.credit -= 1.0;
+                stream.produced += 1;
+                emit(Token { job: stream.job.id, number: stream.produced, at, started: stream.started.unwrap_or(at) });
             }
-            running.produced < running.job.output_tokens
-        });
+            has_ended_one |= stream.produced >= stream.job.output_tokens;
+        }
+        if has_ended_one {
+            while let Some(place) = self.batch.iter().position(|stream| stream.produced >= stream.job.output_tokens) {
+                self.leave(place);
+            }
+        }
         self.last_step_end = at;
         self.begin_step(at);
     }
 
     fn gauges(&self) -> Gauges {
-        let kv_cache_use = (self.kv_tokens_held() as f64 / self.hardware.kv_tokens as f64).min(1.0);
+        let held = self.batch.iter().map(Stream::context).sum::<u64>().saturating_sub(self.repeated_tokens());
+        let kv_cache_use = self.profile.scheduler.kv_tokens.map_or(0.0, |limit| (held as f64 / limit as f64).min(1.0));
         Gauges { running: self.batch.len(), waiting: self.waiting.len(), kv_cache_use }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Weights take 10 ms to read, a prompt token 1 ms to prefill, and a held token nothing.
-    const PLAIN: Hardware = Hardware {
-        max_batch: 2,
-        prefill_tokens_per_s: 1e3,
-        weight_bytes: 10.0,
-        kv_bytes_per_token: 0.0,
-        kv_tokens: 1000,
-        memory_bytes_per_s: 1e3,
-    };
-
-    /// Takes (arrival ms, prompt, cached, output) and gives each job's token times in ms.
-    fn times(hardware: Hardware, jobs: &[(i64, u32, u32, u32)]) -> Vec<Vec<i64>> {
-        let mut model = Batching::new(hardware);
-        let mut times = vec![Vec::new(); jobs.len()];
-        let mut run_until = |model: &mut Batching, until: Nanos| {
-            while model.next_event().is_some_and(|at| at <= until) {
-                model.advance(&mut |token| times[token.job as usize].push(token.at / 1_000_000));
-            }
-        };
-        for (id, &(at_ms, prompt_tokens, cached_tokens, output_tokens)) in (0..).zip(jobs) {
-            run_until(&mut model, at_ms * 1_000_000);
-            model.submit(Job { id, prompt_tokens, cached_tokens, output_tokens }, at_ms * 1_000_000);
-        }
-        run_until(&mut model, Nanos::MAX);
-        times
-    }
-
-    #[test]
-    fn prefill_grows_with_the_uncached_prompt() {
-        assert_eq!(times(PLAIN, &[(0, 100, 0, 3), (1000, 100, 80, 1)]), [vec![110, 120, 130], vec![1030]]);
-    }
-
-    #[test]
-    fn a_prefill_pauses_decoding_and_then_both_share_each_step() {
-        assert_eq!(times(PLAIN, &[(0, 10, 0, 4), (25, 100, 0, 3)]), [vec![20, 30, 150, 160], vec![140, 150, 160]]);
-    }
-
-    #[test]
-    fn a_request_queues_for_a_place_in_the_batch_or_in_the_kv_cache() {
-        let jobs = [(0, 10, 0, 3), (0, 10, 0, 1)];
-        for hardware in [Hardware { max_batch: 1, ..PLAIN }, Hardware { kv_tokens: 20, ..PLAIN }] {
-            assert_eq!(times(hardware, &jobs), [vec![20, 30, 40], vec![60]]);
-        }
-    }
-
-    #[test]
-    fn a_decode_step_reads_the_kv_cache_too() {
-        assert_eq!(times(Hardware { kv_bytes_per_token: 1.0, ..PLAIN }, &[(0, 9, 0, 3)]), [vec![19, 39, 60]]);
     }
 }

@@ -1,15 +1,23 @@
 //! When each token is produced. A model has no clock of its own, so it runs as well on a simulated one.
 
 mod batching;
+mod cache;
 mod fixed;
+mod fleet;
+mod hardware;
+mod profile;
 mod uneven;
 
-pub use batching::Hardware;
+pub use batching::Batching;
+pub use cache::{Block, PrefixCache, USUAL_CACHE_TOKENS};
+pub use fleet::{Balancer, Fleet, Replica, Routed};
+pub use hardware::Hardware;
+pub use profile::{Admission, Costs, Curve, Mixing, Profile, Scheduler, Work};
 pub use uneven::Unevenness;
 
 use tokenlag_net::Nanos;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Speed {
     /// Every request takes the same time, whatever the load.
     Fixed {
@@ -17,23 +25,34 @@ pub enum Speed {
         tpot: Nanos,
     },
     Batching(Hardware),
+    Fitted(Box<Profile>),
 }
 
 impl Speed {
-    pub fn model(self) -> Box<dyn Model + Send> {
+    pub fn model(&self) -> Box<dyn Model + Send> {
         match self {
-            Speed::Fixed { ttft, tpot } => Box::new(fixed::Fixed::new(ttft, tpot)),
-            Speed::Batching(hardware) => Box::new(batching::Batching::new(hardware)),
+            Speed::Fixed { ttft, tpot } => Box::new(fixed::Fixed::new(*ttft, *tpot)),
+            Speed::Batching(hardware) => Box::new(Batching::new(hardware.profile())),
+            Speed::Fitted(profile) => Box::new(Batching::new(Profile::clone(profile))),
         }
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+/// The cached start of a prompt, which other prompts may have too.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Opening {
+    pub key: u64,
+    pub tokens: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Job {
     pub id: u64,
     pub prompt_tokens: u32,
     /// The part of the prompt that needs no prefill.
     pub cached_tokens: u32,
+    /// It is part of `cached_tokens`.
+    pub opening: Opening,
     /// At least one.
     pub output_tokens: u32,
 }

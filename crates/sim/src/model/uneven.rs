@@ -92,7 +92,7 @@ mod tests {
         let mut model = shape.applied_to(Speed::Fixed { ttft: 10 * MS, tpot: 10 * MS }.model());
         let mut times = Vec::new();
         for (id, at_ms) in (0..).zip(arrivals_ms) {
-            model.submit(Job { id, prompt_tokens: 1, cached_tokens: 0, output_tokens: 3 }, at_ms * MS);
+            model.submit(Job { id, prompt_tokens: 1, output_tokens: 3, ..Job::default() }, at_ms * MS);
             while model.next_event().is_some() {
                 model.advance(&mut |token| times.push((token.at + MS / 2) / MS - at_ms));
             }

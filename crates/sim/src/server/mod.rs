@@ -1,6 +1,5 @@
 //! Serves a model over OpenAI's chat and completions routes, on one thread.
 
-mod cache;
 mod event_loop;
 mod faults;
 mod metrics;
@@ -20,7 +19,7 @@ use std::thread::JoinHandle;
 use serde::{Deserialize, Serialize};
 use tokenlag_net::Nanos;
 
-use crate::model::{Speed, Unevenness};
+use crate::model::{Speed, USUAL_CACHE_TOKENS, Unevenness};
 use event_loop::EventLoop;
 
 pub struct Config {
@@ -47,7 +46,7 @@ impl Config {
             speed,
             unevenness: Unevenness::default(),
             context_tokens: 262_144,
-            prefix_cache_tokens: 8_000_000,
+            prefix_cache_tokens: USUAL_CACHE_TOKENS,
             faults: Vec::new(),
             seed: 0,
             log: None,

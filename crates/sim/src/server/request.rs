@@ -1,7 +1,12 @@
 //! Reads requests. A token is a word, and the chat template adds one token for each message and one for the reply.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
+
 use serde_json::Value;
 
+use crate::model::Block;
+
+const BLOCK_TOKENS: usize = 16;
 const LONGEST_HEAD: usize = 64 << 10;
 const LONGEST_BODY: usize = 64 << 20;
 
@@ -77,4 +82,36 @@ pub fn prompt_tokens(body: &Value, chat: bool) -> Result<Vec<&str>, &'static str
     }
     tokens.push("assistant");
     Ok(tokens)
+}
+
+/// As in real servers, only whole blocks are cached, and never the one with the last token.
+pub fn blocks(tokens: &[&str]) -> Vec<Block> {
+    let mut chain = DefaultHasher::new();
+    let block = |words: &[&str]| {
+        words.hash(&mut chain);
+        Block { key: chain.finish(), tokens: BLOCK_TOKENS as u32, reply_tokens: 0 }
+    };
+    tokens[..tokens.len().saturating_sub(1)].chunks_exact(BLOCK_TOKENS).map(block).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Job, PrefixCache};
+
+    #[test]
+    fn only_whole_leading_blocks_hit_and_old_ones_are_evicted() {
+        let mut cache = PrefixCache::new(320);
+        let mut hits = |runs: &[(&str, usize)]| {
+            let words: Vec<&str> = runs.iter().flat_map(|&(word, count)| vec![word; count]).collect();
+            let job = Job { prompt_tokens: words.len() as u32, ..Job::default() };
+            cache.look_up_and_store(job, &blocks(&words)).cached_tokens
+        };
+        assert_eq!(hits(&[("a", 64)]), 0);
+        assert_eq!(hits(&[("a", 40), ("b", 24)]), 32);
+        assert_eq!(hits(&[("b", 1), ("a", 63)]), 0);
+        assert_eq!(hits(&[("a", 64)]), 48);
+        hits(&[("c", 400)]);
+        assert_eq!(hits(&[("a", 64)]), 0);
+    }
 }

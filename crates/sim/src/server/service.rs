@@ -7,12 +7,11 @@ use serde_json::{Value, json};
 use tokenlag_net::Nanos;
 
 use super::Config;
-use super::cache::PrefixCache;
 use super::faults::FaultPicker;
 use super::metrics::{self, Counters};
 use super::reply::{Reply, error_response, whole_response};
-use super::request::{HttpRequest, ReplyOptions, prompt_tokens};
-use crate::model::{Job, Model};
+use super::request::{HttpRequest, ReplyOptions, blocks, prompt_tokens};
+use crate::model::{Job, Model, PrefixCache};
 
 pub enum Routed {
     Response(Vec<u8>),
@@ -81,16 +80,12 @@ impl Service {
         if needed > u64::from(self.context_tokens) {
             return bad(&format!("the request needs {needed} tokens but the context holds {}", self.context_tokens));
         }
-        let cached_tokens = self.cache.look_up_and_store(&prompt);
-        let job = Job {
-            id: self.next_id,
-            prompt_tokens: prompt.len() as u32,
-            cached_tokens,
-            output_tokens: options.output_tokens,
-        };
+        let (prompt_tokens, output_tokens) = (prompt.len() as u32, options.output_tokens);
+        let job = Job { id: self.next_id, prompt_tokens, output_tokens, ..Job::default() };
+        let job = self.cache.look_up_and_store(job, &blocks(&prompt));
         self.next_id += 1;
         self.counters.prompt_tokens += u64::from(job.prompt_tokens);
-        self.counters.cached_tokens += u64::from(cached_tokens);
+        self.counters.cached_tokens += u64::from(job.cached_tokens);
         Routed::Generation(Reply::new(job, options, self.fault_picker.roll(), arrived, &self.model_name))
     }
 

@@ -1,0 +1,57 @@
+//! A prefix cache, which drops what was used least recently.
+
+use lru::LruCache;
+
+use super::{Job, Opening};
+
+pub const USUAL_CACHE_TOKENS: u64 = 8_000_000;
+
+/// A part of a prompt.
+#[derive(Clone, Copy, Debug)]
+pub struct Block {
+    /// Stands for it and all that comes before it.
+    pub key: u64,
+    pub tokens: u32,
+    /// The reply that is stored with it, if it is a conversation's history. Its next turn has the same key.
+    pub reply_tokens: u32,
+}
+
+pub struct PrefixCache {
+    /// The tokens that are held under each key.
+    blocks: LruCache<u64, u32>,
+    held: u64,
+    capacity: u64,
+}
+
+impl PrefixCache {
+    pub fn new(tokens: u64) -> Self {
+        Self { blocks: LruCache::unbounded(), held: 0, capacity: tokens }
+    }
+
+    /// Gives `job` with what the cache had of its prompt, and stores the rest. The last token is always computed.
+    pub fn look_up_and_store(&mut self, mut job: Job, prompt: &[Block]) -> Job {
+        if self.capacity == 0 {
+            return job;
+        }
+        for block in prompt {
+            let held = self.blocks.peek(&block.key).map_or(0, |&tokens| tokens.min(block.tokens));
+            job.cached_tokens = job.cached_tokens.saturating_add(held).min(job.prompt_tokens.saturating_sub(1));
+            if held < block.tokens {
+                break;
+            }
+            if block.reply_tokens == 0 {
+                job.opening = Opening { key: block.key, tokens: job.cached_tokens };
+            }
+        }
+        // Backwards, so that a prompt's end is dropped before its start, without which it is of no use.
+        for block in prompt.iter().rev() {
+            let tokens = block.tokens.saturating_add(block.reply_tokens);
+            self.held += u64::from(tokens);
+            self.held -= self.blocks.put(block.key, tokens).map_or(0, u64::from);
+        }
+        while self.held > self.capacity {
+            self.held -= self.blocks.pop_lru().map_or(self.held, |(_, tokens)| tokens.into());
+        }
+        job
+    }
+}

@@ -1,0 +1,139 @@
+//! The batching model's schedules, worked out by hand.
+
+use tokenlag_net::Nanos;
+use tokenlag_sim::model::{
+    Admission, Balancer, Batching, Block, Fleet, Hardware, Job, Mixing, Model, Opening, PrefixCache, Profile, Replica,
+    Scheduler,
+};
+
+const MS: Nanos = 1_000_000;
+
+/// Weights take 10 ms to read, a prompt token 1 ms to prefill, and a held token nothing.
+const PLAIN: Hardware = Hardware {
+    max_batch: 2,
+    prefill_tokens_per_s: 1e3,
+    weight_bytes: 10.0,
+    kv_bytes_per_token: 0.0,
+    kv_tokens: 1000,
+    memory_bytes_per_s: 1e3,
+};
+
+/// Takes (arrival ms, prompt, cached, output) and gives each job's token times in ms. Cached tokens are shared.
+fn times(profile: Profile, jobs: &[(i64, u32, u32, u32)]) -> Vec<Vec<i64>> {
+    let mut model = Batching::new(profile);
+    let mut times = vec![Vec::new(); jobs.len()];
+    let mut run_until = |model: &mut Batching, until: Nanos| {
+        while model.next_event().is_some_and(|at| at <= until) {
+            model.advance(&mut |token| times[token.job as usize].push(token.at / MS));
+        }
+    };
+    for (id, &(at_ms, prompt_tokens, cached_tokens, output_tokens)) in (0..).zip(jobs) {
+        run_until(&mut model, at_ms * MS);
+        let opening = Opening { key: 1, tokens: cached_tokens };
+        model.submit(Job { id, prompt_tokens, cached_tokens, opening, output_tokens }, at_ms * MS);
+    }
+    run_until(&mut model, Nanos::MAX);
+    times
+}
+
+fn plain_with(change: impl FnOnce(&mut Scheduler)) -> Profile {
+    let mut profile = PLAIN.profile();
+    change(&mut profile.scheduler);
+    profile
+}
+
+#[test]
+fn prefill_grows_with_the_uncached_prompt() {
+    assert_eq!(times(PLAIN.profile(), &[(0, 100, 0, 3), (1000, 100, 80, 1)]), [vec![110, 120, 130], vec![1030]]);
+}
+
+#[test]
+fn a_prefill_pauses_decoding_and_then_both_share_each_step() {
+    let got = times(PLAIN.profile(), &[(0, 10, 0, 4), (25, 100, 0, 3)]);
+    assert_eq!(got, [vec![20, 30, 150, 160], vec![140, 150, 160]]);
+}
+
+#[test]
+fn a_request_queues_for_a_place_in_the_batch_or_in_the_kv_cache() {
+    for hardware in [Hardware { max_batch: 1, ..PLAIN }, Hardware { kv_tokens: 20, ..PLAIN }] {
+        assert_eq!(times(hardware.profile(), &[(0, 10, 0, 3), (0, 10, 0, 1)]), [vec![20, 30, 40], vec![60]]);
+    }
+}
+
+#[test]
+fn a_decode_step_reads_the_kv_cache_too() {
+    assert_eq!(times(Hardware { kv_bytes_per_token: 1.0, ..PLAIN }.profile(), &[(0, 9, 0, 3)]), [vec![19, 39, 60]]);
+}
+
+#[test]
+fn a_chunked_prompt_shares_the_budget_of_each_step_with_the_decoding_streams() {
+    let chunked = |mixing| {
+        plain_with(|scheduler| {
+            (scheduler.mixing, scheduler.chunks_prefill, scheduler.step_tokens) = (mixing, true, Some(51));
+        })
+    };
+    let jobs = [(0, 10, 0, 4), (25, 100, 0, 1)];
+    assert_eq!(times(chunked(Mixing::Mixed), &jobs), [vec![20, 30, 100, 170], vec![170]]);
+    assert_eq!(times(chunked(Mixing::Paused), &jobs), [vec![20, 30, 160, 170], vec![150]]);
+    assert_eq!(times(chunked(Mixing::PrefillThenDecode), &jobs[..1]), [vec![30, 40, 50, 60]]);
+}
+
+#[test]
+fn an_engine_that_plans_ahead_takes_a_request_one_step_later() {
+    let got = times(plain_with(|scheduler| scheduler.plans_ahead = true), &[(0, 10, 0, 5), (25, 10, 0, 1)]);
+    assert_eq!(got[1], [60]);
+}
+
+#[test]
+fn a_reply_that_outgrows_the_kv_cache_is_preempted_and_computes_again_what_was_lost() {
+    let tight = |caches_prefixes| {
+        plain_with(|scheduler| {
+            (scheduler.kv_tokens, scheduler.admission) = (Some(23), Admission::Prompt);
+            scheduler.caches_prefixes = caches_prefixes;
+        })
+    };
+    let jobs = [(0, 10, 0, 4), (0, 10, 0, 3)];
+    assert_eq!(times(tight(false), &jobs), [vec![20, 50, 60, 70], vec![40, 50, 92]]);
+    // The first stream grew to 13 of the 23 tokens, which left 10 of the second's 12.
+    assert_eq!(times(tight(true), &jobs)[1], [40, 50, 82]);
+}
+
+#[test]
+fn streams_store_a_shared_opening_once() {
+    let profile = || Hardware { kv_tokens: 130, ..PLAIN }.profile();
+    assert_eq!(times(profile(), &[(0, 100, 90, 3), (0, 100, 90, 1)])[1], [40]);
+    assert_eq!(times(profile(), &[(0, 100, 0, 3), (0, 100, 90, 1)])[1], [150]);
+}
+
+#[test]
+fn a_step_can_give_several_tokens() {
+    let got = times(plain_with(|scheduler| scheduler.tokens_per_step = 2.5), &[(0, 10, 0, 6)]);
+    assert_eq!(got, [vec![20, 30, 30, 40, 40, 40]]);
+}
+
+#[test]
+fn a_balancer_takes_turns_or_the_emptiest_replica_and_each_has_its_own_cache() {
+    let cached_by_third_and_fourth = |balancer| {
+        let replica = || Replica { model: Box::new(Batching::new(PLAIN.profile())), cache: PrefixCache::new(1000) };
+        let mut fleet = Fleet::new(vec![replica(), replica()], balancer);
+        let job = Job { prompt_tokens: 100, output_tokens: 1, ..Job::default() };
+        let prompt = |key| [Block { key, tokens: 50, reply_tokens: 0 }];
+        fleet.submit(job, &prompt(1), 0);
+        let second = fleet.submit(job, &prompt(2), 0);
+        fleet.release(second, true);
+        [2, 1].map(|key| fleet.submit(job, &prompt(key), 0).job.cached_tokens)
+    };
+    assert_eq!(cached_by_third_and_fourth(Balancer::RoundRobin), [0, 0]);
+    assert_eq!(cached_by_third_and_fourth(Balancer::LeastLoaded), [50, 50]);
+}
+
+#[test]
+fn prompts_that_preempt_each_other_still_end() {
+    let thrashing = plain_with(|scheduler| {
+        (scheduler.kv_tokens, scheduler.admission) = (Some(150), Admission::Preempting);
+        (scheduler.chunks_prefill, scheduler.step_tokens) = (true, Some(64));
+    });
+    let got = times(thrashing, &[(0, 100, 0, 3), (0, 100, 0, 3)]);
+    assert!(got[0][0] < got[1][0] && got[1][0] < got[0][1], "{got:?}");
+    assert_eq!([got[0].len(), got[1].len()], [3, 3]);
+}
