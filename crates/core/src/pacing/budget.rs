@@ -32,6 +32,10 @@ impl TokenBudget {
         self.left.is_some()
     }
 
+    pub fn left(&self) -> f64 {
+        self.left.as_ref().map_or(f64::INFINITY, |left| left.load(Relaxed) as f64)
+    }
+
     /// `None` if too few tokens are left.
     pub fn charge(&self, asked: Asked) -> Option<Charge> {
         let tokens = asked.tokens() + self.excess.load(Relaxed);

@@ -49,6 +49,11 @@ pub enum Provenance {
         /// What the user chose to go on in spite of.
         flaws: Vec<String>,
     },
+    /// The records that a model was fitted to. They follow no one plan.
+    Fit {
+        /// How many saved runs they were taken from, or zero for a fit's own probes.
+        runs: u32,
+    },
 }
 
 impl Manifest {
@@ -104,6 +109,7 @@ impl Manifest {
         match &self.provenance {
             Some(Provenance::Imported { untimed_s, .. }) => untimed_s.is_none(),
             Some(Provenance::Merged { flaws, .. }) => flaws.is_empty(),
+            Some(Provenance::Fit { .. }) => true,
             None => self.settings.load.shard.is_none(),
         }
     }
@@ -145,7 +151,7 @@ pub enum StopReason {
 }
 
 impl StopReason {
-    fn shortfall(reason: Option<Self>) -> Option<&'static str> {
+    pub fn shortfall(reason: Option<Self>) -> Option<&'static str> {
         match reason {
             Some(Self::Completed) => None,
             Some(Self::Interrupted) => Some("the run was interrupted"),

@@ -30,6 +30,7 @@ pub const BYTES: RangeInclusive<f64> = 1.0..=1e18;
 pub const MOST_URLS: usize = 1000;
 pub const MOST_CLASSES: usize = 200;
 pub const MOST_CELLS: usize = 10_000;
+pub const MOST_REPLICAS: u32 = 1024;
 pub const MOST_ARMS: usize = 26;
 
 /// Fails unless each of `values` is in `range`.
@@ -104,6 +105,10 @@ impl Load {
 }
 
 impl Workload {
+    pub fn validate(&self) -> Result<(), String> {
+        self.validate_shape().and_then(|()| self.validate_lengths())
+    }
+
     fn validate_shape(&self) -> Result<(), String> {
         expect("turns", [self.turns()], TURNS)?;
         expect("think-time", self.conversation.iter().flat_map(|conversation| conversation.think_s), SECONDS)?;

@@ -64,6 +64,11 @@ pub fn sorted(mut values: Vec<f64>) -> Vec<f64> {
     values
 }
 
+/// How many of `sorted` are at most `value`.
+pub fn count_up_to(sorted: &[f64], value: f64) -> usize {
+    sorted.partition_point(|&each| each <= value)
+}
+
 pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     nearest_rank(&sorted(values.into_iter().collect()), 0.5)
 }

@@ -10,6 +10,8 @@ mod occupancy;
 pub use binomial::{chance_of_at_least, chance_of_at_most, share_bounds, trials_needed};
 pub use bounds::Interval;
 pub use correlation::{design_effect, proxy_quantile, student};
-pub use distribution::{Distribution, PERCENTILES, TAIL_ALPHA, interval, mean, median, nearest_rank, sorted};
+pub use distribution::{
+    Distribution, PERCENTILES, TAIL_ALPHA, count_up_to, interval, mean, median, nearest_rank, sorted,
+};
 pub use line::{Line, explained_share};
 pub use occupancy::Occupancy;

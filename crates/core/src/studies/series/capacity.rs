@@ -80,7 +80,7 @@ impl Capacity {
 }
 
 impl Axis {
-    fn describe(self, load: f64, unit: &str) -> String {
+    pub fn describe(self, load: f64, unit: &str) -> String {
         match self {
             Axis::Rate => format!("{} {unit}s/s", round_figure(load)),
             Axis::Concurrency => Pace::Closed { concurrency: load as u32 }.describe(unit),
