@@ -1,0 +1,136 @@
+//! What a fit found, in figures and in plain words. What the records can't tell is `None`, and is said.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tokenlag_core::stats::Interval;
+use tokenlag_core::text::{count, counted, figure};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Estimate {
+    pub value: f64,
+    pub range: Interval<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ServerLimit {
+    /// `None` if it was not reached.
+    pub value: Option<u64>,
+    pub at_least: u64,
+    pub at_most: Option<u64>,
+}
+
+/// Of a prompt that has the server to itself.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PrefillSpeed {
+    pub prompt_tokens: u32,
+    pub ttft_ms: Estimate,
+    /// Without the time that every prompt takes.
+    pub tokens_per_s: Estimate,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Findings {
+    pub max_batch: ServerLimit,
+    /// That of a prompt of no length, if lengths varied.
+    pub least_ttft_ms: Option<Estimate>,
+    pub prefill: Vec<PrefillSpeed>,
+    pub step_tokens: ServerLimit,
+    pub chunks_prefill: Option<bool>,
+    pub pauses_decoding: Option<bool>,
+    /// The fewest streams that were seen in a step, which `decode_ms` is for.
+    pub lightest_streams: u32,
+    pub decode_ms: Estimate,
+    /// With each stream's context too, if that could not be told apart.
+    pub decode_ms_per_stream: Option<Estimate>,
+    pub decode_ms_per_1k_context: Option<Estimate>,
+    pub kv_tokens: ServerLimit,
+    pub preempts: Option<bool>,
+    pub caches_prefixes: Option<bool>,
+}
+
+impl Estimate {
+    fn describe(self, unit: &str) -> String {
+        format!("{} {unit} ({})", figure(self.value), self.range.ends().map(figure).join(" to "))
+    }
+}
+
+impl ServerLimit {
+    fn describe(self, noun: &str) -> Option<String> {
+        let range = match self.at_most? {
+            most if most == self.at_least => "no nearby value fits".to_owned(),
+            most => format!("{} to {}", count(self.at_least), count(most)),
+        };
+        Some(format!("{} ({range})", counted(self.value?, noun)))
+    }
+}
+
+impl Findings {
+    /// Each with its subject.
+    pub fn in_words(&self) -> Vec<(&'static str, String)> {
+        let unreached =
+            |limit: ServerLimit, noun| format!("Not reached. It is at least {}.", counted(limit.at_least, noun));
+        let batch = self
+            .max_batch
+            .value
+            .map(|limit| format!("{}, counted exactly. Further requests queue.", counted(limit, "stream")));
+        let pauses = match self.pauses_decoding {
+            Some(true) => "Other streams stop until every waiting prompt is prefilled.",
+            Some(false) => "Other streams go on, but each of their steps also waits for its share of the prefill.",
+            None => "Can't tell whether it pauses other streams: too few prompts came while others streamed.",
+        };
+        let preempts = match self.preempts {
+            Some(true) => " When it is full, streams are preempted and computed again.",
+            Some(false) => " A request waits until its whole reply fits.",
+            None => " Can't tell whether streams are preempted when it is full.",
+        };
+        let kv = self.kv_tokens.describe("token").map(|limit| format!("{limit}.{preempts}"));
+        let cache = match self.caches_prefixes {
+            Some(true) => "Yes: an opening that was seen before is not prefilled again.",
+            Some(false) => "None: a repeated opening was prefilled again.",
+            None => "Can't tell: too few prompts shared an opening.",
+        };
+        vec![
+            ("Batch limit", batch.unwrap_or(unreached(self.max_batch, "stream"))),
+            ("Prefill speed", self.prefill_speed()),
+            ("Prefill budget", self.prefill_budget()),
+            ("During a prefill", pauses.to_owned()),
+            ("Decode step", self.decode_step()),
+            ("KV limit", kv.unwrap_or(unreached(self.kv_tokens, "token"))),
+            ("Prefix cache", cache.to_owned()),
+        ]
+    }
+
+    fn prefill_speed(&self) -> String {
+        let at = |speed: &PrefillSpeed| {
+            format!("{} for a prompt of {}", speed.tokens_per_s.describe("tokens/s"), count(speed.prompt_tokens.into()))
+        };
+        let speeds = self.prefill.iter().map(at).collect::<Vec<_>>().join("; ");
+        match self.least_ttft_ms {
+            Some(least) => format!("{speeds}. Any first token takes {} more.", least.describe("ms")),
+            None => format!("About {speeds}. Can't tell how it changes with length: prompts were too alike."),
+        }
+    }
+
+    fn prefill_budget(&self) -> String {
+        match (self.step_tokens.describe("token"), self.chunks_prefill) {
+            (_, Some(false)) if self.step_tokens.value == Some(1) => "One whole prompt a step.".to_owned(),
+            (Some(limit), Some(true)) => format!("{limit} a step. A longer prompt is cut into chunks."),
+            (Some(limit), Some(false)) => format!("{limit} a step. A prompt is never cut."),
+            (Some(limit), None) => format!("{limit} a step. Can't tell whether a longer prompt is cut."),
+            (None, _) => "Can't tell: no step was seen to fill.".to_owned(),
+        }
+    }
+
+    fn decode_step(&self) -> String {
+        let base = format!("{} for {}", self.decode_ms.describe("ms"), counted(self.lightest_streams.into(), "stream"));
+        let streams = match self.decode_ms_per_stream {
+            Some(each) => format!("Each further stream adds {}.", each.describe("ms")),
+            None => "Can't tell what further streams add.".to_owned(),
+        };
+        let context = match self.decode_ms_per_1k_context {
+            Some(each) => format!("Each 1,000 tokens of context add {}.", each.describe("ms")),
+            None => "Can't tell what context adds, apart from streams: lengths were too alike.".to_owned(),
+        };
+        format!("{base}. {streams} {context}")
+    }
+}

@@ -1,0 +1,63 @@
+//! TTFT by prompt length, from the requests that met no queue. It is where the tuning of prefill costs starts.
+
+use tokenlag_core::stats::{nearest_rank, sorted};
+
+use super::least_squares::{LeastSquares, dot};
+
+/// The sizes at which engines change kernel.
+const KERNEL_SIZES: [u32; 4] = [32, 64, 128, 256];
+/// A change of kernel is believed if it takes this share off the errors, with so many requests on each side of it.
+const LEAST_GAIN: f64 = 0.25;
+const FEWEST_A_SIDE: usize = 5;
+
+/// One request's wait for its first token.
+pub struct Wait {
+    pub tokens: f64,
+    pub seconds: f64,
+    pub is_unqueued: bool,
+}
+
+/// In seconds.
+#[derive(Clone, Copy, Default)]
+pub struct Unqueued {
+    pub fixed: f64,
+    pub per_token: f64,
+    pub per_pair: f64,
+    pub small_chunk_tokens: u32,
+    pub per_small_token: f64,
+}
+
+impl Unqueued {
+    pub fn of(waits: &[Wait]) -> Self {
+        let unqueued: Vec<&Wait> = waits.iter().filter(|wait| wait.is_unqueued && wait.seconds > 0.0).collect();
+        let lengths = sorted(unqueued.iter().map(|wait| wait.tokens).collect());
+        if lengths.len() < 4 || lengths[lengths.len() - 1] < 2.0 * lengths[0] {
+            let paces = sorted(waits.iter().map(|wait| wait.seconds / wait.tokens).collect());
+            return Self { per_token: 0.8 * nearest_rank(&paces, 0.1).unwrap_or(0.0), ..Self::default() };
+        }
+        let (plain, plain_error) = Self::regress(&unqueued, 0);
+        let has_both_sides = |&size: &u32| {
+            let below = lengths.partition_point(|&tokens| tokens < size.into());
+            below.min(lengths.len() - below) >= FEWEST_A_SIDE
+        };
+        let with_change = KERNEL_SIZES.into_iter().filter(has_both_sides).map(|size| Self::regress(&unqueued, size));
+        let best = with_change.min_by(|a, b| a.1.total_cmp(&b.1));
+        best.filter(|(_, error)| *error < (1.0 - LEAST_GAIN) * plain_error).map_or(plain, |(best, _)| best)
+    }
+
+    /// With the sum of its errors, each as a share.
+    fn regress(waits: &[&Wait], small_chunk_tokens: u32) -> (Self, f64) {
+        let row = |&&Wait { tokens, seconds, .. }: &&Wait| {
+            let small = if tokens < small_chunk_tokens.into() { tokens } else { 0.0 };
+            [1.0, tokens, tokens * tokens / 2.0, small].map(|feature| feature / seconds)
+        };
+        let mut equations = LeastSquares::new(4);
+        for wait in waits {
+            equations.add(&row(wait), 1.0, 1.0);
+        }
+        let costs = equations.solve(|_| 0.0..=f64::INFINITY);
+        let error = waits.iter().map(|wait| (dot(&row(wait), &costs) - 1.0).abs()).sum();
+        let (fixed, per_token, per_pair, per_small_token) = (costs[0], costs[1], costs[2], costs[3]);
+        (Self { fixed, per_token, per_pair, small_chunk_tokens, per_small_token }, error)
+    }
+}

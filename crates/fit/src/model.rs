@@ -1,0 +1,126 @@
+//! `model.json`: what was learnt of a server, and how far it can be trusted.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tokenlag_core::plan::server::Server;
+use tokenlag_core::spec::limits::expect;
+use tokenlag_core::spec::workload::Workload;
+use tokenlag_core::stats::Interval;
+use tokenlag_sim::model::{Costs, Profile, Scheduler};
+
+use crate::findings::Findings;
+use crate::quirk::Quirk;
+
+const MOST_CURVE_POINTS: usize = 1000;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ServerModel {
+    pub format: u32,
+    pub tool_version: String,
+    pub server: Server,
+    /// The one that it was fitted around, whose lengths a prediction takes unless it is given others.
+    pub workload: Workload,
+    pub requests: u64,
+    /// Why its probes ended early, if they did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shortfall: Option<String>,
+    pub quirks: Vec<Quirk>,
+    /// `None` if the model does not describe the server.
+    pub fitted: Option<Fitted>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Fitted {
+    pub profile: Profile,
+    pub findings: Findings,
+    pub probed: Probed,
+    pub held_out: HeldOut,
+}
+
+/// How far the records went.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Probed {
+    pub prompt_tokens: Interval<u32>,
+    /// The most in one step.
+    pub streams: u32,
+    pub context_tokens: u64,
+    /// How many decode steps were timed.
+    pub steps: u64,
+}
+
+/// How the model did on records that its costs were not fitted to. Errors are shares.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct HeldOut {
+    /// The median over requests.
+    pub ttft_error: f64,
+    pub tpot_error: f64,
+    /// What four in five blocks of neighbouring requests kept within: in total time, in TTFT and in TPOT.
+    pub speed_error: f64,
+    pub ttft_bias: f64,
+    pub tpot_bias: f64,
+    pub pairs: Vec<Pair>,
+}
+
+/// One request's figures, as measured and as predicted.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Pair {
+    pub ttft_ms: [f32; 2],
+    pub tpot_ms: [f32; 2],
+}
+
+impl ServerModel {
+    /// Holds a saved model to what a simulation can run.
+    pub fn validate(&self) -> Result<(), String> {
+        self.workload.validate()?;
+        let Some(Fitted { profile, probed, held_out, findings }) = &self.fitted else { return Ok(()) };
+        validate_scheduler(&profile.scheduler)?;
+        validate_costs(&profile.costs)?;
+        expect("a probed length", probed.prompt_tokens.ends(), 1..=u32::MAX)?;
+        expect("the probed streams", [probed.streams], 1..=1_000_000)?;
+        let limits = [findings.max_batch, findings.step_tokens, findings.kv_tokens];
+        expect(
+            "a limit",
+            limits.iter().flat_map(|limit| [Some(limit.at_least), limit.at_most]).flatten(),
+            1..=1 << 48,
+        )?;
+        let errors =
+            [held_out.speed_error, held_out.ttft_bias, held_out.tpot_bias, held_out.ttft_error, held_out.tpot_error];
+        expect("an error", errors.into_iter().chain(self.quirks.iter().map(|quirk| quirk.speed_error())), 0.0..=1e6)
+    }
+
+    /// The requests in flight at which the server starts to refuse more.
+    pub fn sheds_at(&self) -> Option<u32> {
+        self.quirks
+            .iter()
+            .find_map(|quirk| if let Quirk::Shedding { in_flight, .. } = quirk { Some(*in_flight) } else { None })
+    }
+
+    /// Why there is no model, and what qualifies one.
+    pub fn warnings(&self) -> Vec<String> {
+        self.quirks.iter().map(|quirk| quirk.sentence()).collect()
+    }
+}
+
+fn validate_scheduler(scheduler: &Scheduler) -> Result<(), String> {
+    expect("max_batch", scheduler.max_batch, 1..=1_000_000)?;
+    expect("step_tokens", scheduler.step_tokens.filter(|_| scheduler.chunks_prefill), 16..=u32::MAX)?;
+    expect("step_tokens", scheduler.step_tokens, 1..=u32::MAX)?;
+    expect("kv_tokens", scheduler.kv_tokens, 1..=1 << 48)?;
+    expect("tokens_per_step", [scheduler.tokens_per_step], 1.0..=64.0)
+}
+
+fn validate_costs(costs: &Costs) -> Result<(), String> {
+    let prefill =
+        [costs.prefill_step, costs.prefill_per_prompt, costs.prefill_per_token, costs.prefill_per_token_squared];
+    let others = [costs.prefill_per_small_token, costs.prefill_per_pair, costs.intake, costs.intake_per_token];
+    expect("a cost in seconds", prefill.into_iter().chain(others), 0.0..=3600.0)?;
+    expect("a share", [costs.overlap, costs.shared_context_saving], 0.0..=1.0)?;
+    for points in [&costs.decode_by_streams.0, &costs.decode_by_context.0] {
+        expect("the number of points in a decode curve", [points.len()], 1..=MOST_CURVE_POINTS)?;
+        expect("a decode cost in seconds", points.iter().map(|[_, seconds]| *seconds), 0.0..=3600.0)?;
+        if !points.is_sorted_by(|[x0, y0], [x1, y1]| x0 < x1 && y0 <= y1) {
+            return Err("the points of a decode curve must rise from left to right".to_owned());
+        }
+    }
+    expect("the seconds of a decode step", [costs.decode(1.0, 1.0)], 1e-9..=3600.0)
+}

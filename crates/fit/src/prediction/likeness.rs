@@ -1,0 +1,176 @@
+//! The servers that a model stands for. A range spans the quickest and the slowest that its records allow.
+//!
+//! Simulating those two, and not scaling one result, lets a range grow as it should near capacity.
+
+use tokenlag_core::analysis::sample::Metric;
+use tokenlag_core::spec::workload::Workload;
+use tokenlag_core::stats::Interval;
+use tokenlag_core::text::count;
+use tokenlag_sim::model::{Balancer, Batching, Fleet, PrefixCache, Profile, Replica};
+
+use crate::model::{Fitted, ServerModel};
+
+/// No server repeats itself more closely than these shares: in speed, in any one figure, and in TTFT.
+const LEAST_SPEED_ERROR: f64 = 0.02;
+const LEAST_BIAS: f64 = 0.03;
+const LEAST_TTFT_BIAS: f64 = 0.05;
+/// The share of a KV cache that may be lost to half-empty blocks, which the model does not have.
+const KV_ERROR: f64 = 0.02;
+/// Tokenising runs on the host's processors, whose speed varies far more than an accelerator's.
+const TOKENISING_ERROR: f64 = 0.6;
+/// The farthest tail may be off by this many times the typical error of one request.
+const TAIL_SCATTER: f64 = 3.0;
+/// The model has no jitter, which may lengthen a longest gap by this share.
+const JITTER: f64 = 0.25;
+/// A server with no known limit is taken to be saturated by this many, since more hardly raise its throughput.
+const STREAMS_WITH_NO_LIMIT: u32 = 512;
+/// The error that a cost gains as it is carried beyond the probes, for each factor of e.
+const EXTRAPOLATION: f64 = 0.2;
+
+/// From -1 for the quickest server, through 0 for the fitted one, to 1 for the slowest.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Lean(pub f64);
+
+impl Lean {
+    pub const QUICK: Self = Self(-1.0);
+    pub const FITTED: Self = Self(0.0);
+    pub const SLOW: Self = Self(1.0);
+}
+
+/// How far a load goes, in the terms of [`crate::model::Probed`].
+#[derive(Clone, Copy, Default)]
+pub struct Reach {
+    /// Its median and its 99th percentile.
+    pub prompt_tokens: Interval<f64>,
+    /// On one replica, at their 99th percentile.
+    pub in_flight: f64,
+    pub context_tokens: f64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Likeness<'a> {
+    pub model: &'a ServerModel,
+    pub fitted: &'a Fitted,
+    /// As a logarithm.
+    extrapolation: f64,
+}
+
+impl<'a> Likeness<'a> {
+    /// `None` if the model does not describe its server.
+    pub fn of(model: &'a ServerModel) -> Option<Self> {
+        Some(Self { model, fitted: model.fitted.as_ref()?, extrapolation: 0.0 })
+    }
+
+    /// How many times further than the probes `reach` goes: in longer prompts, shorter ones, streams and context.
+    fn beyond(&self, reach: Reach) -> [f64; 4] {
+        let (probed, scheduler) = (self.fitted.probed, self.fitted.profile.scheduler);
+        let streams = reach.in_flight.min(scheduler.max_batch.map_or(f64::INFINITY, f64::from));
+        let context = reach.context_tokens * streams / reach.in_flight.max(1.0);
+        [
+            reach.prompt_tokens.high / f64::from(probed.prompt_tokens.high),
+            // Below a hundred tokens the length hardly matters.
+            f64::from(probed.prompt_tokens.low) / reach.prompt_tokens.low.max(100.0),
+            if scheduler.kv_tokens.is_some() && context > probed.context_tokens as f64 {
+                1.0
+            } else {
+                streams / f64::from(probed.streams)
+            },
+            if scheduler.kv_tokens.is_some() { 1.0 } else { context / probed.context_tokens.max(1) as f64 },
+        ]
+        .map(|ratio| ratio.max(1.0))
+    }
+
+    /// With its ranges widened for a load that goes beyond the probes.
+    pub fn reaching(self, reach: Reach) -> Self {
+        let Interval { low, high } = self.fitted.probed.prompt_tokens.map(f64::from);
+        let [longer, shorter, streams, context] = self.beyond(reach).map(f64::ln);
+        // Prompts of one length say nothing of what another costs, so there the error is the whole ratio.
+        let by_length = (EXTRAPOLATION + low / high).min(1.0);
+        let findings = &self.fitted.findings;
+        let by_load = if findings.decode_ms_per_stream.is_some() { EXTRAPOLATION } else { 1.0 };
+        Self { extrapolation: by_length * longer.max(shorter) + by_load * streams.max(context), ..self }
+    }
+
+    /// Says where `reach` goes well beyond the probes.
+    pub fn cautions(&self, reach: Reach) -> Vec<String> {
+        let probed = self.fitted.probed;
+        let [shortest, longest] = probed.prompt_tokens.ends().map(|tokens| count(tokens.into()));
+        let causes = [
+            format!("Prompts are longer than any that was probed ({longest} tokens)"),
+            format!("Prompts are shorter than any that was probed ({shortest} tokens)"),
+            format!("More streams run at once than in any probe ({})", probed.streams),
+            format!("Streams hold more context than in any probe ({} tokens)", count(probed.context_tokens)),
+        ];
+        let beyond = causes.into_iter().zip(self.beyond(reach)).filter(|(_, ratio)| *ratio > 1.1);
+        beyond
+            .map(|(cause, _)| format!("{cause}, so the ranges are wider. Fit with this workload to narrow them."))
+            .collect()
+    }
+
+    /// Says so if `workload` leans on a prefix cache that the fit could not see.
+    pub fn cache_caution(&self, workload: &Workload) -> Option<String> {
+        let has_blocks = workload.source.file().is_some_and(|file| file.block_tokens.is_some());
+        let shares = workload.prefix.is_some() || workload.conversation.is_some() || has_blocks;
+        (shares && self.fitted.findings.caches_prefixes.is_none()).then(|| {
+            "The fit could not tell whether the server caches prefixes, so the ranges allow for both.".to_owned()
+        })
+    }
+
+    /// The logarithm of the factor by which a percentile may be off, apart from the server's speed.
+    pub fn bias(&self, metric: Metric, share: f64) -> f64 {
+        let held_out = &self.fitted.held_out;
+        let (shared, scatter) = match metric {
+            Metric::Ttft | Metric::TtftFromDue | Metric::FirstAnswer => {
+                (held_out.ttft_bias.max(LEAST_TTFT_BIAS), held_out.ttft_error)
+            }
+            Metric::Tpot => (held_out.tpot_bias, held_out.tpot_error),
+            Metric::E2e => (held_out.speed_error, held_out.tpot_error),
+            Metric::MaxGap => (held_out.ttft_bias + JITTER, held_out.ttft_error),
+        };
+        // Single requests' errors cancel out of a median, but they are part of what makes a tail.
+        let of_tail = scatter * TAIL_SCATTER * (2.0 * share - 1.0).max(0.0);
+        shared.max(LEAST_BIAS).ln_1p().hypot(of_tail.ln_1p())
+    }
+
+    pub fn profile(&self, Lean(lean): Lean) -> Profile {
+        let Fitted { profile, findings, held_out, .. } = self.fitted;
+        let of_quirks = self.model.quirks.iter().map(|quirk| quirk.speed_error());
+        let error =
+            of_quirks.fold(held_out.speed_error.max(LEAST_SPEED_ERROR), f64::hypot).ln_1p() + self.extrapolation;
+        let mut scheduler = profile.scheduler;
+        // A limit that was not reached may lie just past the probes.
+        if lean >= 1.0 {
+            scheduler.max_batch = u32::try_from(findings.max_batch.at_least).ok();
+            scheduler.kv_tokens = Some((findings.kv_tokens.at_least as f64 * (1.0 - KV_ERROR)).ceil() as u64);
+            scheduler.caches_prefixes &= findings.caches_prefixes.is_some();
+        } else if lean <= -1.0 {
+            scheduler.max_batch = findings.max_batch.at_most.and_then(|limit| u32::try_from(limit).ok());
+            scheduler.kv_tokens = findings.kv_tokens.at_most;
+            scheduler.caches_prefixes |= findings.caches_prefixes.is_none();
+        }
+        let mut costs = profile.costs.times((lean * error).exp());
+        costs.intake_per_token *= (lean * TOKENISING_ERROR.ln_1p()).exp();
+        Profile { scheduler, costs }
+    }
+
+    pub fn fleet(&self, lean: Lean, replicas: u32, balancer: Balancer) -> Fleet {
+        let profile = self.profile(lean);
+        let replica = |_| Replica {
+            model: Box::new(Batching::new(profile.clone())),
+            cache: PrefixCache::new(profile.cache_tokens()),
+        };
+        Fleet::new((0..replicas).map(replica).collect(), balancer)
+    }
+
+    /// Enough requests in flight to keep one replica as busy as it can be.
+    pub fn saturating_streams(&self, lean: Lean, workload: &Workload) -> u32 {
+        let scheduler = self.profile(lean).scheduler;
+        let shared = workload.prefix.filter(|_| scheduler.caches_prefixes).map_or(0, |prefix| prefix.tokens);
+        let [input, output] = workload.mean_tokens();
+        let own_tokens = (input - f64::from(shared)).max(1.0) + output / 2.0;
+        let by_kv = scheduler.kv_tokens.map(|tokens| (tokens as f64 / own_tokens).ceil() as u32);
+        let limit = scheduler.max_batch.into_iter().chain(by_kv).min();
+        let streams = limit.unwrap_or(STREAMS_WITH_NO_LIMIT).clamp(1, 4 * STREAMS_WITH_NO_LIMIT) * 2;
+        streams.min(self.model.sheds_at().unwrap_or(streams)).max(1)
+    }
+}

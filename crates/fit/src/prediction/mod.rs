@@ -1,0 +1,14 @@
+//! Predictions: what they hold, how simulations become figures with ranges, and the search for a boundary.
+
+mod boundary;
+mod likeness;
+mod simulation;
+mod summary;
+
+pub use boundary::Boundary;
+pub use likeness::{Lean, Likeness, Reach};
+pub use simulation::{Simulation, metrics};
+pub use summary::{
+    AtLoad, FitSummary, OfferedLoad, PredictedCapacity, PredictedThroughput, PredictedVerdict, Prediction, Replicas,
+    ThisRun,
+};

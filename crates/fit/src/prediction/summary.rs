@@ -1,0 +1,141 @@
+//! `summary.json` of a fit and of a prediction.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tokenlag_core::analysis::verdict::Verdict;
+use tokenlag_core::plan::server::Server;
+use tokenlag_core::spec::settings::Pace;
+use tokenlag_core::spec::slo::Slo;
+use tokenlag_core::spec::workload::Workload;
+use tokenlag_core::stats::{Distribution, Interval};
+use tokenlag_core::studies::search::Axis;
+use tokenlag_sim::model::Balancer;
+
+use crate::model::ServerModel;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct FitSummary {
+    #[serde(flatten)]
+    pub model: ServerModel,
+    /// Whether the model describes the server.
+    pub describes: bool,
+    pub sentences: Vec<String>,
+    pub warnings: Vec<String>,
+    /// Predicted, for the workload that it was fitted around.
+    pub curve: Vec<AtLoad>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Prediction {
+    pub format: u32,
+    /// Always true: no load was sent.
+    pub predicted: bool,
+    pub server: Server,
+    /// Whether the model describes the server. If not, there are no figures.
+    pub describes: bool,
+    pub warnings: Vec<String>,
+    pub replicas: u32,
+    pub balancer: Balancer,
+    /// For one load.
+    #[serde(flatten)]
+    pub at_load: Option<AtLoad>,
+    /// For one load and an SLO.
+    #[serde(flatten)]
+    pub needed: Option<Replicas>,
+    /// For lists, or for no load.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<AtLoad>,
+    /// For an SLO and no load.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub capacity: Option<PredictedCapacity>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct AtLoad {
+    pub load: OfferedLoad,
+    pub workload: Workload,
+    /// False if the queue would grow without end, or requests be refused. There are no percentiles then.
+    pub sustainable: bool,
+    /// Of a steady load in the long run, or of all of a trace or ramp. An interval has no upper end where the server
+    /// may not sustain the load.
+    pub metrics: BTreeMap<String, Distribution>,
+    pub throughput: Option<PredictedThroughput>,
+    /// For the very requests that `run` would send with the same flags, if `--requests` or `--duration` was given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub this_run: Option<ThisRun>,
+    pub slo: Option<PredictedVerdict>,
+    pub cautions: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct OfferedLoad {
+    pub offered: Pace,
+    /// The rate at which the server saturates, where a steady one was offered.
+    pub saturates_per_s: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PredictedThroughput {
+    pub requests_per_s: f64,
+    /// Conversations, or else the same.
+    pub first_turns_per_s: f64,
+    pub output_tokens_per_s: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ThisRun {
+    pub metrics: BTreeMap<String, Distribution>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PredictedVerdict {
+    #[serde(flatten)]
+    pub slo: Slo,
+    /// A pass or a fail holds at both ends of the ranges.
+    pub verdict: Verdict,
+    pub attainment: Option<f64>,
+    pub goodput_per_s: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Replicas {
+    /// `None` if even the most that can be predicted are too few.
+    pub replicas_needed: Option<u32>,
+    pub replicas_range: Interval<Option<u32>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PredictedCapacity {
+    pub over: Axis,
+    pub slo: Slo,
+    /// `None` if no load meets the SLO.
+    pub estimate: Option<f64>,
+    /// True if the SLO was met at the highest load that was tried, which `estimate` then is.
+    pub is_unbounded: bool,
+    /// It starts at zero if perhaps none does.
+    pub range: Interval<f64>,
+    pub cautions: Vec<String>,
+}
+
+impl AtLoad {
+    pub fn slo_percentile(&self) -> Option<f64> {
+        self.slo.as_ref().map(|judged| judged.slo.percentile)
+    }
+}
+
+impl Prediction {
+    /// `None` with no SLO. Over several loads it is the worst, as in a sweep.
+    pub fn verdict(&self) -> Option<Verdict> {
+        let Some(capacity) = &self.capacity else {
+            let verdicts = self.at_load.iter().chain(&self.steps).filter_map(|load| load.slo.as_ref());
+            return verdicts.map(|judged| judged.verdict).max();
+        };
+        Some(match capacity.range.ends().map(|load| load > 0.0) {
+            [true, _] => Verdict::Pass,
+            [_, true] => Verdict::Undecided,
+            _ => Verdict::Fail,
+        })
+    }
+}
