@@ -21,7 +21,7 @@ use crate::store::{Destination, SETTINGS, Store};
 use crate::{Engine, Event};
 
 /// Files open besides connections: the run folder's, the standard streams and each worker's poller.
-const OTHER_FILES: u64 = 32;
+pub const OTHER_FILES: u64 = 32;
 /// Between looks at a server that is not ready.
 const SHORTEST_PAUSE: Nanos = 100 * MILLISECOND;
 const LONGEST_PAUSE: Nanos = 2 * SECOND;

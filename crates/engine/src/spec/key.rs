@@ -12,12 +12,24 @@ pub enum Command {
     Run,
     Sweep,
     Capacity,
+    Fit,
+    Predict,
     Ab,
     Watch,
     Report,
     Compare,
     /// `demo` and `selftest`, which bring their own server and load.
     BuiltIn,
+}
+
+impl Command {
+    /// Those that contact a server.
+    pub(super) const SENDING: &[Self] = &[Self::Run, Self::Sweep, Self::Capacity, Self::Fit, Self::Ab, Self::Watch];
+    /// Those that are given a load. A fit chooses its own.
+    pub(super) const LOADED: &[Self] = &[Self::Run, Self::Sweep, Self::Capacity, Self::Predict, Self::Ab, Self::Watch];
+    /// Those that are given a workload.
+    pub(super) const PLANNING: &[Self] =
+        &[Self::Run, Self::Sweep, Self::Capacity, Self::Fit, Self::Predict, Self::Ab, Self::Watch];
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -125,7 +137,7 @@ macro_rules! field {
 pub(super) use field;
 
 impl Key {
-    /// One that the measuring commands take, with one value, and that only the long help lists.
+    /// One that the sending commands take, with one value, and that only the long help lists.
     pub(super) const fn new(name: &'static str, field: Field) -> Self {
         Self {
             name,
@@ -136,7 +148,7 @@ impl Key {
             is_common: false,
             arity: Arity::One,
             choices: Vec::new,
-            commands: &[Command::Run, Command::Sweep, Command::Capacity, Command::Ab, Command::Watch],
+            commands: Command::SENDING,
             is_private: false,
             is_path: false,
             conflicts: &[],
@@ -194,6 +206,14 @@ impl RunSpec {
             (name, values) => format!("--{name} {values}"),
         };
         self.given().into_iter().map(flag).collect::<Vec<_>>().join(" ")
+    }
+
+    /// Refuses all but the names of what to read and the keys of the output, because of `why`.
+    pub fn expect_only_output(&self, why: &str) -> Result<()> {
+        match self.given().iter().find(|key| key.name != "url" && !key.commands.contains(&Command::BuiltIn)) {
+            Some(key) => bail!("{why}, so --{} has no use; leave it out", key.name),
+            None => Ok(()),
+        }
     }
 
     /// Refuses keys that `command` lacks, that conflict, or that need another.

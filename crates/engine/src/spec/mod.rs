@@ -27,6 +27,7 @@ use tokenlag_core::spec::slo::Slo;
 use tokenlag_core::spec::workload::{Class, TooLong};
 use tokenlag_core::studies::compare::Allowance;
 use tokenlag_core::studies::search::Axis;
+use tokenlag_sim::model::Balancer;
 
 /// What was asked, with no defaults filled in. It holds secrets, so it has no `Debug`.
 ///
@@ -120,11 +121,13 @@ pub struct JudgingSpec {
     pub max_regression: Vec<Allowance>,
 }
 
-/// What only a search, an A/B test or a watch takes.
+/// What only a search, a fit, a prediction, an A/B test or a watch takes.
 #[derive(Clone, Default)]
 pub struct StudySpec {
     pub budget_s: Option<f64>,
     pub over: Option<Axis>,
+    pub replicas: Option<u32>,
+    pub balancer: Option<Balancer>,
     pub vary: Vec<String>,
     pub block: Option<u64>,
     pub every_s: Option<f64>,

@@ -18,10 +18,13 @@ use tokenlag_core::studies::compare::Allowance;
 use tokenlag_core::studies::search::Axis;
 use tokenlag_core::text::printable;
 use tokenlag_core::time::parse_span;
+use tokenlag_sim::model::Balancer;
 
 use super::{ArrivalLaw, Format};
 
 pub const ON_OR_OFF: [(&str, bool); 2] = [("on", true), ("off", false)];
+pub const BALANCERS: [(&str, Balancer); 2] =
+    [("round-robin", Balancer::RoundRobin), ("least-loaded", Balancer::LeastLoaded)];
 pub const AXES: [(&str, Axis); 3] = [("rate", Axis::Rate), ("concurrency", Axis::Concurrency), ("speed", Axis::Speed)];
 pub const TOO_LONG: [(&str, TooLong); 3] = [("send", TooLong::Send), ("clip", TooLong::Clip), ("skip", TooLong::Skip)];
 pub const ARRIVAL_LAWS: [(&str, ArrivalLaw); 3] =

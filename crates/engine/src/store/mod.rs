@@ -1,12 +1,14 @@
 //! Result folders on disk.
 
 mod destination;
+mod fitting;
 mod gather;
 mod lines;
 mod lock;
 mod saved;
 
 pub use destination::{Destination, Store};
+pub use fitting::{read_model, runs_to_fit};
 pub use gather::{gather, import_file, results_inside};
 pub use lines::LineWriter;
 use lock::Lock;
@@ -22,6 +24,7 @@ use serde::Serialize;
 use crate::input::read_head;
 
 pub const MANIFEST: &str = "run.json";
+pub const MODEL: &str = "model.json";
 pub const RECORDS: &str = "requests.jsonl";
 pub const SUMMARY: &str = "summary.json";
 pub const READINGS: &str = "server-metrics.jsonl";

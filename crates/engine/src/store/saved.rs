@@ -1,10 +1,12 @@
 //! Rebuilds results from what a folder holds. `summary.json` is never read, since it is only derived.
 
+use std::path::Path;
+
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
 use tokenlag_core::analysis::summary::Summary;
 use tokenlag_core::analysis::tally::Tally;
-use tokenlag_core::record::manifest::{FORMAT, Manifest};
+use tokenlag_core::record::manifest::{FORMAT, Manifest, Provenance};
 use tokenlag_core::spec::hardware::HardwareAndPrices;
 use tokenlag_core::spec::settings::Settings;
 use tokenlag_core::spec::slo::Slo;
@@ -41,14 +43,25 @@ pub struct SavedRun {
     pub summary: Summary,
 }
 
+/// A JSON file of a format that this version reads.
+pub(super) fn read_versioned(path: &Path) -> Result<Value> {
+    let text = read_text(path, LARGEST_MANIFEST_MIB)?;
+    expect_few_values(text.as_bytes())?;
+    let json: Value = serde_json::from_str(&text)?;
+    let format = json["format"].as_u64().context("it has no `format` number, so tokenlag did not write it")?;
+    ensure!(
+        format == u64::from(FORMAT),
+        "its format is {format} and this version reads format {FORMAT}; upgrade tokenlag"
+    );
+    Ok(json)
+}
+
 impl Saved {
     /// Reads `run.json`, and holds it to the rules that flags are held to.
     pub fn read(folder: &Folder) -> Result<Self> {
         let path = folder.path().join(MANIFEST);
         let read = || {
-            let text = read_text(&path, LARGEST_MANIFEST_MIB)?;
-            expect_few_values(text.as_bytes())?;
-            let saved = Self::parse(serde_json::from_str(&text)?)?;
+            let saved = Self::parse(read_versioned(&path)?)?;
             saved.validate().map_err(|why| anyhow!("{why}; put back what was changed"))?;
             anyhow::Ok(saved)
         };
@@ -56,11 +69,6 @@ impl Saved {
     }
 
     fn parse(manifest: Value) -> Result<Self> {
-        let format = manifest["format"].as_u64().context("it has no `format` number, so tokenlag did not write it")?;
-        ensure!(
-            format == u64::from(FORMAT),
-            "its format is {format} and this version reads format {FORMAT}; upgrade tokenlag"
-        );
         Ok(match ["steps", "arms", "every_s"].map(|key| manifest.get(key).is_some()) {
             [true, ..] => Saved::Series(serde_json::from_value(manifest)?),
             [_, true, _] => Saved::Ab(serde_json::from_value(manifest)?),
@@ -89,6 +97,11 @@ impl SavedRun {
     /// Scored as it was measured, unless `scoring` is given.
     pub fn read(folder: &Folder, scoring: Option<&Scoring>, observer: &dyn Observer) -> Result<Self> {
         let mut manifest = folder.manifest()?;
+        ensure!(
+            !matches!(manifest.provenance, Some(Provenance::Fit { .. })),
+            "{} is a fit, whose records are of no one load; give it to `tokenlag predict`",
+            folder.path().display()
+        );
         if let Some(scoring) = scoring {
             (manifest.settings.slo, manifest.settings.hardware) = (scoring.slo.clone(), scoring.hardware);
         }

@@ -59,7 +59,7 @@ impl Engine<'_> {
 }
 
 /// What to vary, and the first load to try if one was given.
-fn axis_and_start(spec: &RunSpec) -> Result<(Axis, Option<f64>)> {
+pub(super) fn axis_and_start(spec: &RunSpec) -> Result<(Axis, Option<f64>)> {
     let starts = [
         (Axis::Rate, spec.load.rates.first().copied()),
         (Axis::Concurrency, spec.load.concurrency.first().map(|&streams| streams.into())),

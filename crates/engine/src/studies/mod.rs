@@ -3,7 +3,10 @@
 mod ab;
 mod capacity;
 mod compare;
+mod fit;
+mod forecaster;
 mod planning;
+mod predict;
 mod report;
 mod run;
 mod series;

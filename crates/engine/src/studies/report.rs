@@ -2,15 +2,17 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
+use tokenlag_core::record::manifest::Provenance;
 use tokenlag_core::spec::settings::Settings;
 use tokenlag_core::studies::compare::ComparisonSummary;
 use tokenlag_core::studies::series::{Kind, SeriesSummary};
+use tokenlag_fit::prediction::FitSummary;
 
 use super::Watched;
 use crate::Engine;
 use crate::spec::{Command, RunSpec};
-use crate::store::{Folder, Saved, SavedRun, Scoring, gather, import_file};
+use crate::store::{Folder, Saved, SavedRun, Scoring, gather, import_file, read_model};
 
 /// A result, the shards of one run, or another tool's file.
 pub struct Sources<'a> {
@@ -26,6 +28,7 @@ pub enum Report {
     Series(Box<SeriesSummary>),
     Comparison(ComparisonSummary),
     Watch(Box<Watched>),
+    Fit(Box<FitSummary>),
 }
 
 impl Engine<'_> {
@@ -46,6 +49,10 @@ impl Engine<'_> {
             spec.judging.slo(saved.slo.as_ref()).map(|slo| Scoring { slo, hardware: spec.hardware.or(saved.hardware) })
         };
         Ok(match Saved::read(folder)? {
+            Saved::Run(manifest) if matches!(manifest.provenance, Some(Provenance::Fit { .. })) => {
+                ensure!(spec.judging.slo.is_none(), "a fit has no load to judge; give --slo to `tokenlag predict`");
+                Report::Fit(Box::new(self.summarise_fit(read_model(folder.path())?)?))
+            }
             Saved::Run(manifest) => {
                 Report::Run(Box::new(SavedRun::read(folder, Some(&scoring(&manifest.settings)?), observer)?))
             }

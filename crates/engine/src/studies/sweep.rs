@@ -66,7 +66,11 @@ impl Resolved {
             loads.len() * self.workloads.len() <= MOST_CELLS,
             "the sweep has more cells than the limit of {MOST_CELLS}"
         );
-        Ok(self.workloads.iter().flat_map(|workload| loads.iter().map(|&pace| self.cell(pace, workload))).collect())
+        Ok(self.cells(&loads))
+    }
+
+    pub(super) fn cells(&self, loads: &[Pace]) -> Vec<Settings> {
+        self.workloads.iter().flat_map(|workload| loads.iter().map(|&pace| self.cell(pace, workload))).collect()
     }
 }
 

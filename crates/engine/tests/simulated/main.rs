@@ -2,8 +2,11 @@
 
 mod capacity_search;
 mod explanation;
+mod fit;
 mod harness;
 mod load;
+mod prediction;
+mod quirks;
 mod series;
 mod served;
 mod studies;

@@ -11,6 +11,7 @@ pub const LOAD: &[Key] = &[
         short: Some('c'),
         arity: Arity::List,
         is_common: true,
+        commands: Command::LOADED,
         ..Key::new("concurrency", field!(load.concurrency, within(limits::CONCURRENCY)))
     },
     Key {
@@ -21,6 +22,7 @@ pub const LOAD: &[Key] = &[
         arity: Arity::List,
         is_common: true,
         conflicts: &["concurrency"],
+        commands: Command::LOADED,
         ..Key::new("rate", field!(load.rates, within(limits::RATE)))
     },
     Key {
@@ -28,6 +30,7 @@ pub const LOAD: &[Key] = &[
         value_name: "PER_S",
         conflicts: &["concurrency"],
         requires: Some("rate"),
+        commands: Command::LOADED,
         ..Key::new("ramp-to", field!(load.ramp_to, within(limits::RAMP_TO)))
     },
     Key {
@@ -36,6 +39,7 @@ pub const LOAD: &[Key] = &[
         arity: Arity::List,
         conflicts: &["concurrency", "rate", "arrival", "burstiness"],
         requires: Some("trace"),
+        commands: Command::LOADED,
         ..Key::new("speed", field!(load.speeds, within(limits::RATE)))
     },
     Key {
@@ -43,6 +47,7 @@ pub const LOAD: &[Key] = &[
         value_name: "LAW",
         choices: || values::words(&values::ARRIVAL_LAWS),
         conflicts: &["concurrency"],
+        commands: Command::LOADED,
         ..Key::new(
             "arrival",
             field!(load.arrival, |text| values::word(&values::ARRIVAL_LAWS, text), |value| values::word_for(
@@ -55,10 +60,12 @@ pub const LOAD: &[Key] = &[
         help: "The shape of gamma arrivals: 1 is Poisson, less is burstier, more is steadier",
         value_name: "SHAPE",
         conflicts: &["concurrency"],
+        commands: Command::LOADED,
         ..Key::new("burstiness", field!(load.burstiness, within(limits::BURSTINESS)))
     },
     Key {
         help: "Under --rate, hold requests back beyond this many in flight. The wait counts towards SLOs",
+        commands: Command::PLANNING,
         ..Key::new("max-concurrency", field!(load.max_concurrency, within(limits::CONCURRENCY)))
     },
     Key {
@@ -66,6 +73,7 @@ pub const LOAD: &[Key] = &[
         short: Some('n'),
         aliases: &["num-prompts", "request-count", "max-requests"],
         is_common: true,
+        commands: Command::LOADED,
         ..Key::new("requests", field!(load.requests, within(limits::REQUESTS)))
     },
     Key {
@@ -74,20 +82,24 @@ pub const LOAD: &[Key] = &[
         short: Some('d'),
         aliases: &["benchmark-duration", "max-seconds"],
         is_common: true,
+        commands: Command::LOADED,
         ..Key::new("duration", field!(load.duration_s, values::duration, values::seconds_text))
     },
     Key {
         help: "Unmeasured load sent first: a count, or a time such as 10s [default: one request a stream, none \
             under --rate]",
         value_name: "N|TIME",
+        commands: Command::LOADED,
         ..Key::new("warmup", field!(load.warmup, values::warmup, values::warmup_text))
     },
     Key {
         help: "Fixes the schedule and the lengths [default: 0]",
+        commands: Command::LOADED,
         ..Key::new("seed", field!(load.seed, within(0..=u64::MAX)))
     },
     Key {
         help: "Threads that send and time requests [default: by load and cores]",
+        commands: Command::PLANNING,
         ..Key::new("workers", field!(load.workers, within(1..=256_usize)))
     },
     Key {
@@ -97,11 +109,30 @@ pub const LOAD: &[Key] = &[
         value_name: "WHAT",
         choices: || values::words(&values::AXES),
         is_common: true,
-        commands: &[Command::Capacity],
+        commands: &[Command::Capacity, Command::Predict],
         ..Key::new(
             "over",
             field!(study.over, |text| values::word(&values::AXES, text), |value| values::word_for(
                 &values::AXES,
+                value
+            )),
+        )
+    },
+    Key {
+        help: "Predict so many copies of the server behind a balancer [default: 1]",
+        is_common: true,
+        commands: &[Command::Predict],
+        ..Key::new("replicas", field!(study.replicas, within(1..=limits::MOST_REPLICAS)))
+    },
+    Key {
+        help: "How requests are shared between replicas [default: round-robin]",
+        value_name: "RULE",
+        choices: || values::words(&values::BALANCERS),
+        commands: &[Command::Predict],
+        ..Key::new(
+            "balancer",
+            field!(study.balancer, |text| values::word(&values::BALANCERS, text), |value| values::word_for(
+                &values::BALANCERS,
                 value
             )),
         )

@@ -8,7 +8,11 @@ use crate::spec::values;
 
 const SCORING: &[Command] =
     &[Command::Run, Command::Sweep, Command::Capacity, Command::Ab, Command::Watch, Command::Report];
+const JUDGED: &[Command] =
+    &[Command::Run, Command::Sweep, Command::Capacity, Command::Predict, Command::Ab, Command::Watch, Command::Report];
 const ALL: &[Command] = &[
+    Command::Fit,
+    Command::Predict,
     Command::Run,
     Command::Sweep,
     Command::Capacity,
@@ -25,27 +29,27 @@ pub const JUDGING: &[Key] = &[
             The metrics are ttft, tpot, e2e and max-gap. mlperf:PRESET borrows the limits of an MLPerf benchmark",
         value_name: "LIMITS",
         is_common: true,
-        commands: SCORING,
+        commands: JUDGED,
         ..Key::new("slo", field!(judging.slo, Slo::parse, values::slo_text))
     },
     Key {
         help: "The percentile that must meet the limits [default: 99]",
         value_name: "P",
         is_common: true,
-        commands: SCORING,
+        commands: JUDGED,
         ..Key::new("percentile", field!(judging.percentile, values::percentage))
     },
     Key {
         help: "How sure a pass or fail must be, in percent [default: 95, or 99 with an MLPerf preset]",
         value_name: "PERCENT",
-        commands: SCORING,
+        commands: JUDGED,
         ..Key::new("confidence", field!(judging.confidence, values::percentage))
     },
     Key {
         help: "The most time to spend on the search [default: 15m]",
         value_name: "TIME",
         is_common: true,
-        commands: &[Command::Capacity],
+        commands: &[Command::Capacity, Command::Fit],
         ..Key::new("budget", field!(study.budget_s, values::duration, values::seconds_text))
     },
     Key {

@@ -3,7 +3,7 @@
 use tokenlag_core::spec::length::{Length, MOST_TOKENS};
 use tokenlag_core::spec::limits;
 
-use crate::spec::key::{Arity, Key, field};
+use crate::spec::key::{Arity, Command, Key, field};
 use crate::spec::values::{self, within};
 
 pub const WORKLOAD: &[Key] = &[
@@ -16,6 +16,7 @@ pub const WORKLOAD: &[Key] = &[
         arity: Arity::List,
         is_common: true,
         conflicts: &["class", "dataset", "trace"],
+        commands: Command::PLANNING,
         ..Key::new("input-tokens", field!(workload.input_tokens, str::parse::<Length>))
     },
     Key {
@@ -27,6 +28,7 @@ pub const WORKLOAD: &[Key] = &[
         arity: Arity::List,
         is_common: true,
         conflicts: &["class", "trace"],
+        commands: Command::PLANNING,
         ..Key::new("output-tokens", field!(workload.output_tokens, str::parse::<Length>))
     },
     Key {
@@ -35,6 +37,7 @@ pub const WORKLOAD: &[Key] = &[
         aliases: &["classes"],
         arity: Arity::Repeated,
         conflicts: &["dataset", "trace"],
+        commands: Command::PLANNING,
         ..Key::new("class", field!(workload.classes, values::class, values::class_text))
     },
     Key {
@@ -44,6 +47,7 @@ pub const WORKLOAD: &[Key] = &[
         is_common: true,
         is_path: true,
         conflicts: &["trace", "prefix-tokens"],
+        commands: Command::PLANNING,
         ..Key::new("dataset", field!(workload.dataset as path))
     },
     Key {
@@ -54,29 +58,34 @@ pub const WORKLOAD: &[Key] = &[
         is_common: true,
         is_path: true,
         conflicts: &["turns"],
+        commands: Command::PLANNING,
         ..Key::new("trace", field!(workload.trace as path))
     },
     Key {
         help: "The part of --trace to replay, counted from its first row, as in 10m..20m",
         value_name: "FROM..TO",
         requires: Some("trace"),
+        commands: Command::PLANNING,
         ..Key::new("window", field!(workload.window_s, values::window, values::window_text))
     },
     Key {
         help: "The unit of --trace's numeric times, such as ms [default: by format, else seconds]",
         value_name: "UNIT",
         requires: Some("trace"),
+        commands: Command::PLANNING,
         ..Key::new("time-unit", field!(workload.time_unit_s, values::time_unit, values::time_unit_text))
     },
     Key {
         help: "The prompt tokens that each of --trace's hash_ids stands for [default: from the file]",
         requires: Some("trace"),
+        commands: Command::PLANNING,
         ..Key::new("block-tokens", field!(workload.block_tokens, within(1..=MOST_TOKENS)))
     },
     Key {
         help: "What to do with a request that needs more than the context [default: send]",
         value_name: "ACTION",
         choices: || values::words(&values::TOO_LONG),
+        commands: Command::PLANNING,
         ..Key::new(
             "too-long",
             field!(workload.too_long, |text| values::word(&values::TOO_LONG, text), |value| values::word_for(
@@ -87,48 +96,57 @@ pub const WORKLOAD: &[Key] = &[
     },
     Key {
         help: "The most tokens in a prompt and its reply [default: what the server lists]",
+        commands: Command::PLANNING,
         ..Key::new("context-tokens", field!(workload.context_tokens, within(limits::CONTEXT_TOKENS)))
     },
     Key {
         help: "Open prompts with this many shared tokens, as part of their length, to hit the prefix cache",
+        commands: Command::PLANNING,
         ..Key::new("prefix-tokens", field!(workload.prefix_tokens, within(limits::PREFIX_TOKENS)))
     },
     Key {
         help: "How many different shared openings there are [default: 1]",
         requires: Some("prefix-tokens"),
+        commands: Command::PLANNING,
         ..Key::new("prefix-groups", field!(workload.prefix_groups, within(limits::PREFIX_GROUPS)))
     },
     Key {
         help: "Hold conversations or act as agents, for this many turns\n\n\
             Each turn resends the history. The load then counts conversations",
         is_common: true,
+        commands: Command::PLANNING,
         ..Key::new("turns", field!(workload.turns, within(limits::TURNS)))
     },
     Key {
         help: "The length of each later message [default: as --input-tokens]",
         value_name: "LENGTH",
         requires: Some("turns"),
+        commands: Command::PLANNING,
         ..Key::new("turn-tokens", field!(workload.turn_tokens, str::parse::<Length>))
     },
     Key {
         help: "The time that a person or a tool takes between turns, as in 2s or 1s..5s [default: none]",
         value_name: "TIME",
         requires: Some("turns"),
+        commands: Command::PLANNING,
         ..Key::new("think-time", field!(workload.think_s, values::time_range, values::time_range_text))
     },
     Key {
         help: "Counts tokens where the server does not: a Hugging Face name, a folder or a tokenizer.json",
         value_name: "NAME|PATH",
         is_path: true,
+        commands: Command::PLANNING,
         ..Key::new("tokenizer", field!(workload.tokenizer, values::text))
     },
     Key {
         help: "Fixes the prompts' words. A repeated salt hits the server's prefix cache [default: fresh each run]",
+        commands: Command::PLANNING,
         ..Key::new("salt", field!(workload.salt, within(0..=u64::MAX)))
     },
     Key {
         help: "Print the plan as JSON lines, and contact no server",
         arity: Arity::Switch,
+        commands: &[Command::Run, Command::Sweep, Command::Capacity, Command::Ab, Command::Watch],
         ..Key::new("dry-run", field!(output.dry_run, values::switch))
     },
 ];

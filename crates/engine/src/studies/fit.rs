@@ -1,0 +1,215 @@
+//! Learns a model of a server, from probes or from saved results.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use tokenlag_client::load::Control;
+use tokenlag_core::analysis::earliest::Earliest;
+use tokenlag_core::plan::Phase;
+use tokenlag_core::record::Record;
+use tokenlag_core::record::manifest::{Ended, FORMAT, Manifest, Provenance, StopReason};
+use tokenlag_core::spec::limits;
+use tokenlag_core::spec::settings::{Load, Pace, Settings};
+use tokenlag_core::text::{count, span};
+use tokenlag_core::time::{MILLISECOND, Nanos, from_s, to_s};
+use tokenlag_fit::learn::{MOST_CHUNKS, learn};
+use tokenlag_fit::model::ServerModel;
+use tokenlag_fit::prediction::FitSummary;
+use tokenlag_fit::probes::{Allowance, MOST_STREAMS, Prober};
+
+use super::Measured;
+use crate::backend::Backend;
+use crate::segment::{Segment, Sink};
+use crate::session::{OTHER_FILES, Session};
+use crate::spec::{Command, RunSpec};
+use crate::store::{Destination, LineWriter, MANIFEST, MODEL, RECORDS, Store, runs_to_fit};
+use crate::{ClientFault, Engine, Event};
+
+const DEFAULT_BUDGET_S: f64 = 120.0;
+/// A connection that is reused within 40 ms delays its acknowledgements, and a server without `TCP_NODELAY` then holds
+/// its first token back. That is no part of its engine.
+const PAUSE_BETWEEN_PROBES: Nanos = 50 * MILLISECOND;
+
+/// The records of one probe, which is cancelled at its deadline.
+struct Probing<'a> {
+    backend: &'a dyn Backend,
+    deadline: Nanos,
+    records: Vec<Record>,
+}
+
+impl Sink for Probing<'_> {
+    fn take(&mut self, record: Record, _: &Control) {
+        self.records.push(record);
+    }
+
+    fn decide(&mut self, control: &Control, _: bool) {
+        if self.backend.now() >= self.deadline {
+            control.cancel();
+        }
+    }
+}
+
+/// A fit's folder while its records come in.
+struct Gathering {
+    store: Store,
+    manifest: Manifest,
+    writer: Option<LineWriter>,
+    records: Earliest,
+    written: u64,
+}
+
+impl Gathering {
+    fn start(store: Store, mut manifest: Manifest, runs: u32) -> Result<Self> {
+        manifest.settings.load = Load::at(Pace::Unstated);
+        (manifest.provenance, manifest.ended) = (Some(Provenance::Fit { runs }), None);
+        let writer = store.folder().map(|folder| LineWriter::create(folder, RECORDS)).transpose()?;
+        store.write_json(MANIFEST, &manifest)?;
+        Ok(Self { store, manifest, writer, records: Earliest::new(MOST_CHUNKS), written: 0 })
+    }
+
+    fn add(&mut self, records: &[Record]) -> Result<()> {
+        for record in records {
+            self.records.add(record);
+            self.written += 1;
+            if let Some(writer) = &mut self.writer {
+                writer.add(record);
+            }
+        }
+        self.writer.as_mut().map_or(Ok(()), LineWriter::flush)
+    }
+
+    fn finish(
+        mut self,
+        engine: Engine,
+        reason: StopReason,
+        fault: Option<ClientFault>,
+    ) -> Result<Measured<FitSummary>> {
+        self.manifest.ended = Some(Ended { reason, requests: Some(self.written), ..Ended::default() });
+        self.records.settle();
+        let (fitted, quirks) = learn(self.records.records());
+        let model = ServerModel {
+            format: FORMAT,
+            tool_version: env!("CARGO_PKG_VERSION").to_owned(),
+            server: self.manifest.servers[0].clone(),
+            workload: self.manifest.settings.workload.clone(),
+            requests: self.records.records().len() as u64,
+            // Spending the cap on tokens is how a capped fit is meant to end.
+            shortfall: StopReason::shortfall(Some(reason))
+                .filter(|_| reason != StopReason::TokenCap)
+                .map(str::to_owned),
+            quirks,
+            fitted,
+        };
+        let saved = self.store.write_json(MANIFEST, &self.manifest).and_then(|()| self.store.write_json(MODEL, &model));
+        let fault = fault.or(saved.err().map(ClientFault::from));
+        Ok(Measured { result: engine.summarise_fit(model)?, folder: self.store.folder().cloned(), fault })
+    }
+}
+
+impl Engine<'_> {
+    /// Probes the server of `spec`.
+    pub fn fit(self, spec: &RunSpec, destination: Destination) -> Result<Measured<FitSummary>> {
+        spec.expect_consistent(Command::Fit)?;
+        spec.expect_single_values()?;
+        let urls = spec.target.urls.len();
+        ensure!(urls > 0, "name a server or saved results to learn from, as in `tokenlag fit localhost:8000`");
+        ensure!(urls == 1, "a fit learns one server; name one URL, and predict several with --replicas");
+        ensure!(spec.target.stream != Some(false), "a fit reads the times of chunks; leave out --stream off");
+        let budget_s = spec.study.budget_s.unwrap_or(DEFAULT_BUDGET_S);
+        limits::expect("--budget", [budget_s], 1e-6..=*limits::SECONDS.end()).map_err(|why| anyhow!(why))?;
+        let resolved = spec.resolve_at(spec.load.replay(1.0))?;
+        destination.expect_unused()?;
+        let files = self.backend.open_file_limit().saturating_sub(OTHER_FILES).min(MOST_STREAMS.into()) as u32;
+        let most_at_once = spec.load.max_concurrency.unwrap_or(MOST_STREAMS).min(files).max(1);
+        let cap = spec
+            .target
+            .max_total_tokens
+            .map_or("with no cap on tokens".to_owned(), |cap| format!("within {} tokens", count(cap)));
+        self.observer.note(&format!(
+            "Probing for up to {}, {cap}. This briefly overloads the server, with up to {} requests at once; --max-concurrency and --max-total-tokens limit it.",
+            span(budget_s),
+            count(most_at_once.into())
+        ));
+        let load = Load::at(Pace::Trace { speed: 1.0, max_concurrency: Some(most_at_once) });
+        let settings = Settings { load, ..resolved.settings.clone() };
+        let mut session = Session::open(self, resolved, std::slice::from_ref(&settings))?;
+        let settings = session.fitted(&settings)?;
+        // Each row of a file once, since a repeat would hit the cache.
+        let rows = Load { requests: settings.workload.usable_rows(), ..Load::at(Pace::Closed { concurrency: 1 }) };
+        let workload = session.setup.requests(Phase::Measured, &Settings { load: rows, ..settings.clone() });
+        let budget = Allowance { seconds: budget_s, tokens: session.setup.resolved.budget.left() };
+        let prober = Prober::new(budget, workload, most_at_once, settings.workload.context_tokens);
+        let mut prober = prober.map_err(|why| anyhow!(why))?;
+
+        self.observer.observe(Event::Recording);
+        let manifest = session.manifest(&settings, self.backend.timestamp());
+        let mut gathering = Gathering::start(session.create_store(destination, "fit")?, manifest, 0)?;
+        let shown =
+            Settings { load: Load { duration_s: Some(budget_s), ..Load::at(Pace::Unstated) }, ..settings.clone() };
+        self.observer.observe(Event::LoadStarted { title: "Probing", settings: &shown });
+        let ending = self.probe(&mut session, &settings, &mut prober, &mut gathering, budget_s);
+        self.observer.observe(Event::LoadEnded);
+        match ending {
+            Ok(reason) => gathering.finish(self, reason, None),
+            Err(error) => gathering.finish(self, StopReason::ClientFailed, Some(error.into())),
+        }
+    }
+
+    fn probe(
+        self,
+        session: &mut Session,
+        settings: &Settings,
+        prober: &mut Prober,
+        gathering: &mut Gathering,
+        budget_s: f64,
+    ) -> Result<StopReason> {
+        let (origin, tokens) = (self.backend.now(), session.setup.resolved.budget.clone());
+        let left = || Allowance { seconds: budget_s - to_s(self.backend.now() - origin), tokens: tokens.left() };
+        // What is left at the end fits only the smallest probes, of which there are enough.
+        while left().seconds > budget_s / 50.0
+            && !gathering.records.is_full()
+            && let Some(probe) = prober.next(left())
+        {
+            self.sleep(PAUSE_BETWEEN_PROBES);
+            let began = self.backend.now();
+            let deadline = began + from_s(probe.patience_s.min(left().seconds));
+            let mut probing = Probing { backend: self.backend, deadline, records: Vec::new() };
+            let segment = Segment::of(settings.clone(), Box::new(probe.requests.clone().into_iter().map(Ok)));
+            let end = session.send(segment, origin, &mut probing)?;
+            if probe.is_evidence {
+                gathering.add(&probing.records)?;
+            }
+            if let Some(fault) = end.fault {
+                bail!(fault);
+            }
+            if end.was_cancelled || end.health.ran_out_of_tokens {
+                return Ok(if end.was_cancelled { StopReason::Interrupted } else { StopReason::TokenCap });
+            }
+            prober.learn(&probe, &probing.records, to_s(self.backend.now() - began));
+        }
+        Ok(StopReason::Completed)
+    }
+
+    /// Sends nothing. A sweep or search stands for all of its steps.
+    pub fn fit_saved(self, paths: &[PathBuf], destination: Destination) -> Result<Measured<FitSummary>> {
+        destination.expect_unused()?;
+        let runs = runs_to_fit(paths)?;
+        let (_, first) = runs.first().context("name a server or saved results to learn from")?;
+        if runs.iter().any(|(_, manifest)| manifest.servers[0].url != first.servers[0].url) {
+            self.observer.warn(
+                "These runs measured different URLs. One model is fitted to them all, so their servers must be alike.",
+            );
+        }
+        let mut records = Vec::new();
+        for (folder, manifest) in &runs {
+            let after_s = records.iter().map(|record: &Record| record.end_s).fold(0.0, f64::max);
+            records.extend(folder.read_to_fit(manifest, MOST_CHUNKS / runs.len(), after_s, self.observer)?);
+        }
+        for (index, record) in (0..).zip(&mut records) {
+            record.index = index;
+        }
+        let mut gathering = Gathering::start(Store::create(destination, "fit")?, first.clone(), runs.len() as u32)?;
+        let fault = gathering.add(&records).err().map(ClientFault::from);
+        gathering.finish(self, StopReason::Completed, fault)
+    }
+}

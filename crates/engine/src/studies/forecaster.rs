@@ -1,0 +1,161 @@
+//! Sends loads through the run loop to simulated likenesses of a fitted server.
+
+use anyhow::{Result, bail, ensure};
+use tokenlag_client::load::Control;
+use tokenlag_core::record::Record;
+use tokenlag_core::spec::settings::{Load, Pace, Settings, Warmup};
+use tokenlag_core::spec::slo::Slo;
+use tokenlag_core::spec::workload::{Conversation, Source, Workload};
+use tokenlag_core::text::count;
+use tokenlag_fit::prediction::{Lean, Likeness, Simulation};
+use tokenlag_sim::model::{Balancer, Profile};
+
+use crate::backend::Simulated;
+use crate::segment::Sink;
+use crate::session::Session;
+
+/// A long run has about so many output tokens, within these numbers of requests.
+const LONG_RUN: (f64, [f64; 2]) = (1.5e6, [3000.0, 15_000.0]);
+/// It also has this many times the requests that are in flight, so that its start is forgotten.
+const TURNOVERS: f64 = 14.0;
+const MOST_THINKING_SLOTS: u32 = 2048;
+const MOST_REQUESTS: u64 = 5_000_000;
+
+/// One server, or several alike behind a balancer.
+#[derive(Clone, Copy)]
+pub struct Deployment<'a> {
+    pub likeness: Likeness<'a>,
+    pub lean: Lean,
+    pub replicas: u32,
+}
+
+pub struct Forecaster<'a> {
+    pub session: Session<'a>,
+    pub backend: &'a Simulated,
+    pub balancer: Balancer,
+    /// The share of a long run to simulate for the ends of a range.
+    pub range_effort: f64,
+    /// What one replica saturates at, by workload, server and cap on requests in flight.
+    pub saturations: Vec<(Workload, Profile, u32, f64)>,
+}
+
+#[derive(Default)]
+struct Collecting {
+    simulation: Simulation,
+    requests: u64,
+}
+
+impl Sink for Collecting {
+    fn take(&mut self, record: Record, control: &Control) {
+        self.simulation.add(&record);
+        self.requests += 1;
+        if self.requests > MOST_REQUESTS {
+            control.cancel();
+        }
+    }
+}
+
+/// Whether it can go on for ever, and so has a long run.
+pub fn is_steady(settings: &Settings) -> bool {
+    settings.load.pace.is_steady() && !matches!(settings.workload.source, Source::Trace { .. })
+}
+
+impl Forecaster<'_> {
+    /// Exactly the requests that a run with `settings` would send.
+    pub fn replay(&mut self, settings: &Settings, on: Deployment) -> Result<Simulation> {
+        self.simulate(settings, on, false)
+    }
+
+    fn simulate(&mut self, settings: &Settings, on: Deployment, is_steady: bool) -> Result<Simulation> {
+        self.backend.restart(on.likeness.fleet(on.lean, on.replicas, self.balancer));
+        let mut collecting = Collecting::default();
+        let end = self.session.send(self.session.setup.whole(settings), 0, &mut collecting)?;
+        if let Some(fault) = end.fault {
+            bail!(fault);
+        }
+        ensure!(
+            collecting.requests <= MOST_REQUESTS,
+            "this load takes more than the limit of {} simulated requests; shorten it, or predict one replica's share",
+            count(MOST_REQUESTS)
+        );
+        collecting.simulation.settle(is_steady, settings.workload.context_tokens);
+        Ok(collecting.simulation)
+    }
+
+    fn long_run(&mut self, settings: &Settings, on: Deployment, effort: f64) -> Result<Simulation> {
+        let (workload, (tokens, [fewest, most])) = (&settings.workload, LONG_RUN);
+        let ([input, output], turns) = (workload.mean_tokens(), f64::from(workload.turns()));
+        let think_s = workload.conversation.map_or(0.0, |conversation| conversation.think_s[1]);
+        let in_flight = match settings.load.pace {
+            Pace::Closed { concurrency } => concurrency.into(),
+            // Streams are slower in company.
+            pace => {
+                let reply_s = 3.0 * output * on.likeness.fitted.profile.costs.decode(1.0, input);
+                pace.amount() * (turns * reply_s + (turns - 1.0) * think_s)
+            }
+        };
+        let count = (effort * (tokens / output).clamp(fewest, most) / turns).max(TURNOVERS * in_flight).max(50.0);
+        let load = Load {
+            requests: Some(count as u64),
+            duration_s: None,
+            warmup: Warmup::Requests(0),
+            ..settings.load.clone()
+        };
+        self.simulate(&Settings { load, ..settings.clone() }, on, true)
+    }
+
+    /// The most requests or conversations a second that are finished when there is always another waiting.
+    pub fn saturation(&mut self, settings: &Settings, on: Deployment) -> Result<f64> {
+        let mut workload = settings.workload.clone();
+        let enough = on.likeness.saturating_streams(on.lean, &workload);
+        let slots = settings.load.pace.slots().map(|slots| f64::from(slots) / f64::from(on.replicas));
+        let thinks = workload.conversation.is_some_and(|conversation| conversation.think_s[1] > 0.0);
+        let concurrency = match slots.map(|slots| slots.ceil() as u32) {
+            // A conversation keeps its slot while it thinks, so few slots may be the limit.
+            Some(slots) if thinks && slots <= MOST_THINKING_SLOTS => slots,
+            slots => {
+                workload.conversation = workload.conversation.map(|turns| Conversation { think_s: [0.0; 2], ..turns });
+                slots.unwrap_or(enough).min(enough)
+            }
+        };
+        let profile = on.likeness.profile(on.lean);
+        let known =
+            self.saturations.iter().find(|known| (&known.0, &known.1, known.2) == (&workload, &profile, concurrency));
+        let rate = match known {
+            Some(&(.., rate)) => rate,
+            None => {
+                let load = Load { pace: Pace::Closed { concurrency }, ..settings.load.clone() };
+                let busy = Settings { load, workload: workload.clone(), ..settings.clone() };
+                let throughput = self.long_run(&busy, Deployment { replicas: 1, ..on }, 0.4)?.throughput();
+                let rate = throughput.map_or(0.0, |throughput| throughput.first_turns_per_s);
+                self.saturations.push((workload, profile, concurrency, rate));
+                rate
+            }
+        };
+        Ok(rate * f64::from(on.replicas) * slots.map_or(1.0, |slots| (slots / f64::from(concurrency)).min(1.0)))
+    }
+
+    /// The long run of a steady load, or all of another. `None` if the server can't sustain it.
+    pub fn sustained(&mut self, settings: &Settings, on: Deployment) -> Result<Option<Simulation>> {
+        let is_open = !matches!(settings.load.pace, Pace::Closed { .. });
+        let simulation = if is_steady(settings) {
+            if is_open && settings.load.pace.amount() >= self.saturation(settings, on)? {
+                return Ok(None);
+            }
+            self.long_run(settings, on, if on.lean == Lean::FITTED { 1.0 } else { self.range_effort })?
+        } else {
+            self.replay(settings, on)?
+        };
+        let in_flight = simulation.in_flight_at(0.99) / f64::from(on.replicas);
+        let is_shed = on.likeness.model.sheds_at().is_some_and(|limit| in_flight > limit.into());
+        Ok(Some(simulation).filter(|simulation| !(is_shed || is_open && simulation.is_overloaded())))
+    }
+
+    pub fn meets(&mut self, settings: &Settings, slo: &Slo, on: Deployment) -> Result<bool> {
+        Ok(meets(self.sustained(settings, on)?.as_ref(), slo, on))
+    }
+}
+
+pub fn meets(simulation: Option<&Simulation>, slo: &Slo, on: Deployment) -> bool {
+    simulation.is_some_and(|simulation| simulation.meets(slo, &on.likeness, on.lean))
+}

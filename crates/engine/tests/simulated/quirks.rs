@@ -1,0 +1,199 @@
+//! Servers that are more than one plain engine. Each is predicted, or is said not to be.
+
+use std::collections::{BTreeMap, HashMap};
+
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use tokenlag_core::record::{Outcome, Record};
+use tokenlag_core::time::{MILLISECOND, Nanos, SECOND};
+use tokenlag_engine::backend::{Simulated, SimulatedServer};
+use tokenlag_fit::learn::learn;
+use tokenlag_fit::model::ServerModel;
+use tokenlag_fit::quirk::Quirk;
+use tokenlag_sim::model::{Balancer, Batching, Costs, Gauges, Job, Model, Profile, Token, Unevenness};
+
+use crate::fit::{MIXED, alone, gpu, probed, serving};
+use crate::prediction::{expect_like, predict};
+
+fn fit_of(model: impl Model + Send + 'static) -> ServerModel {
+    probed(&Simulated::new([SimulatedServer::new("sim", Box::new(model))]), MIXED).0
+}
+
+fn plain() -> Batching {
+    Batching::new(gpu(|_| {}))
+}
+
+/// The one quirk that leaves `model` with no prediction.
+fn defeating(model: &ServerModel) -> Quirk {
+    let prediction = predict(model, "rate=1");
+    assert!(
+        !prediction.describes && prediction.at_load.is_none() && !prediction.warnings.is_empty(),
+        "{:?}",
+        model.quirks
+    );
+    *model.quirks.iter().find(|quirk| quirk.defeats_model()).unwrap()
+}
+
+/// Delivers each token of an engine at the time that `when` gives it.
+struct Delayed<F> {
+    engine: Batching,
+    when: F,
+    held: BTreeMap<(Nanos, u64, u32), Token>,
+}
+
+fn delayed<F: FnMut(Token) -> Nanos>(when: F) -> Delayed<F> {
+    Delayed { engine: plain(), when, held: BTreeMap::new() }
+}
+
+impl<F: FnMut(Token) -> Nanos> Model for Delayed<F> {
+    fn submit(&mut self, job: Job, at: Nanos) {
+        self.engine.submit(job, at);
+    }
+
+    fn cancel(&mut self, job: u64) {
+        self.engine.cancel(job);
+    }
+
+    fn next_event(&self) -> Option<Nanos> {
+        self.held.keys().map(|key| key.0).take(1).chain(self.engine.next_event()).min()
+    }
+
+    fn advance(&mut self, emit: &mut dyn FnMut(Token)) {
+        if self.engine.next_event() == self.next_event() {
+            return self.engine.advance(&mut |token| {
+                let at = (self.when)(token);
+                self.held.insert((at, token.job, token.number), Token { at, ..token });
+            });
+        }
+        emit(self.held.pop_first().unwrap().1);
+    }
+
+    fn gauges(&self) -> Gauges {
+        self.engine.gauges()
+    }
+}
+
+/// An engine that another tenant sends a prompt to at even intervals.
+struct Shared {
+    engine: Batching,
+    every: Nanos,
+    next: Nanos,
+}
+
+impl Model for Shared {
+    fn submit(&mut self, job: Job, at: Nanos) {
+        self.engine.submit(job, at);
+    }
+
+    fn cancel(&mut self, job: u64) {
+        self.engine.cancel(job);
+    }
+
+    fn next_event(&self) -> Option<Nanos> {
+        Some(self.engine.next_event().unwrap_or(self.next).min(self.next))
+    }
+
+    fn advance(&mut self, emit: &mut dyn FnMut(Token)) {
+        if self.engine.next_event().is_some_and(|at| at <= self.next) {
+            return self.engine.advance(emit);
+        }
+        self.engine.submit(Job { id: u64::MAX, prompt_tokens: 3000, output_tokens: 20, ..Job::default() }, self.next);
+        self.next += self.every;
+    }
+
+    fn gauges(&self) -> Gauges {
+        self.engine.gauges()
+    }
+}
+
+#[test]
+fn several_tokens_a_step_are_predicted() {
+    let speculating = gpu(|scheduler| scheduler.tokens_per_step = 2.5);
+    let (model, _) = probed(&alone(&speculating), MIXED);
+    assert!(matches!(model.quirks[..], [Quirk::SeveralTokens { tokens: 2.35..2.6 }]), "{:?}", model.quirks);
+    expect_like(&alone(&speculating), &model, &format!("{MIXED} rate=6 requests=1500"), "", 0.08);
+}
+
+#[test]
+fn replicas_behind_the_url_are_counted() {
+    for (replicas, balancer) in [(2, Balancer::RoundRobin), (2, Balancer::LeastLoaded), (4, Balancer::RoundRobin)] {
+        let (model, _) = probed(&serving(&gpu(|_| {}), replicas, balancer), MIXED);
+        assert!(defeating(&model).sentence().contains(&format!("about {replicas} replicas")), "{:?}", model.quirks);
+    }
+}
+
+#[test]
+fn prefill_that_runs_apart_from_decoding_is_said() {
+    let Profile { scheduler, costs } = gpu(|_| {});
+    let costs =
+        Costs { intake_per_token: 4e-5, prefill_step: 0.0, prefill_per_token: 0.0, prefill_per_pair: 0.0, ..costs };
+    let scheduler = tokenlag_sim::model::Scheduler { step_tokens: None, ..scheduler };
+    assert_eq!(defeating(&fit_of(Batching::new(Profile { scheduler, costs }))), Quirk::SplitPrefill);
+}
+
+#[test]
+fn another_tenant_is_said_and_a_busy_one_leaves_no_prediction() {
+    let beside = |every| fit_of(Shared { engine: plain(), every, next: 0 });
+    let light = beside(SECOND);
+    assert!(
+        matches!(light.quirks[..], [Quirk::Pauses { share: 0.08..0.2 }]) && light.fitted.is_some(),
+        "{:?}",
+        light.quirks
+    );
+    let busy = beside(330 * MILLISECOND);
+    assert!(matches!(defeating(&busy), Quirk::Pauses { .. }), "{:?}", busy.quirks);
+}
+
+#[test]
+fn drift_widens_the_ranges_and_much_drift_leaves_no_prediction() {
+    let drifting = |drift_per_s| {
+        let model = Unevenness { pauses: None, drift_per_s }.applied_to(Box::new(plain()));
+        probed(&Simulated::new([SimulatedServer::new("sim", model)]), MIXED).0
+    };
+    let slight = drifting(0.002);
+    assert!(matches!(slight.quirks[..], [Quirk::Drift { change: 0.1..0.25 }]), "{:?}", slight.quirks);
+    let bounds = predict(&slight, "concurrency=1").at_load.unwrap().metrics["tpot_ms"].bounds("p50");
+    assert!(bounds.low < Some(10.2) && bounds.high > Some(12.6), "{bounds:?}");
+    assert!(matches!(defeating(&drifting(0.02)), Quirk::Drift { .. }));
+}
+
+#[test]
+fn a_proxy_that_buffers_is_said() {
+    let flushed = |token: Token| (token.at / (250 * MILLISECOND) + 1) * 250 * MILLISECOND;
+    assert!(matches!(defeating(&fit_of(delayed(flushed))), Quirk::Buffered { .. }));
+}
+
+#[test]
+fn a_hosted_api_with_waits_of_its_own_gets_no_number() {
+    let (mut random, mut waits) = (ChaCha8Rng::seed_from_u64(1), HashMap::new());
+    let late = move |token: Token| {
+        token.at + *waits.entry(token.job).or_insert_with(|| random.random_range(0..900 * MILLISECOND))
+    };
+    defeating(&fit_of(delayed(late)));
+}
+
+#[test]
+fn refusals_under_load_are_said_with_the_load_at_which_they_begin() {
+    let (_, mut records) = probed(&alone(&gpu(|_| {})), &format!("{MIXED} max-concurrency=16"));
+    let in_flight =
+        |at_s: f64| records.iter().filter(|other| other.sent_s.unwrap() <= at_s && at_s < other.end_s).count();
+    let full = records.iter().filter_map(|record| record.sent_s).filter(|&at_s| in_flight(at_s) == 16);
+    let refusal = |at_s: f64| Record {
+        outcome: Outcome::HttpError,
+        http_status: Some(429),
+        sent_s: Some(at_s + 1e-6),
+        end_s: at_s + 2e-6,
+        ..Record::default()
+    };
+    let refusals: Vec<Record> = full.map(refusal).collect();
+    let refused = refusals.len() as u64;
+    records.extend(refusals);
+    records.sort_by(|a, b| a.sent_s.partial_cmp(&b.sent_s).unwrap());
+    let (fitted, quirks) = learn(&records);
+    assert_eq!((fitted.is_some(), quirks), (true, vec![Quirk::Shedding { refused, in_flight: 16 }]));
+}
+
+#[test]
+fn too_short_a_budget_is_said() {
+    assert_eq!(defeating(&probed(&alone(&gpu(|_| {})), "budget=1s").0), Quirk::TooFewRecords);
+}
