@@ -8,6 +8,7 @@ use tokenlag_core::studies::series::SeriesSummary;
 use tokenlag_engine::spec::Format;
 use tokenlag_engine::store::{Folder, REPORT, SUMMARY, SavedRun};
 use tokenlag_engine::{ClientFault, Measured, Silent, Watched};
+use tokenlag_fit::prediction::{FitSummary, Prediction};
 
 use crate::exit::Exit;
 use crate::show::{self, Page, html, pages, terminal};
@@ -116,5 +117,33 @@ impl Deliverable for SelftestSummary {
 
     fn exit(&self) -> Exit {
         if self.trusted_per_s.is_some() { Exit::Done } else { Exit::CannotTell }
+    }
+}
+
+impl Deliverable for FitSummary {
+    fn summary(&self) -> &impl serde::Serialize {
+        self
+    }
+
+    fn page(&self, _: Option<&Folder>) -> Page {
+        pages::fit::page(self)
+    }
+
+    fn exit(&self) -> Exit {
+        if self.describes { Exit::Done } else { Exit::CannotTell }
+    }
+}
+
+impl Deliverable for Prediction {
+    fn summary(&self) -> &impl serde::Serialize {
+        self
+    }
+
+    fn page(&self, _: Option<&Folder>) -> Page {
+        pages::prediction::page(self)
+    }
+
+    fn exit(&self) -> Exit {
+        if self.describes { self.verdict().map_or(Exit::Done, Exit::of_verdict) } else { Exit::CannotTell }
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Most people want the `tokenlag` command. In this library a [`Measurement`] makes a run, a sweep, a search or an A/B
 //! test and writes its folder. [`Run::open`], [`Series::open`] and [`Comparison::between`] read saved results.
+//! It also fits a [`Model`] of a server, and gives a [`Prediction`] from one.
 //!
 //! ```no_run
 #![doc = include_str!("../examples/measure.rs")]
@@ -20,8 +21,8 @@ mod show;
 mod signals;
 
 pub use library::{
-    Cancel, Capacity, Change, Comparison, Difference, Error, Figure, Measurement, Metric, Percentile, Progress,
-    Request, Run, Series, Step, Verdict,
+    Cancel, Capacity, Change, Comparison, Difference, Error, Estimate, Figure, Measurement, Metric, Model, Percentile,
+    PredictedLoad, Prediction, Progress, Request, Run, Series, Step, Verdict,
 };
 
 /// Runs the `tokenlag` command on this process's arguments.

@@ -28,3 +28,10 @@ pub struct CompareFlags {
     #[arg(long, value_name = "PATH", num_args = 1..)]
     pub vs: Vec<PathBuf>,
 }
+
+#[derive(Args)]
+pub struct PredictFlags {
+    /// What `tokenlag fit` saved, or its model.json
+    #[arg(value_name = "FOLDER")]
+    pub model: PathBuf,
+}

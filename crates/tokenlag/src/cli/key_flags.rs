@@ -19,9 +19,6 @@ pub fn add(mut definition: clap::Command, command: Command) -> clap::Command {
             definition = definition.arg(adapted(flag(key).help_heading(*heading), command));
         }
     }
-    if !takes_urls(command) {
-        return definition;
-    }
     let base_url = Arg::new(BASE_URL)
         .long(BASE_URL)
         .alias("target")
@@ -36,11 +33,16 @@ pub fn add(mut definition: clap::Command, command: Command) -> clap::Command {
         .value_parser(value_parser!(PathBuf))
         .help("Take settings from a TOML file, or those of a saved result. Flags override them")
         .help_heading("Output");
-    definition.args([base_url, config].map(|flag| flag.hide_short_help(true)))
+    let flags = [takes_urls(command).then_some(base_url), takes_config(command).then_some(config)];
+    definition.args(flags.into_iter().flatten().map(|flag| flag.hide_short_help(true)))
 }
 
 fn takes_urls(command: Command) -> bool {
     keys().any(|key| key.name == "url" && key.commands.contains(&command))
+}
+
+fn takes_config(command: Command) -> bool {
+    takes_urls(command) || command == Command::Predict
 }
 
 fn flag(key: &Key) -> Arg {
@@ -70,7 +72,18 @@ fn adapted(flag: Arg, command: Command) -> Arg {
         (_, name) if unused_by(command).split_whitespace().any(|unused| unused == name) => flag.hide(true),
         (_, "api-key") => flag.allow_hyphen_values(true),
         (_, "listen") => flag.num_args(0..=1).default_missing_value("9464"),
-        (_, "over") => flag.hide_possible_values(true),
+        (Command::Capacity, "over") => flag.hide_possible_values(true),
+        (Command::Fit, "url") => {
+            flag.value_name("URL|FOLDER").help("The server to probe, or saved results to learn from")
+        }
+        (Command::Fit, "budget") => flag.help("The most time to spend on probes [default: 2m]"),
+        (Command::Fit, "max-concurrency") => {
+            flag.help("The most requests to send at once [default: 1024]").hide_short_help(false)
+        }
+        (Command::Fit, "max-total-tokens") => flag.hide_short_help(false),
+        (Command::Predict, "requests") => flag.help("Also predict the very run of this many requests"),
+        (Command::Predict, "duration") => flag.help("Also predict the very run of this length"),
+        (Command::Predict, "over") => flag.help("What to find the highest of: rate, concurrency or a trace's speed"),
         (Command::Watch, "duration") => flag.help("Stop after this long [default: never]"),
         (Command::Watch, "requests") => flag.help("Stop after this many probes of each server"),
         (Command::Report, "format") => flag.hide_short_help(false),
@@ -86,6 +99,8 @@ fn adapted(flag: Arg, command: Command) -> Arg {
 fn unused_by(command: Command) -> &'static str {
     match command {
         Command::Capacity => "requests duration ramp-to dry-run",
+        Command::Fit => "stream metrics-url no-server-metrics prefix-tokens prefix-groups turns turn-tokens think-time",
+        Command::Predict => "workers tokenizer salt confidence",
         Command::Ab => "ramp-to metrics-url no-server-metrics dry-run",
         Command::Watch => {
             "concurrency rate ramp-to speed arrival burstiness max-concurrency warmup workers trace window time-unit \
@@ -104,9 +119,11 @@ pub fn spec(matches: &ArgMatches, command: Command) -> Result<RunSpec> {
     }
     if takes_urls(command) {
         spec.target.urls.extend(matches.get_many::<String>(BASE_URL).into_iter().flatten().cloned());
-        if let Some(path) = matches.get_one::<PathBuf>(CONFIG) {
-            return spec.over_file(path, command);
-        }
+    }
+    if takes_config(command)
+        && let Some(path) = matches.get_one::<PathBuf>(CONFIG)
+    {
+        return spec.over_file(path, command);
     }
     spec.expect_consistent(command)?;
     Ok(spec)

@@ -4,7 +4,7 @@ mod command_flags;
 mod key_flags;
 mod sim_flags;
 
-pub use command_flags::{CompareFlags, ReportFlags};
+pub use command_flags::{CompareFlags, PredictFlags, ReportFlags};
 pub use sim_flags::SimFlags;
 
 use anyhow::Result;
@@ -21,7 +21,8 @@ use tokenlag_engine::{RunSpec, spec};
     after_help = "Examples:
   tokenlag demo
   tokenlag run localhost:8000
-  tokenlag capacity localhost:8000 --slo ttft=450ms,tpot=40ms
+  tokenlag fit localhost:8000 --out my-fit
+  tokenlag predict my-fit --slo ttft=450ms,tpot=40ms
 
 Exit status: 0 done, 1 a limit missed or no success, 2 could not start, 3 cannot tell."
 )]
@@ -49,6 +50,19 @@ pub enum Command {
   tokenlag capacity localhost:8000 --slo ttft=450ms,tpot=40ms
   tokenlag capacity localhost:8000 --over concurrency --turns 5 --slo e2e=10s --percentile 95")]
     Capacity,
+    /// Learn a model of a server, by probing it or from saved results
+    #[command(after_help = "Examples:
+  tokenlag fit localhost:8000 --input-tokens 100-2500 --output-tokens 20-200 --out my-fit
+  tokenlag fit my-run my-sweep
+
+Probing briefly overloads the server.")]
+    Fit,
+    /// Predict latency, capacity or replicas from a fit, with no load sent
+    #[command(after_help = "Examples:
+  tokenlag predict my-fit --rate 2,4,8
+  tokenlag predict my-fit --slo ttft=450ms,tpot=40ms
+  tokenlag predict my-fit --slo ttft=450ms,tpot=40ms --rate 100")]
+    Predict(PredictFlags),
     /// Compare arms that differ in one option, taking turns in one run
     #[command(after_help = "Examples:
   tokenlag ab localhost:8000 --vary input-tokens=64,512
@@ -89,6 +103,8 @@ fn keys_of(name: &str) -> Option<spec::Command> {
         "run" => spec::Command::Run,
         "sweep" => spec::Command::Sweep,
         "capacity" => spec::Command::Capacity,
+        "fit" => spec::Command::Fit,
+        "predict" => spec::Command::Predict,
         "ab" => spec::Command::Ab,
         "watch" => spec::Command::Watch,
         "report" => spec::Command::Report,

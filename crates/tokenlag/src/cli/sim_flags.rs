@@ -16,9 +16,9 @@ pub struct SimFlags {
     /// The port, or 0 for a free one. The URL is printed once it is listening
     #[arg(long, default_value = "8000")]
     pub port: u16,
-    /// The model's name
-    #[arg(long, default_value = "sim", value_name = "NAME", hide_short_help = true)]
-    pub model: String,
+    /// The model's name [default: sim, or the fitted server's]
+    #[arg(long, value_name = "NAME", hide_short_help = true)]
+    pub model: Option<String>,
     /// Write the true arrival and send times of each request here, as JSON lines
     #[arg(long, value_name = "FILE")]
     pub log: Option<PathBuf>,
@@ -38,12 +38,16 @@ pub struct SimFlags {
     /// Fixes which requests get a fault
     #[arg(long, default_value = "0", value_name = "N", hide_short_help = true)]
     pub seed: u64,
-    /// The most tokens in a prompt and its reply
-    #[arg(long, default_value = "262144", value_name = "N", value_parser = within(1..=20_000_000_u32), hide_short_help = true)]
-    pub context_tokens: u32,
-    /// The size of the prefix cache, or 0 for none
-    #[arg(long, default_value = "8000000", value_name = "N", hide_short_help = true)]
-    pub prefix_cache_tokens: u64,
+    /// The most tokens in a prompt and its reply [default: 262144, or the fitted server's]
+    #[arg(long, value_name = "N", value_parser = within(1..=20_000_000_u32), hide_short_help = true)]
+    pub context_tokens: Option<u32>,
+    /// The size of the prefix cache, or 0 for none [default: 8000000, or the fitted server's]
+    #[arg(long, value_name = "N", hide_short_help = true)]
+    pub prefix_cache_tokens: Option<u64>,
+
+    /// Serve a likeness of the server that `tokenlag fit` saved here
+    #[arg(long, value_name = "FOLDER", conflicts_with_all = ["ttft", "tpot", "HardwareFlags"])]
+    pub from: Option<PathBuf>,
 
     /// A fixed time to first token, whatever the load [default with --tpot: 100ms]
     #[arg(long, value_name = "TIME", value_parser = latency, help_heading = "Fixed timing")]

@@ -3,6 +3,7 @@
 mod demo;
 mod dry_run;
 mod manual;
+mod model;
 mod saved;
 mod selftest;
 mod sim;
@@ -29,6 +30,8 @@ pub fn dispatch(command: Command, spec: &RunSpec) -> Result<Exit> {
         Command::Run => deliver(engine.run(spec, out.into())?, format),
         Command::Sweep => sweep(engine, spec),
         Command::Capacity => deliver(engine.capacity(spec, out.into())?, format),
+        Command::Fit => model::fit(engine, spec),
+        Command::Predict(flags) => model::predict(engine, &flags, spec),
         Command::Ab => deliver(engine.ab(spec, out.into())?, format),
         Command::Watch => deliver(engine.watch(spec, out)?, format),
         Command::Report(flags) => saved::report(engine, &flags, spec),

@@ -26,6 +26,7 @@ pub fn report(engine: Engine, flags: &ReportFlags, spec: &RunSpec) -> Result<Exi
         Report::Run(run) => present(&*run, &source, &destination, format),
         Report::Series(series) => present(&*series, &source, &destination, format),
         Report::Comparison(comparison) => present(&comparison, &source, &destination, format),
+        Report::Fit(fit) => present(&*fit, &source, &destination, format),
         Report::Watch(watch) => present(&*watch, &source, &destination, format),
     }
 }

@@ -1,10 +1,13 @@
 //! `tokenlag sim`: serves the simulator until it is interrupted.
 
 use std::fs::File;
+use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use tokenlag_core::time::from_s;
+use tokenlag_engine::store::read_model;
+use tokenlag_fit::model::Fitted;
 use tokenlag_sim::model::{Hardware, Speed, Unevenness};
 use tokenlag_sim::server::{Config, Sim};
 
@@ -22,17 +25,18 @@ pub fn execute(flags: SimFlags) -> Result<Exit> {
     let log =
         flags.log.as_ref().map(|path| open_log(path).with_context(|| format!("cannot write --log {}", path.display())));
     let address = (flags.host, flags.port).into();
+    let usual = flags.from.as_deref().map_or_else(|| Ok(Config::new(speed(&flags))), likeness)?;
     let config = Config {
         address,
-        speed: speed(&flags),
+        speed: usual.speed,
         unevenness: Unevenness {
             pauses: flags.pause.map(|pause| (from_s(pause), from_s(flags.pause_every))),
             drift_per_s: flags.drift.unwrap_or(0.0),
         },
         log: log.transpose()?,
-        model_name: flags.model,
-        context_tokens: flags.context_tokens,
-        prefix_cache_tokens: flags.prefix_cache_tokens,
+        model_name: flags.model.unwrap_or(usual.model_name),
+        context_tokens: flags.context_tokens.unwrap_or(usual.context_tokens),
+        prefix_cache_tokens: flags.prefix_cache_tokens.unwrap_or(usual.prefix_cache_tokens),
         faults: flags.fault,
         seed: flags.seed,
     };
@@ -45,6 +49,25 @@ pub fn execute(flags: SimFlags) -> Result<Exit> {
     while sim.is_running() && signals::sleep(Duration::from_millis(200)) {}
     sim.stop().context("the simulator stopped")?;
     Ok(Exit::Done)
+}
+
+fn likeness(path: &Path) -> Result<Config> {
+    let model = read_model(path)?;
+    let warnings = model.warnings();
+    let Some(Fitted { profile, .. }) = model.fitted else {
+        bail!(
+            "the fit in {} does not describe its server, so there is no likeness to serve. {}",
+            path.display(),
+            warnings.join(" ")
+        );
+    };
+    for warning in &warnings {
+        terminal::warning(warning);
+    }
+    let prefix_cache_tokens = profile.cache_tokens();
+    let usual = Config::new(Speed::Fitted(Box::new(profile)));
+    let context_tokens = model.server.context_tokens.unwrap_or(usual.context_tokens);
+    Ok(Config { model_name: model.server.model, context_tokens, prefix_cache_tokens, ..usual })
 }
 
 fn speed(flags: &SimFlags) -> Speed {

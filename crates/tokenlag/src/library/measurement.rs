@@ -16,7 +16,7 @@ use tokenlag_engine::{Engine, Measured, RunSpec};
 
 use super::error::attempt;
 use super::progress::Following;
-use super::{Cancel, Comparison, Error, Figure, Metric, Progress, Run, Series};
+use super::{Cancel, Comparison, Error, Figure, Metric, Model, Prediction, Progress, Run, Series};
 use crate::deliver::Deliverable;
 
 /// What to measure, as `tokenlag run`, `sweep`, `capacity` or `ab` would.
@@ -195,6 +195,35 @@ impl Measurement {
         Ok(Comparison(self.measure(Command::Ab, folder.as_ref(), |engine, spec, out| engine.ab(spec, out))?.1))
     }
 
+    /// Probes the server, which briefly overloads it, and learns a model of it.
+    ///
+    /// # Errors
+    /// As for [`run`](Self::run). A server that the model does not describe is no error: the [`Model`] says so.
+    pub fn fit(&self, folder: impl AsRef<Path>) -> Result<Model, Error> {
+        Ok(Model(self.measure(Command::Fit, folder.as_ref(), |engine, spec, out| engine.fit(spec, out))?.1.model))
+    }
+
+    /// Predicts this measurement's load, workload and SLO from `model`. Nothing is sent, and its server is not used.
+    ///
+    /// # Errors
+    /// If a setting is wrong, or is of no use to a prediction.
+    pub fn predict(&self, model: &Model) -> Result<Prediction, Error> {
+        attempt(|| {
+            let spec = RunSpec { target: Default::default(), ..self.resolved(Command::Predict)? };
+            Engine { backend: &Network, observer: &self.following }.predict(&model.0, &spec).map(Prediction)
+        })
+    }
+
+    fn resolved(&self, command: Command) -> Result<RunSpec> {
+        if let Some(mistake) = &self.mistake {
+            bail!("{mistake}");
+        }
+        match &self.config {
+            Some(path) => self.spec.clone().over_file(path, command),
+            None => Ok(self.spec.clone()),
+        }
+    }
+
     fn measure<T: Deliverable>(
         &self,
         command: Command,
@@ -202,13 +231,7 @@ impl Measurement {
         study: impl FnOnce(Engine, &RunSpec, Destination) -> Result<Measured<T>>,
     ) -> Result<(PathBuf, T), Error> {
         attempt(|| {
-            if let Some(mistake) = &self.mistake {
-                bail!("{mistake}");
-            }
-            let spec = match &self.config {
-                Some(path) => self.spec.clone().over_file(path, command)?,
-                None => self.spec.clone(),
-            };
+            let spec = self.resolved(command)?;
             ensure!(!spec.output.dry_run, "a dry run measures nothing; use the command for one");
             let engine = Engine { backend: &Network, observer: &self.following };
             let Measured { result, folder, fault } = study(engine, &spec, Destination::Folder(out))?;

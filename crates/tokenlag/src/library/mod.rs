@@ -3,6 +3,7 @@
 mod comparison;
 mod error;
 mod measurement;
+mod model;
 mod progress;
 mod run;
 mod series;
@@ -10,6 +11,7 @@ mod series;
 pub use comparison::{Change, Comparison, Difference, Figure};
 pub use error::Error;
 pub use measurement::Measurement;
+pub use model::{Estimate, Model, PredictedLoad, Prediction};
 pub use progress::{Cancel, Progress};
 pub use run::{Metric, Percentile, Request, Run, Verdict};
 pub use series::{Capacity, Series, Step};

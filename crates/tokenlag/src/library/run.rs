@@ -7,7 +7,7 @@ use tokenlag_core::analysis::summary::Summary;
 use tokenlag_core::analysis::verdict;
 use tokenlag_core::record::Record;
 use tokenlag_core::spec::slo::SloMetric;
-use tokenlag_core::stats::PERCENTILES;
+use tokenlag_core::stats::{Distribution, PERCENTILES};
 use tokenlag_engine::Silent;
 use tokenlag_engine::store::{Folder, RECORDS, Saved, SavedRun};
 
@@ -40,7 +40,7 @@ impl Metric {
         }
     }
 
-    fn in_records(self) -> sample::Metric {
+    pub(super) fn in_records(self) -> sample::Metric {
         match self {
             Metric::Ttft => sample::Metric::Ttft,
             Metric::TtftFromDue => sample::Metric::TtftFromDue,
@@ -61,6 +61,14 @@ pub struct Percentile {
     pub low_ms: Option<f64>,
     /// `None` if there were too few requests for this bound.
     pub high_ms: Option<f64>,
+}
+
+impl Percentile {
+    pub(super) fn of(distribution: &Distribution, percentile: u8) -> Option<Self> {
+        let place = PERCENTILES.iter().position(|(name, _)| *name == format!("p{percentile}"))?;
+        let [low_ms, high_ms] = distribution.bounds(PERCENTILES[place].0).ends();
+        Some(Self { ms: distribution.percentiles()[place]?, low_ms, high_ms })
+    }
 }
 
 /// What the data show of an SLO.
@@ -135,10 +143,7 @@ impl Run {
 
     /// P50, P90, P95 or P99. `None` for any other, or if no request has the metric.
     pub fn percentile(&self, metric: Metric, percentile: u8) -> Option<Percentile> {
-        let place = PERCENTILES.iter().position(|(name, _)| *name == format!("p{percentile}"))?;
-        let distribution = self.summary.all.metric(metric.in_records());
-        let [low_ms, high_ms] = distribution.bounds(PERCENTILES[place].0).ends();
-        Some(Percentile { ms: distribution.percentiles()[place]?, low_ms, high_ms })
+        Percentile::of(self.summary.all.metric(metric.in_records()), percentile)
     }
 
     /// `None` if the run had no SLO.

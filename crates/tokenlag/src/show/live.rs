@@ -98,7 +98,7 @@ impl LiveView {
     }
 
     fn lines(&self, elapsed_s: f64, in_flight: usize) -> Vec<String> {
-        let offered = self.load.pace.label();
+        let offered = if self.load.pace == Pace::Unstated { "probes".to_owned() } else { self.load.pace.label() };
         let achieved = self.achieved.per_s().map_or("-".to_owned(), |rate| format!("{}/s", figure(rate)));
         let rolling = [(0, "TTFT"), (1, "TPOT")].map(|(column, name)| {
             let values = sorted(self.recent.iter().filter_map(|figures| figures[column]).collect());

@@ -1,9 +1,11 @@
 //! A result as rows of unrounded values, for a spreadsheet.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 use tokenlag_core::analysis::sample::Metric;
 use tokenlag_core::analysis::summary::{Latencies, Summary};
-use tokenlag_core::stats::PERCENTILES;
+use tokenlag_core::stats::{Distribution, PERCENTILES};
 use tokenlag_core::text::printable;
 
 /// Each row is a JSON object. The columns are all their keys, in the order first seen.
@@ -13,7 +15,12 @@ pub struct Sheet(pub Vec<Value>);
 /// `row` with counts, and each percentile and its bounds.
 pub fn with_latencies(mut row: Value, latencies: &Latencies) -> Value {
     (row["ok"], row["failed"]) = (latencies.requests.ok.into(), latencies.requests.failed.into());
-    for (key, metric) in Metric::ALL.map(|figure| (figure.key().trim_end_matches("_ms"), latencies.metric(figure))) {
+    with_percentiles(row, &latencies.metrics)
+}
+
+pub fn with_percentiles(mut row: Value, metrics: &BTreeMap<String, Distribution>) -> Value {
+    for figure in Metric::ALL {
+        let (key, Some(metric)) = (figure.key().trim_end_matches("_ms"), metrics.get(figure.key())) else { continue };
         for ((name, _), value) in PERCENTILES.into_iter().zip(metric.percentiles()) {
             let [low, high] = metric.bounds(name).ends();
             for (end, ms) in [("", value), ("_low", low), ("_high", high)] {

@@ -62,11 +62,16 @@ fn every_kind_of_report_draws_its_charts_with_no_error_or_request() {
         ("capacity", "capacity URL -o 40 --over concurrency --slo e2e=150ms --percentile 50", 0, 10),
         ("ab", "ab URL --vary stream=on,off -n 10 -o 8", 0, 5),
         ("compare", "compare sweep/step-001 sweep/step-002", 0, 5),
+        ("fit", "fit URL --budget 10s -o 16", 0, 4),
+        ("predict", "predict fit --slo ttft=1s", 0, 2),
         ("watch", "watch URL --every 100ms -n 15 -o 4 --slo ttft=2s", 3, 6),
     ] {
         retried(|| {
             let _ = std::fs::remove_dir_all(ran.path(folder));
-            ran.then(format!("{} --out {folder}", line.replace("URL", &sim.url))).run().exits(status)
+            ran.then(format!("{} --out {folder}", line.replace("URL", &sim.url)))
+                .run()
+                .undisturbed(crate::prediction::met_a_busy_host)
+                .exits(status)
         });
         assert_drawn(&ran, folder, fewest_charts);
     }

@@ -14,6 +14,8 @@ use tokenlag_core::studies::compare::ComparisonSummary;
 use tokenlag_core::studies::selftest::SelftestSummary;
 use tokenlag_core::studies::series::{SeriesManifest, SeriesSummary};
 use tokenlag_core::studies::watch::{WatchManifest, WatchSummary};
+use tokenlag_fit::model::ServerModel;
+use tokenlag_fit::prediction::{FitSummary, Prediction};
 
 use crate::command::*;
 
@@ -60,9 +62,12 @@ fn the_committed_schemas_are_those_of_the_code() {
                     schema_of::<ComparisonSummary>(),
                     schema_of::<WatchSummary>(),
                     schema_of::<SelftestSummary>(),
+                    schema_of::<FitSummary>(),
+                    schema_of::<Prediction>(),
                 ],
             ),
         ),
+        ("model", schema_of::<ServerModel>()),
         ("requests", schema_of::<Record>()),
         ("server-metrics", schema_of::<Reading>()),
     ];
@@ -81,7 +86,7 @@ fn the_committed_schemas_are_those_of_the_code() {
 /// The files and lines under `folder` that fit their schema, and those that do not.
 pub fn validate(folder: &Path) -> (usize, Vec<String>) {
     let (mut fitting, mut misfits) = (0, Vec::new());
-    for name in ["run.json", "summary.json", "requests.jsonl", "server-metrics.jsonl"] {
+    for name in ["run.json", "summary.json", "model.json", "requests.jsonl", "server-metrics.jsonl"] {
         let (mut schemas, path) =
             (boon::Schemas::new(), in_repository(&format!("schemas/{}.schema.json", name.split('.').next().unwrap())));
         let schema =

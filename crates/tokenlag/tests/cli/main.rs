@@ -23,6 +23,7 @@ mod load;
 mod mock;
 mod outages;
 mod partial;
+mod prediction;
 mod providers;
 #[cfg(unix)]
 mod real_restarts;

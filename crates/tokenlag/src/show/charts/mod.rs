@@ -1,6 +1,7 @@
 //! Charts, as the JSON that plotly.js draws. The page's script adds the colours that depend on its theme.
 
 pub mod comparison;
+pub mod prediction;
 pub mod run;
 pub mod series;
 pub mod sketch;
@@ -9,8 +10,10 @@ pub mod watch;
 
 use serde_json::{Value, json};
 use tokenlag_core::analysis::verdict::Judgement;
+use tokenlag_core::spec::settings::Pace;
 use tokenlag_core::spec::slo::SloMetric;
-use tokenlag_core::stats::Interval;
+use tokenlag_core::spec::workload::Workload;
+use tokenlag_core::stats::{Interval, PERCENTILES};
 use tokenlag_core::text::{clip, figure, printable, round_figure};
 
 use super::table::interval_cell;
@@ -165,10 +168,29 @@ fn with_intervals(name: &str, colour: &str, points: &[Point]) -> Value {
     })
 }
 
+/// The position of the percentile to show beside the median: the SLO's if it has an interval, and else P99.
+pub fn tail_of(slo_percentile: Option<f64>) -> usize {
+    let is_judged =
+        |(_, share): &(&str, f64)| slo_percentile.is_some_and(|judged| (judged - share * 100.0).abs() < 1e-6);
+    PERCENTILES.iter().position(is_judged).unwrap_or(3)
+}
+
+fn load_title(pace: Pace, workload: &Workload) -> String {
+    match pace {
+        Pace::Closed { .. } => format!("{}s in flight", workload.unit()),
+        Pace::Trace { .. } => "times the trace's speed".to_owned(),
+        _ => format!("offered {}s/s", workload.unit()),
+    }
+}
+
 /// A dashed line at the SLO's limit on `metric`, if it has one.
 fn limit_line(slo: Option<&Judgement>, metric: SloMetric, ends: [Value; 2]) -> Option<Value> {
-    let limit_ms = slo?.limits.iter().find(|result| result.limit.metric == metric)?.limit.limit_ms;
-    let mut trace = line(&format!("P{} limit", slo?.percentile), RED, ends.map(|x| (x, Some(limit_ms))));
+    let limit = slo?.limits.iter().find(|result| result.limit.metric == metric)?.limit;
+    Some(dashed_limit(slo?.percentile, limit.limit_ms, ends))
+}
+
+fn dashed_limit(percentile: f64, limit_ms: f64, ends: [Value; 2]) -> Value {
+    let mut trace = line(&format!("P{percentile} limit"), RED, ends.map(|x| (x, Some(limit_ms))));
     trace["line"] = json!({"color": RED, "width": 1.5, "dash": "dash"});
-    Some(trace)
+    trace
 }

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 use tokenlag_core::analysis::sample::Metric;
-use tokenlag_core::spec::settings::Pace;
 use tokenlag_core::stats::PERCENTILES;
 use tokenlag_core::studies::series::Step;
 use tokenlag_core::text::{count, figure};
@@ -57,11 +56,7 @@ impl<'a> Lines<'a> {
         let Some(first) = self.steps().next().filter(|_| self.0.iter().any(|steps| steps.len() > 1)) else {
             return Vec::new();
         };
-        let load_title = match first.summary.load.offered {
-            Pace::Closed { .. } => format!("{}s in flight", first.summary.workload.unit()),
-            Pace::Trace { .. } => "times the trace's speed".to_owned(),
-            _ => format!("offered {}s/s", first.summary.workload.unit()),
-        };
+        let load_title = super::load_title(first.summary.load.offered, &first.summary.workload);
         let wait = Metric::first_seen(first.summary.stream);
         let figures: &[Metric] = if first.summary.stream { &[wait, Metric::Tpot] } else { &[wait] };
         let latencies =
@@ -91,13 +86,10 @@ impl<'a> Lines<'a> {
         latencies.chain(total).chain(others).collect()
     }
 
-    /// The median and the tail: that of the SLO if it is one that has an interval, and else P99.
+    /// The median and the tail.
     fn latency(&self, figure: Metric, against: &str, x_title: &str, x: Coordinate) -> Option<Chart> {
         let slo = self.steps().find_map(|step| step.summary.slo.as_ref());
-        let tail = PERCENTILES
-            .iter()
-            .position(|(_, share)| slo.is_some_and(|slo| (slo.percentile - share * 100.0).abs() < 1e-6))
-            .unwrap_or(3);
+        let tail = super::tail_of(slo.map(|slo| slo.percentile));
         let point = |step: &Step, percentile: usize| {
             let metric = step.summary.all.metric(figure);
             Some(Point {

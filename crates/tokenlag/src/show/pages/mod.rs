@@ -2,8 +2,11 @@
 
 mod close_look;
 pub mod comparison;
+pub mod fit;
 mod latencies;
 mod method;
+pub mod prediction;
+pub mod prediction_check;
 pub mod run;
 pub mod selftest;
 pub mod series;

@@ -1,0 +1,64 @@
+//! `tokenlag fit` and `tokenlag predict`, which learn a model of a server and ask it questions.
+
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use tokenlag_engine::store::{Folder, read_model};
+use tokenlag_engine::{Engine, Measured, RunSpec};
+
+use crate::cli::PredictFlags;
+use crate::deliver::deliver;
+use crate::exit::Exit;
+use crate::show::terminal;
+
+/// A mistyped folder should not be taken for a host and be sent load. So a host with no dot needs a port or a scheme.
+fn names_a_folder(text: &str) -> bool {
+    let host = text.split('/').next().unwrap_or_default();
+    let is_domain =
+        |(name, top): (&str, &str)| !name.is_empty() && top.len() > 1 && top.bytes().all(|c| c.is_ascii_alphabetic());
+    let is_address = host.contains(':') || host == "localhost" || host.parse::<Ipv4Addr>().is_ok();
+    let is_host = is_address || host.rsplit_once('.').is_some_and(is_domain);
+    !is_host || Folder::is_at(Path::new(text))
+}
+
+pub fn fit(engine: Engine, spec: &RunSpec) -> Result<Exit> {
+    let (names, out) = (&spec.target.urls, spec.output.out.as_deref());
+    let measured = if names.iter().any(|name| names_a_folder(name)) {
+        ensure!(names.iter().all(|name| names_a_folder(name)), "name either one server or saved results, not both");
+        spec.expect_only_output("a fit of saved results sends nothing")?;
+        engine.fit_saved(&names.iter().map(PathBuf::from).collect::<Vec<_>>(), out.into())?
+    } else {
+        engine.fit(spec, out.into())?
+    };
+    let folder = measured.folder.clone().filter(|_| measured.result.describes);
+    let exit = deliver(measured, spec.output.format())?;
+    if let Some(folder) = folder {
+        terminal::note(&format!("Next: tokenlag predict {} --slo ttft=1s,tpot=50ms", folder.path().display()));
+    }
+    Ok(exit)
+}
+
+pub fn predict(engine: Engine, flags: &PredictFlags, spec: &RunSpec) -> Result<Exit> {
+    let out = spec.output.out.as_deref();
+    Folder::expect_unused(out)?;
+    let result = engine.predict(&read_model(&flags.model)?, spec)?;
+    deliver(Measured { result, folder: Some(Folder::create(out, "predict")?), fault: None }, spec.output.format())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_looks_like_a_host_is_sent_load() {
+        for host in ["localhost", "localhost:8000/v1", "https://gateway/v1", "api.example.com", "10.0.0.7"] {
+            assert!(!names_a_folder(host), "{host}");
+        }
+        for folder in
+            ["my-run", "qwen2.5-run", "runs/0.5", "./run.1", "../a", "/data/run", "tokenlag-runs/20270104-000000-run"]
+        {
+            assert!(names_a_folder(folder), "{folder}");
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Charts of a fit and of its predictions.
+
+use serde_json::{Value, json};
+use tokenlag_core::analysis::sample::Metric;
+use tokenlag_core::stats::PERCENTILES;
+use tokenlag_fit::model::Pair;
+use tokenlag_fit::prediction::AtLoad;
+
+use super::run::metric_of;
+use super::{BLUE, Chart, GREY, ORANGE, axis, colour, dashed_limit, dots, fitting_axis, line, load_title, tail_of};
+
+/// Each request that was held out of the fit.
+pub fn against_measured(pairs: &[Pair]) -> [Option<Chart>; 2] {
+    let chart = |name: &str, figure: fn(&Pair) -> [f32; 2]| {
+        let points = || pairs.iter().map(|pair| figure(pair).map(f64::from));
+        let ends = [points().flatten().reduce(f64::min)?, points().flatten().reduce(f64::max)?];
+        let traces = vec![line("exact", GREY, ends.map(|ms| (ms, Some(ms)))), dots("requests", BLUE, points())];
+        let [x_axis, y_axis] = ["measured ms", "predicted ms"].map(|title| fitting_axis(title, ends));
+        let note = "Each request is predicted with costs that were fitted without it.";
+        Chart::new(format!("{name}, predicted over measured"), note, traces, x_axis, y_axis)
+    };
+    [chart("TTFT", |pair| pair.ttft_ms), chart("TPOT", |pair| pair.tpot_ms)]
+}
+
+/// Latency against load, for each workload.
+pub fn curves(steps: &[AtLoad]) -> [Option<Chart>; 2] {
+    [Metric::TtftFromDue, Metric::Tpot].map(|metric| curve(steps, metric))
+}
+
+fn curve(steps: &[AtLoad], metric: Metric) -> Option<Chart> {
+    let first = steps.first().filter(|_| steps.len() > 1)?;
+    let workloads: Vec<&[AtLoad]> = steps.chunk_by(|a, b| a.workload == b.workload).collect();
+    let tail = tail_of(first.slo_percentile());
+    let mut traces = Vec::new();
+    for (number, steps) in workloads.iter().enumerate() {
+        let mut steps: Vec<&AtLoad> = steps.iter().filter(|step| step.sustainable).collect();
+        steps.sort_by(|a, b| a.load.offered.amount().total_cmp(&b.load.offered.amount()));
+        let shown = match workloads.len() {
+            1 if tail > 0 => vec![(0, BLUE), (tail, ORANGE)],
+            _ => vec![(tail, colour(number))],
+        };
+        for (percentile, colour) in shown {
+            let mut name = PERCENTILES[percentile].0.to_uppercase();
+            if let (Some(step), 2..) = (steps.first(), workloads.len()) {
+                name = format!("{name}, {}", step.workload.describe());
+            }
+            traces.extend(banded(&name, colour, &steps, metric, percentile));
+        }
+    }
+    let loads = || steps.iter().map(|step| step.load.offered.amount());
+    let ends = [loads().reduce(f64::min)?, loads().reduce(f64::max)?].map(Value::from);
+    traces.extend(first.slo.as_ref().and_then(|judged| {
+        let limit = judged.slo.limits.iter().find(|limit| limit.metric == metric_of(metric))?;
+        Some(dashed_limit(judged.slo.percentile, limit.limit_ms, ends))
+    }));
+    let title = format!("Predicted {} by load", metric.since_sent().label());
+    let note = "A band is the range. It ends where the server may not sustain the load.";
+    Chart::of_times(title, note, traces, axis(&load_title(first.load.offered, &first.workload)))
+}
+
+fn banded(name: &str, colour: &str, steps: &[&AtLoad], metric: Metric, percentile: usize) -> [Value; 2] {
+    let figures =
+        || steps.iter().filter_map(|step| Some((step.load.offered.amount(), step.metrics.get(metric.key())?)));
+    let bounds = figures().map(|(load, figure)| (load, figure.bounds(PERCENTILES[percentile].0)));
+    let bounded: Vec<_> = bounds.filter(|(_, bounds)| !bounds.lacks_a_bound()).collect();
+    let outline = bounded.iter().map(|(load, bounds)| (*load, bounds.high));
+    let mut band = line(name, colour, outline.chain(bounded.iter().rev().map(|(load, bounds)| (*load, bounds.low))));
+    (band["fill"], band["fillcolor"], band["line"]) =
+        ("toself".into(), format!("{colour}30").into(), json!({"width": 0}));
+    (band["showlegend"], band["hoverinfo"]) = (false.into(), "skip".into());
+    let mut middle = line(name, colour, figures().map(|(load, figure)| (load, figure.percentiles()[percentile])));
+    middle["mode"] = "lines+markers".into();
+    [band, middle]
+}

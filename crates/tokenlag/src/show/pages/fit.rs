@@ -1,0 +1,85 @@
+//! The page of a fit.
+
+use tokenlag_core::text::{count, counted, figure, percent};
+use tokenlag_fit::findings::ServerLimit;
+use tokenlag_fit::model::Fitted;
+use tokenlag_fit::prediction::FitSummary;
+
+use super::prediction::{NOT_DESCRIBED, sheet, steps_table};
+use crate::show::charts;
+use crate::show::page::{Block, Page, Reach, Tile};
+use crate::show::terminal::Tone;
+
+pub fn page(summary: &FitSummary) -> Page {
+    let model = &summary.model;
+    let mut page = Page {
+        title: "Fit".to_owned(),
+        subject: format!("{}, learnt from {}.", model.server.describe(), counted(model.requests, "request")),
+        caveats: super::caveats_of_whole(true, model.shortfall.as_deref(), model.server.is_simulated()),
+        sheet: sheet(&summary.curve),
+        ..Page::default()
+    };
+    let Some(fitted) = &model.fitted else {
+        page.verdict = [NOT_DESCRIBED.to_owned()].into_iter().chain(summary.warnings.clone()).collect();
+        page.tone = Tone::Doubtful;
+        return page;
+    };
+    page.add(Reach::Terminal, "What it found", [Block::facts(fitted.findings.in_words())]);
+    page.add(Reach::Terminal, "Warnings", [Block::Points(summary.warnings.clone())]);
+    if let Some(first) = summary.curve.first() {
+        let heading = format!("Predicted latency in ms, with {}", first.workload.describe());
+        let blocks =
+            [Block::Table(steps_table(&summary.curve)), Block::charts(charts::prediction::curves(&summary.curve))];
+        page.add(Reach::Terminal, heading, blocks);
+    }
+    let (probed, held_out) = (fitted.probed, &fitted.held_out);
+    let reach = format!(
+        "The records had prompts of {} tokens, up to {} at once, and {} that did nothing but decode.",
+        probed.prompt_tokens.ends().map(|tokens| count(tokens.into())).join(" to "),
+        counted(probed.streams.into(), "stream"),
+        counted(probed.steps, "step")
+    );
+    let held_out_charts = Block::charts(charts::prediction::against_measured(&held_out.pairs));
+    page.add(Reach::Markdown, "How well it fits", [Block::Text(reach), held_out_charts]);
+    page.verdict.push(format!(
+        "The model describes this server. On requests held out of the fit, it typically missed TTFT by {} and TPOT by {}.",
+        percent(held_out.ttft_error),
+        percent(held_out.tpot_error)
+    ));
+    page.verdict.extend(summary.curve.first().and_then(|first| {
+        let rate = figure(first.load.saturates_per_s?);
+        let has_limit = fitted.findings.max_batch.value.or(fitted.findings.kv_tokens.value).is_some();
+        let doubt = if has_limit { "" } else { ", but that is a guess, since the records did not reach its limits" };
+        Some(format!(
+            "With this workload it is predicted to saturate at about {rate} {}s/s{doubt}.",
+            first.workload.unit()
+        ))
+    }));
+    page.tone = if summary.warnings.is_empty() { Tone::Good } else { Tone::Doubtful };
+    page.tiles = tiles(fitted);
+    page
+}
+
+fn tiles(fitted: &Fitted) -> Vec<Tile> {
+    let findings = &fitted.findings;
+    let limit = |label: &str, limit: ServerLimit, unit| Tile {
+        label: label.to_owned(),
+        value: limit.value.map_or(format!("≥ {}", count(limit.at_least)), count),
+        unit,
+        note: if limit.value.is_some() { "reached" } else { "not reached" }.to_owned(),
+    };
+    let prefill = findings.prefill.first().map(|speed| Tile {
+        label: "Prefill".to_owned(),
+        value: figure(speed.tokens_per_s.value),
+        unit: "tokens/s",
+        note: format!("for a prompt of {}", count(speed.prompt_tokens.into())),
+    });
+    let decode = Tile {
+        label: "Decode step".to_owned(),
+        value: figure(findings.decode_ms.value),
+        unit: "ms",
+        note: format!("for {}", counted(findings.lightest_streams.into(), "stream")),
+    };
+    let limits = [limit("Batch limit", findings.max_batch, "streams"), limit("KV limit", findings.kv_tokens, "tokens")];
+    limits.into_iter().chain(prefill).chain([decode]).collect()
+}

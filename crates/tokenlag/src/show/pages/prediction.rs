@@ -1,0 +1,242 @@
+//! The page of a prediction.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+use tokenlag_core::analysis::sample::Metric;
+use tokenlag_core::analysis::verdict::Verdict;
+use tokenlag_core::spec::limits::MOST_REPLICAS;
+use tokenlag_core::stats::{Distribution, PERCENTILES};
+use tokenlag_core::text::{count, counted, figure, percent, round_figure};
+use tokenlag_fit::prediction::{AtLoad, PredictedCapacity, Prediction, Replicas};
+use tokenlag_sim::model::Balancer;
+
+use super::tone_of;
+use crate::show::charts::{self, tail_of};
+use crate::show::page::{Block, Page, Reach, Tile};
+use crate::show::sheet::{Sheet, with_percentiles};
+use crate::show::table::{Table, cell, interval_cell};
+use crate::show::terminal::Tone;
+
+pub const NOT_DESCRIBED: &str = "The model does not describe this server, so nothing is predicted.";
+const PREDICTED: &str = "PREDICTED: these figures come from a model of the server. No load was sent.";
+
+pub fn page(prediction: &Prediction) -> Page {
+    let loads = || prediction.at_load.iter().chain(&prediction.steps);
+    let fleet = match (prediction.replicas, prediction.balancer) {
+        (1, _) => String::new(),
+        (replicas, Balancer::RoundRobin) => format!(", as {replicas} replicas that take requests in turn"),
+        (replicas, Balancer::LeastLoaded) => {
+            format!(", as {replicas} replicas of which the least loaded takes each request")
+        }
+    };
+    let one_workload = loads().next().filter(|first| loads().all(|other| other.workload == first.workload));
+    let workload = one_workload.map(|load| format!(", with {}", load.workload.describe())).unwrap_or_default();
+    let mut page = Page {
+        title: "Prediction".to_owned(),
+        subject: format!("{}{fleet}{workload}.", prediction.server.describe()),
+        caveats: vec![PREDICTED.to_owned()],
+        sheet: sheet(loads()),
+        ..Page::default()
+    };
+    page.caveats.extend(super::caveats_of_whole(true, None, prediction.server.is_simulated()));
+    if !prediction.describes {
+        page.verdict = [NOT_DESCRIBED.to_owned()].into_iter().chain(prediction.warnings.clone()).collect();
+        page.tone = Tone::Doubtful;
+        return page;
+    }
+    if let Some(at_load) = &prediction.at_load {
+        add_load(&mut page, at_load);
+    }
+    let curves = Block::charts(charts::prediction::curves(&prediction.steps));
+    page.add(Reach::Terminal, "Predicted latency in ms", [Block::Table(steps_table(&prediction.steps)), curves]);
+    let mut warnings = prediction.warnings.clone();
+    match &prediction.capacity {
+        Some(capacity) => {
+            add_capacity(&mut page, capacity, loads().next().map_or("request", |load| load.workload.unit()));
+            warnings.extend(capacity.cautions.clone());
+        }
+        None if !prediction.steps.is_empty() => page.verdict.push(steps_sentence(&prediction.steps)),
+        None => {}
+    }
+    if let Some(verdict) = prediction.verdict() {
+        page.tone = tone_of(verdict);
+    }
+    page.verdict.extend(prediction.needed.map(replicas_sentence));
+    for caution in loads().flat_map(|load| &load.cautions) {
+        if !warnings.contains(caution) {
+            warnings.push(caution.clone());
+        }
+    }
+    page.add(Reach::Terminal, "Warnings", [Block::Points(warnings)]);
+    page
+}
+
+fn add_load(page: &mut Page, at_load: &AtLoad) {
+    let unit = at_load.workload.unit();
+    let load = at_load.load.offered.describe(unit);
+    let saturation =
+        at_load.load.saturates_per_s.map(|rate| format!("It saturates at about {} {unit}s/s.", figure(rate)));
+    if !at_load.sustainable {
+        page.verdict.push(format!(
+            "The server is predicted not to sustain {load}: its queue would keep growing, or it would refuse requests. So there is no percentile."
+        ));
+        page.verdict.extend(saturation);
+        page.tone = Tone::Bad;
+        return;
+    }
+    page.add(Reach::Terminal, format!("Predicted latency at {load}"), [Block::Table(latencies(&at_load.metrics))]);
+    if let Some(this_run) = &at_load.this_run {
+        let heading = "Predicted for the very requests that `run` would send with these flags";
+        page.add(Reach::Terminal, heading, [Block::Table(latencies(&this_run.metrics))]);
+    }
+    let tail = tail_of(at_load.slo_percentile());
+    let name = PERCENTILES[tail].0;
+    let mut headline = Vec::new();
+    for metric in [Metric::TtftFromDue, Metric::Tpot] {
+        let (own, label) =
+            (&at_load.metrics[metric.key()], format!("{} {}", name.to_uppercase(), metric.since_sent().label()));
+        let (value, range) = (cell(own.percentiles()[tail]), interval_cell(own.bounds(name)));
+        headline.extend(own.p50.map(|_| format!("{label} is {value} ms ({range})")));
+        page.tiles.push(Tile {
+            label: format!("Predicted {label}"),
+            value,
+            unit: "ms",
+            note: format!("range {range}"),
+        });
+    }
+    page.verdict.extend((!headline.is_empty()).then(|| format!("At {load}, predicted {}.", headline.join(" and "))));
+    page.verdict.extend(at_load.throughput.map(|all| {
+        let rates = format!(
+            "That is {} requests/s and {} output tokens/s.",
+            figure(all.requests_per_s),
+            figure(all.output_tokens_per_s)
+        );
+        [rates].into_iter().chain(saturation).collect::<Vec<_>>().join(" ")
+    }));
+    if at_load.metrics[Metric::TtftFromDue.key()].bounds("p50").high.is_none() {
+        page.verdict.push("The ranges have no upper end, since the real server may not sustain this load.".to_owned());
+    }
+    page.verdict.extend(at_load.slo.as_ref().map(|judged| {
+        let (slo, share) = (judged.slo.describe(), percent(judged.attainment.unwrap_or(0.0)));
+        let outcome = match judged.verdict {
+            Verdict::Pass => format!("It is predicted to meet {slo}"),
+            Verdict::Fail => format!("It is predicted to miss {slo}"),
+            Verdict::Undecided => {
+                format!("The model can't tell whether it meets {slo}, since a limit lies within a range")
+            }
+        };
+        format!("{outcome}, and {share} of requests would meet every limit.")
+    }));
+}
+
+fn latencies(metrics: &BTreeMap<String, Distribution>) -> Table {
+    let mut table = Table::new(["ms", "P50", "P90", "P95", "P99"]);
+    for metric in Metric::ALL {
+        let Some(own) = metrics.get(metric.key()).filter(|own| own.count > 0) else { continue };
+        if metric != Metric::TtftFromDue || own.p99 > metrics[Metric::Ttft.key()].p99.map(|ms| ms * 1.01) {
+            table.add(metric.label(), own.percentiles().map(cell));
+            table.add("  range", PERCENTILES.map(|(name, _)| interval_cell(own.bounds(name))));
+        }
+    }
+    table
+}
+
+pub fn steps_table(steps: &[AtLoad]) -> Table {
+    let tail = tail_of(steps.first().and_then(AtLoad::slo_percentile));
+    let name = PERCENTILES[tail].0;
+    let upper = name.to_uppercase();
+    let header = ["load", "in/out", "tokens/s", "TTFT P50", &upper, "range", "TPOT P50", &upper, "range", "SLO"];
+    let mut table = Table::new(header);
+    for step in steps {
+        let lengths = step.workload.mean_tokens().map(|tokens| count(tokens.round() as u64)).join("/");
+        let tokens = step.throughput.map_or("overload".to_owned(), |all| count(all.output_tokens_per_s.round() as u64));
+        let figures = [Metric::TtftFromDue, Metric::Tpot].map(|metric| {
+            let own = &step.metrics[metric.key()];
+            let range = if own.count > 0 { interval_cell(own.bounds(name)) } else { cell(None) };
+            [cell(own.p50), cell(own.percentiles()[tail]), range]
+        });
+        let verdict = step.slo.as_ref().map(|judged| match judged.verdict {
+            Verdict::Pass => "meets",
+            Verdict::Fail => "misses",
+            Verdict::Undecided => "unsure",
+        });
+        let cells = [lengths, tokens].into_iter().chain(figures.into_iter().flatten());
+        table.add(step.load.offered.label(), cells.chain([verdict.unwrap_or_default().to_owned()]));
+    }
+    table.drop_columns(|header, cells| match header {
+        "in/out" => cells.iter().all(|cell| *cell == cells[0]),
+        _ => cells.iter().all(|cell| cell.is_empty()),
+    });
+    table
+}
+
+fn steps_sentence(steps: &[AtLoad]) -> String {
+    let sustained = steps.iter().filter(|step| step.sustainable).count() as u64;
+    let meeting = steps.iter().filter_map(|step| step.slo.as_ref()).filter(|judged| judged.verdict == Verdict::Pass);
+    let slo =
+        steps[0].slo.as_ref().map(|judged| format!(", and to meet {} at {}", judged.slo.describe(), meeting.count()));
+    let loads = counted(steps.len() as u64, "load");
+    format!("The server is predicted to sustain {sustained} of these {loads}{}.", slo.unwrap_or_default())
+}
+
+fn add_capacity(page: &mut Page, capacity: &PredictedCapacity, unit: &str) {
+    let (slo, [low, high]) = (capacity.slo.describe(), capacity.range.ends().map(round_figure));
+    let describe = |load: f64| capacity.over.describe(load, unit);
+    page.verdict.push(match capacity.estimate {
+        Some(load) if capacity.is_unbounded => {
+            format!("The server is predicted to meet {slo} at every load that was tried, up to {}.", describe(load))
+        }
+        Some(load) => {
+            format!("The server is predicted to meet {slo} up to {} (range {low} to {high}).", describe(load))
+        }
+        None if capacity.range.high > 0.0 => {
+            format!(
+                "The server is predicted to miss {slo} at any load, but may meet it up to {}.",
+                describe(capacity.range.high)
+            )
+        }
+        None => format!("The server is predicted to miss {slo} at any load, even with no other request."),
+    });
+    page.tiles.extend(capacity.estimate.filter(|_| !capacity.is_unbounded).map(|load| Tile {
+        label: "Predicted capacity".to_owned(),
+        value: round_figure(load),
+        unit: "",
+        note: format!("{}; range {low} to {high}", describe(load)),
+    }));
+}
+
+fn replicas_sentence(needed: Replicas) -> String {
+    let range = match needed.replicas_range.ends() {
+        [Some(low), Some(high)] if low == high => "at both ends of the range".to_owned(),
+        [Some(low), Some(high)] => format!("range {low} to {high}"),
+        [low, _] => format!("{} or more, and perhaps no number is enough", low.unwrap_or(1)),
+    };
+    match needed.replicas_needed {
+        Some(replicas) => format!(
+            "To meet the SLO, this load is predicted to need {} ({range}).",
+            counted(replicas.into(), "replica")
+        ),
+        None => format!("Not even {} replicas are predicted to meet the SLO.", count(MOST_REPLICAS.into())),
+    }
+}
+
+pub fn sheet<'a>(loads: impl IntoIterator<Item = &'a AtLoad>) -> Sheet {
+    let row = |at_load: &AtLoad| {
+        let [input_tokens, output_tokens] = at_load.workload.mean_tokens();
+        let row = json!({
+            "predicted": true,
+            "load": at_load.load.offered.describe(at_load.workload.unit()),
+            "load_amount": at_load.load.offered.amount(),
+            "input_tokens": input_tokens,
+            "output_tokens": output_tokens,
+            "sustainable": at_load.sustainable,
+            "requests_per_s": at_load.throughput.map(|all| all.requests_per_s),
+            "output_tokens_per_s": at_load.throughput.map(|all| all.output_tokens_per_s),
+            "slo": at_load.slo.as_ref().map(|judged| judged.verdict),
+            "attainment": at_load.slo.as_ref().and_then(|judged| judged.attainment),
+        });
+        with_percentiles(row, &at_load.metrics)
+    };
+    Sheet(loads.into_iter().map(row).collect())
+}

@@ -1,0 +1,45 @@
+//! A sweep beside what was predicted for it.
+
+use tokenlag_core::analysis::sample::Metric;
+use tokenlag_core::stats::{PERCENTILES, median};
+use tokenlag_core::studies::series::SeriesSummary;
+use tokenlag_core::text::percent;
+use tokenlag_fit::prediction::Prediction;
+
+use super::prediction::NOT_DESCRIBED;
+use crate::show::charts::tail_of;
+use crate::show::page::{Block, Page, Reach};
+use crate::show::table::{Table, cell};
+
+pub fn page(prediction: &Prediction, sweep: &SeriesSummary) -> Page {
+    let tail = tail_of(prediction.steps.first().and_then(|step| step.slo_percentile()));
+    let name = PERCENTILES[tail].0.to_uppercase();
+    let mut table = Table::new([
+        "ms",
+        &format!("TTFT {name} predicted"),
+        "measured",
+        &format!("TPOT {name} predicted"),
+        "measured",
+    ]);
+    let mut errors = Vec::new();
+    for (predicted, step) in prediction.steps.iter().zip(&sweep.steps) {
+        let mut cells = Vec::new();
+        for metric in [Metric::Ttft, Metric::Tpot] {
+            let expected = predicted.this_run.as_ref().and_then(|run| run.metrics[metric.key()].percentiles()[tail]);
+            let measured = step.summary.all.metric(metric).percentiles()[tail];
+            errors.extend(expected.zip(measured).map(|(expected, measured)| (expected / measured - 1.0).abs()));
+            cells.extend([if predicted.sustainable { cell(expected) } else { "overload".to_owned() }, cell(measured)]);
+        }
+        table.add(predicted.load.offered.label(), cells);
+    }
+    let verdict = match median(errors) {
+        Some(error) => format!(
+            "The predictions were typically off by {}. This server is the model's own simulator, so a real one is harder.",
+            percent(error)
+        ),
+        None => NOT_DESCRIBED.to_owned(),
+    };
+    let mut page = Page { verdict: vec![verdict], ..Page::default() };
+    page.add(Reach::Terminal, "Predicted beforehand, and measured", [Block::Table(table)]);
+    page
+}

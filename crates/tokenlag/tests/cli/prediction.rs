@@ -1,0 +1,150 @@
+//! `fit`, `predict` and `sim --from`. How well they predict is tested on the simulated clock, and by a benchmark.
+
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+use tokenlag::{Measurement, Metric, Model, Verdict};
+use tokenlag_sim::model::{Hardware, Speed};
+use tokenlag_sim::server::Config;
+
+use crate::command::*;
+use crate::formats::validate;
+
+/// Of `tokenlag sim --max-batch 8`.
+pub fn fixture() -> PathBuf {
+    in_repository("crates/tokenlag/tests/fixtures/format-1/fit")
+}
+
+/// The simulator has no pauses and is its own model, so only its host can have caused these.
+pub fn met_a_busy_host(ran: &Ran) -> bool {
+    ["its host is busy", "may be shared", "speed drifted"].iter().any(|words| ran.stdout.contains(words))
+}
+
+fn predict(flags: &str) -> Ended {
+    tokenlag(format!("predict {} --out out {flags}", fixture().display())).run()
+}
+
+fn edited(pointer: &str, value: Value) -> Tokenlag {
+    let mut model: Value = serde_json::from_slice(&std::fs::read(fixture().join("model.json")).unwrap()).unwrap();
+    *model.pointer_mut(pointer).unwrap() = value;
+    tokenlag("predict model.json --rate 1 --out out").file("model.json", model.to_string())
+}
+
+#[test]
+fn a_fit_warns_first_keeps_to_its_caps_and_saves_no_secret() {
+    let (sim, ran) = retried(|| {
+        let sim = Simulator::start(Config::new(Speed::Batching(Hardware { max_batch: 5, ..Hardware::default() })));
+        let line =
+            format!("fit {} --budget 15s --max-concurrency 9 --api-key sk-quite-secret -o 16 --out out", sim.url);
+        (sim, tokenlag(line).run().undisturbed(met_a_busy_host).exits(0))
+    });
+    assert!(ran.stderr.lines().next().unwrap().contains("Probing for up to 15 s"), "{}", ran.stderr);
+    assert!(ran.stderr.contains("overloads the server") && !ran.everything().contains("sk-quite-secret"));
+    assert_eq!(ran.json("out/model.json")["fitted"]["findings"]["max_batch"]["value"], 5);
+    assert_eq!(validate(&ran.path("out")).1, [""; 0]);
+    let log = sim.log();
+    let in_flight = |at| log.iter().filter(|line| line.arrived_ns <= at && Some(at) < line.last_ns).count();
+    assert!((7..=9).contains(&log.iter().map(|line| in_flight(line.arrived_ns)).max().unwrap()));
+}
+
+#[test]
+fn a_format_1_fit_is_reported_and_learnt_from_again() {
+    let saved: Value = serde_json::from_slice(&std::fs::read(fixture().join("model.json")).unwrap()).unwrap();
+    let reported = tokenlag(format!("report {} --out out", fixture().display())).run().exits(0);
+    assert_eq!(reported.summary()["fitted"], saved["fitted"]);
+    let again = tokenlag(format!("fit {} --out out", fixture().display())).run().exits(0);
+    assert!(again.stdout.contains("8 streams"), "{}", again.stdout);
+    assert_eq!(again.records().len() as u64, saved["requests"]);
+}
+
+#[test]
+fn a_run_of_the_first_release_is_learnt_from_and_no_limit_is_claimed_that_it_did_not_reach() {
+    let ran = tokenlag("fit --out out").args([fixture().with_file_name("run")]).run().exits(0);
+    let findings = &ran.summary()["fitted"]["findings"];
+    assert_eq!(findings["max_batch"], json!({"value": null, "at_least": 3, "at_most": null}));
+    assert_eq!(number(&findings["decode_ms"]["value"]).round(), 8.0);
+    assert!(ran.stdout.contains("did not reach") && ran.records().len() == 24);
+}
+
+#[test]
+fn too_few_records_give_no_prediction_and_no_likeness() {
+    let ran = tokenlag("fit --out out").args([fixture().with_file_name("sweep").join("step-001")]).run().exits(3);
+    assert_eq!(ran.summary()["describes"], false);
+    assert!(!ran.records().is_empty());
+    ran.then("predict out --rate 1 --json").run().exits(3);
+    ran.then("sim --from out --port 0").run().refuses(&["does not describe"]);
+}
+
+#[test]
+fn each_question_gets_the_fields_and_status_that_scripts_rely_on() {
+    let one = predict("--rate 2 --slo ttft=2s").exits(0);
+    let summary = one.summary();
+    assert!(one.stdout.contains("PREDICTED") && summary["predicted"] == true && summary["replicas_needed"] == 1);
+    let ttft = &summary["metrics"]["ttft_ms"];
+    assert!(number(&ttft["intervals"]["p99"][0]) < number(&ttft["p99"]));
+    assert!(number(&ttft["intervals"]["p99"][1]) > number(&ttft["p99"]));
+
+    let overloaded = predict("--rate 500 --slo ttft=2s").exits(1).summary();
+    assert_eq!((&overloaded["sustainable"], &overloaded["metrics"]["ttft_ms"]["p99"]), (&json!(false), &Value::Null));
+    assert!(number(&overloaded["replicas_needed"]) > 500.0 / number(&overloaded["load"]["saturates_per_s"]));
+
+    predict(&format!("--rate 2 --slo ttft={}ms", ttft["p99"])).exits(3);
+    let listed = predict("--concurrency 1,4 --input-tokens 100,1000 --format csv").exits(0);
+    assert_eq!((listed.summary()["steps"].as_array().unwrap().len(), listed.stdout.lines().count()), (4, 5));
+    let searched = predict("--slo ttft=450ms").exits(0);
+    let capacity = &searched.summary()["capacity"];
+    assert!(number(&capacity["range"][0]) <= number(&capacity["estimate"]));
+    assert!(number(&capacity["range"][1]) > number(&capacity["estimate"]));
+    for ran in [one, listed, searched] {
+        assert_eq!(validate(&ran.path("out")), (1, Vec::new()));
+    }
+}
+
+#[test]
+fn a_likeness_is_served_as_it_was_predicted() {
+    let lone = "--concurrency 1 --input-tokens 2000 --output-tokens 10 --requests 7";
+    let predicted = predict(lone).exits(0).summary();
+    let address = free_address();
+    let line = format!("sim --from {} --port {} --log sim.jsonl", fixture().display(), address.port());
+    let sim = tokenlag(line).spawn();
+    let ran = retried(|| tokenlag(format!("run {address} --wait 20s --out out {lone}")).run().exits(0));
+    sim.signal("INT");
+    sim.finish().exits(130);
+    // The quickest of them, since a busy host only ever adds time.
+    let ratio = number(&ran.summary()["metrics"]["ttft_ms"]["min"]) / number(&predicted["metrics"]["ttft_ms"]["p50"]);
+    assert!((0.99..1.05).contains(&ratio), "{ratio}");
+}
+
+#[test]
+fn mistakes_are_named() {
+    let fixtures = fixture().with_file_name("");
+    for (line, words) in [
+        ("fit", "name a server or saved results"),
+        ("fit my-rnu", "there is no my-rnu"),
+        ("fit FIXTURES/run --budget 1m", "--budget has no use"),
+        ("fit FIXTURES/watch", "is a watch"),
+        ("fit FIXTURES/run localhost:1", "not both"),
+        ("fit localhost:1 localhost:2", "one URL"),
+        ("predict FIXTURES/run", "tokenlag fit"),
+        ("predict FIXTURES/fit --replicas 0", "--replicas"),
+        ("predict FIXTURES/fit --slo ttft=1s -i 10,20", "one workload"),
+        ("compare FIXTURES/fit FIXTURES/run", "is a fit"),
+        ("sim --from FIXTURES/fit --max-batch 2", "--max-batch"),
+    ] {
+        tokenlag(line.replace("FIXTURES/", &fixtures.display().to_string())).run().refuses(&[words]);
+    }
+    edited("/format", 2.into()).run().refuses(&["upgrade"]);
+    edited("/fitted/profile/scheduler/max_batch", 0.into()).run().refuses(&["max_batch is 0"]);
+    edited("/fitted/profile/costs/decode_by_streams", json!([[2, 1], [2, 1]])).run().refuses(&["must rise"]);
+}
+
+#[test]
+fn the_library_predicts_as_the_command_does() {
+    let model = Model::open(fixture()).unwrap();
+    let question = Measurement::new("unused").set("rate", 2).set("slo", "ttft=2s");
+    let prediction = question.predict(&model).unwrap();
+    let p99 = prediction.loads().next().unwrap().percentile(Metric::Ttft, 99).unwrap();
+    assert_eq!(p99.ms, number(&predict("--rate 2").exits(0).summary()["metrics"]["ttft_ms"]["p99"]));
+    assert_eq!((model.max_batch(), prediction.verdict()), (Some(8), Some(Verdict::Pass)));
+    assert_eq!(prediction.replicas_needed().unwrap().value, 1.0);
+}
