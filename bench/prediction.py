@@ -1,0 +1,188 @@
+#!/usr/bin/env python3
+"""Fits servers that tokenlag did not write, sends loads that the fit never saw, and compares them with predictions.
+
+    bench/prediction.py target/release/tokenlag OUT [SERVER...]
+
+Results that OUT already holds are kept, so a second call only predicts. All servers take about an hour.
+"""
+
+import argparse
+import json
+import os
+import signal
+import statistics
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+SERVE = Path(__file__).resolve().parent.parent / "scripts" / "serve"
+FIGURES = [(metric, percentile) for metric in ("ttft_ms", "tpot_ms") for percentile in ("p50", "p99")]
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    # Of the most requests a second that the server finished of the fitted workload.
+    load: float
+    flags: str
+
+
+@dataclass(frozen=True)
+class Server:
+    command: str
+    workload: str
+    cases: list[Case]
+    budget: str = "2m"
+    seconds: int = 45
+    # Enough to keep it busy.
+    saturating_streams: int = 64
+    # It is predicted as two copies of this other server.
+    twice: str | None = None
+
+
+MIXED = "-i 100-2500 -o 20-200"
+MOCK_CASES = [
+    *(Case(f"rate-{percent}", percent / 100, MIXED) for percent in (20, 50, 70, 85)),
+    Case("bursts", 0.5, f"{MIXED} --burstiness 0.3"),
+    Case("long-prompts", 0.25, "-i 200-5000 -o 20-200"),
+    Case("long-replies", 0.1, "-i 100-2500 -o 400-800"),
+    Case("shared-prefix", 0.5, "-i 1100-2500 -o 20-200 --prefix-tokens 1000"),
+]
+SHORT = "-i 32-160 -o 8-24"
+REAL_CASES = [
+    *(Case(f"rate-{percent}", percent / 100, SHORT) for percent in (30, 55, 80)),
+    Case("long-prompts", 0.25, "-i 200-400 -o 4-12"),
+    Case("long-replies", 0.3, "-i 16-64 -o 40-80"),
+]
+PREFILL_BOUND = Server(
+    "dynamo --max-num-seqs 48 --max-num-batched-tokens 2048 --no-enable-prefix-caching --num-gpu-blocks-override 4096",
+    MIXED,
+    MOCK_CASES,
+)
+SERVERS = {
+    "dynamo-prefill": PREFILL_BOUND,
+    "dynamo-batch": Server("dynamo --max-num-seqs 8 --max-num-batched-tokens 512", MIXED, MOCK_CASES, "2m", 45, 12),
+    "dynamo-kv": Server("dynamo --num-gpu-blocks-override 512", MIXED, MOCK_CASES, "2m", 45, 28),
+    "dynamo-two": replace(
+        PREFILL_BOUND,
+        command=f"{PREFILL_BOUND.command} --num-workers 2",
+        cases=MOCK_CASES[1:3],
+        saturating_streams=128,
+        twice="dynamo-prefill",
+    ),
+    "llama": Server("llama", SHORT, REAL_CASES, "5m", 75, 6),
+    "vllm": Server("vllm --max-num-seqs 8", SHORT, REAL_CASES, "5m", 75, 10),
+}
+
+
+@contextmanager
+def serving(server: Server, port: int, log: Path) -> Iterator[None]:
+    kind, *flags = server.command.split()
+    with log.open("w") as out:
+        process = subprocess.Popen([SERVE, kind, str(port), *flags], stdout=out, stderr=out, start_new_session=True)
+    try:
+        yield
+    finally:
+        os.killpg(process.pid, signal.SIGTERM)
+        process.wait()
+
+
+class Bench:
+    def __init__(self, binary: Path, out: Path, port: int, seed: int) -> None:
+        self.binary, self.out, self.port, self.seed = binary, out, port, seed
+
+    def tokenlag(self, flags: str, *paths: str | Path) -> Any:
+        command: list[str | Path] = [self.binary, *flags.split(), *paths, "--json"]
+        # A missed limit or an invalid run still has a result.
+        done = subprocess.run(command, check=False, capture_output=True, text=True, cwd=self.out)
+        if not done.stdout:
+            raise RuntimeError(f"tokenlag {flags} failed: {done.stderr[-600:]}")
+        return json.loads(done.stdout)
+
+    def saved(self, name: str, part: str) -> Any:
+        return json.loads((self.out / name / part / "summary.json").read_text())
+
+    def case_flags(self, name: str, case: Case) -> str:
+        rate = case.load * self.saved(name, "saturated")["throughput"]["requests_per_s"]
+        return f"{case.flags} --rate {rate:.3g} --duration {SERVERS[name].seconds} --seed {self.seed}"
+
+    def commands(self, name: str) -> Iterator[tuple[str, str]]:
+        server = SERVERS[name]
+        yield "saturated", f"run {server.workload} --concurrency {server.saturating_streams} --duration 20"
+        if not server.twice:
+            yield "fit", f"fit {server.workload} --budget {server.budget}"
+        for case in server.cases:
+            yield case.name, f"run {self.case_flags(name, case)}"
+
+    def measure(self, name: str) -> None:
+        folder = self.out / name
+        folder.mkdir(parents=True, exist_ok=True)
+        if all((folder / part).exists() for part, _ in self.commands(name)):
+            return
+        with serving(SERVERS[name], self.port, folder / "server.log"):
+            for part, flags in self.commands(name):
+                if not (folder / part).exists():
+                    self.tokenlag(f"{flags} 127.0.0.1:{self.port} --wait 10m --no-server-metrics --out", folder / part)
+
+    def compare(self, name: str) -> None:
+        server = SERVERS[name]
+        fit, replicas = self.out / (server.twice or name) / "fit", 2 if server.twice else 1
+        errors, widths, inside = [], [], 0
+        for case in server.cases:
+            measured = self.saved(name, case.name)
+            prediction = self.tokenlag(f"predict {self.case_flags(name, case)} --replicas {replicas}", fit)
+            cells = []
+            if "this_run" not in prediction:
+                raise RuntimeError(f"{name}, {case.name}: no figures were predicted; {prediction['warnings']}")
+            for metric, percentile in FIGURES:
+                true, predicted = measured["metrics"][metric][percentile], prediction["this_run"]["metrics"][metric]
+                low, high = predicted["intervals"][percentile]
+                error, holds = predicted[percentile] / true - 1, low <= true <= (high or true)
+                errors.append(abs(error))
+                widths.append(((high or float("inf")) - low) / 2 / predicted[percentile])
+                inside += holds
+                cells.append(f"{true:7.1f} {error:+6.1%} ±{widths[-1]:3.0%}{' ' if holds else '!'}")
+            print(f"{name:15}{case.name:14}{measured['requests']['ok']:5}", *cells, sep=" | ")
+        print(
+            f"{name}: median error {statistics.median(errors):.1%}, worst {max(errors):.1%}, "
+            f"{inside} of {len(errors)} in range, typical range ±{statistics.median(widths):.0%}\n",
+            flush=True,
+        )
+
+    def time_computing(self, name: str) -> None:
+        fit, again = self.out / name / "fit", self.out / name / f"refit-{time.time_ns()}"
+        rate = self.saved(name, "saturated")["throughput"]["requests_per_s"] / 2
+        jobs: dict[str, tuple[str, list[str | Path]]] = {
+            "a fit": ("fit", [fit, "--out", again]),
+            "a prediction": (f"predict --rate {rate:.3g}", [fit]),
+            "a capacity": ("predict --slo e2e=30s", [fit]),
+        }
+        for job, (flags, paths) in jobs.items():
+            began = time.monotonic()
+            self.tokenlag(flags, *paths)
+            print(f"{name}: computing {job} took {time.monotonic() - began:.2f} s")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("binary", type=Path)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("servers", nargs="*", default=list(SERVERS), help=", ".join(SERVERS))
+    parser.add_argument("--port", type=int, default=18400, help="Dynamo also takes the one that is 1000 higher")
+    parser.add_argument("--seed", type=int, default=1, help="of the held-out loads")
+    args = parser.parse_args()
+    bench = Bench(args.binary.resolve(), args.out.resolve(), args.port, args.seed)
+    print("server, case, requests | measured ms, error and range of:", ", ".join(map(" ".join, FIGURES)))
+    for name in args.servers:
+        bench.measure(name)
+        bench.compare(name)
+        if not SERVERS[name].twice:
+            bench.time_computing(name)
+
+
+if __name__ == "__main__":
+    main()
