@@ -21,6 +21,8 @@ pub fn execute(flags: SimFlags) -> Result<Exit> {
         flags.fault.iter().map(|(_, share)| share).sum::<f64>() <= 1.0 + 1e-9,
         "the shares in --fault add up to more than 100%"
     );
+    // Whoever sees the log may stop it, and must still get the address.
+    signals::defer();
     let open_log = |path| File::options().create(true).append(true).open(path);
     let log =
         flags.log.as_ref().map(|path| open_log(path).with_context(|| format!("cannot write --log {}", path.display())));
@@ -41,7 +43,6 @@ pub fn execute(flags: SimFlags) -> Result<Exit> {
         seed: flags.seed,
     };
     tokenlag_net::raise_open_files();
-    signals::defer();
     let mut sim =
         Sim::start(config).with_context(|| format!("cannot listen on {address}; choose another --port or --host"))?;
     terminal::result(&format!("http://{}", sim.address()))?;
