@@ -160,7 +160,11 @@ impl History {
         let first = sorted(self.streams.iter().map(Stream::first_s).collect());
         let sharing = self.under_way(|request| request.opening_tokens > 0);
         let unscored = self.under_way(|request| !request.is_scored);
-        self.most_streams = steps.iter().map(|step| step.streams + step.first_tokens).max().unwrap_or(0);
+        // A very short prefill looks like part of the step before it, with the streams whose places it filled.
+        let under_way = self.under_way(|_| true);
+        let most_at_once = first.iter().map(|&at_s| under_way(at_s) as u32).max().unwrap_or(0).max(1);
+        let in_one_step = steps.iter().map(|step| step.streams + step.first_tokens).max().unwrap_or(0);
+        self.most_streams = in_one_step.min(most_at_once);
         for pair in steps.windows(2) {
             let (before, step) = (pair[0], pair[1]);
             let middle_s = before.end_s.midpoint(step.end_s);
