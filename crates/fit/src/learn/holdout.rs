@@ -17,6 +17,9 @@ pub struct Holdout {
     /// One for each fold.
     pub profiles: Vec<Profile>,
     pub errors: HeldOut,
+    /// The typical error in the time to the second token. Where prefill is cheap, TTFT is mostly the wait for the step
+    /// under way, which no model can foresee.
+    pub start_error: f64,
 }
 
 /// `None` if no decode step is left.
@@ -41,8 +44,18 @@ impl Holdout {
             }
             profiles.push(profile);
         }
-        Some(Self { profiles, errors: errors(replay, &predicted)? })
+        Some(Self { profiles, errors: errors(replay, &predicted)?, start_error: start_error(replay, &predicted)? })
     }
+}
+
+fn start_error(replay: &Replay, predicted: &[Timing]) -> Option<f64> {
+    let history = replay.history;
+    let error = |place: usize| {
+        let seen = replay.seen[place];
+        let step = seen.streaming / f64::from(history.streams[place].output_tokens.max(2) - 1);
+        log_ratio(predicted[place].ttft + step, seen.ttft + step).abs()
+    };
+    median((0..predicted.len()).filter(|&place| history.requests[place].is_scored).map(error)).map(f64::exp_m1)
 }
 
 fn errors(replay: &Replay, predicted: &[Timing]) -> Option<HeldOut> {

@@ -40,7 +40,9 @@ pub fn learn(records: &[Record]) -> (Option<Fitted>, Vec<Quirk>) {
         return (None, quirks);
     }
     let curves = decode_curves(&history, |_| true);
-    let Some((mut fitted, curves)) = curves.and_then(|curves| Some((fit(&history, curves.clone())?, curves))) else {
+    let Some(((mut fitted, start_error), curves)) =
+        curves.and_then(|curves| Some((fit(&history, curves.clone())?, curves)))
+    else {
         quirks.insert(0, Quirk::TooFewRecords);
         return (None, quirks);
     };
@@ -50,13 +52,14 @@ pub fn learn(records: &[Record]) -> (Option<Fitted>, Vec<Quirk>) {
         fitted.profile.costs = fitted.profile.costs.times((1.0 + change).sqrt());
     }
     let (ttft_error, tpot_error) = (fitted.held_out.ttft_error, fitted.held_out.tpot_error);
-    if ttft_error.max(tpot_error) > MOST_ERROR {
+    if start_error.max(tpot_error) > MOST_ERROR {
         quirks.push(Quirk::PoorFit { ttft_error, tpot_error });
     }
     (Some(fitted).filter(|_| !quirks.iter().any(|quirk| quirk.defeats_model())), quirks)
 }
 
-fn fit(history: &History, curves: [Curve; 2]) -> Option<Fitted> {
+/// With the holdout's `start_error`.
+fn fit(history: &History, curves: [Curve; 2]) -> Option<(Fitted, f64)> {
     if history.scored().count() < FEWEST_REQUESTS || history.decodes.len() < FEWEST_DECODES {
         return None;
     }
@@ -74,5 +77,5 @@ fn fit(history: &History, curves: [Curve; 2]) -> Option<Fitted> {
         steps: history.decodes.len() as u64,
     };
     let findings = measures::findings(history, &structure, &profile, &holdout, &probed);
-    Some(Fitted { profile, findings, probed, held_out: holdout.errors })
+    Some((Fitted { profile, findings, probed, held_out: holdout.errors }, holdout.start_error))
 }
