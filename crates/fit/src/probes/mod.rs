@@ -137,6 +137,21 @@ impl Prober {
         None
     }
 
+    /// How many of the workload's own requests have been sent.
+    pub fn workload_sent(&self) -> u64 {
+        self.stretches.sent as u64
+    }
+
+    /// Very roughly, the most requests of the workload that the server finishes in a second, once some have been sent.
+    pub fn full_rate(&self) -> Option<f64> {
+        (self.stretches.sent > 0).then(|| self.stretches.full_rate(&self.sizing.sketch))
+    }
+
+    /// The most that were seen to be served at once.
+    pub fn most_streams(&self) -> u32 {
+        self.sizing.sketch.most_streams
+    }
+
     /// The largest probe of a kind that fits in its share of the budget, and how long it should take.
     fn largest(&mut self, kind: Kind, left: Allowance) -> Option<(f64, Vec<Planned>)> {
         let is_extra = matches!(kind, Kind::MoreContext | Kind::Fill) && self.sizing.has_enough_context();

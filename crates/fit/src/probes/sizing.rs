@@ -9,6 +9,9 @@ use super::sketch::Sketch;
 const LONG_PROMPT_TOKENS: u32 = 16_384;
 /// The share of the budget that one prompt may take. One far beyond the workload's may take a quarter of that.
 const PROMPT_SHARE: f64 = 0.035;
+/// The share of the budget that the shortest reply of a burst may take, and the fewest tokens that it has.
+const REPLY_SHARE: f64 = 0.015;
+const FEWEST_TOKENS: f64 = 3.0;
 /// The streams that a prompt is dropped into.
 const WITNESSES: u32 = 8;
 const MOST_SHARING: u32 = 24;
@@ -44,6 +47,7 @@ pub struct Sizing {
     pub has_dropped_longest: bool,
     /// The latest that the server was given.
     pub opening: Block,
+    budget_s: f64,
     prompt_s: f64,
     workload_prompt: u32,
     short: u32,
@@ -60,6 +64,7 @@ impl Sizing {
             has_filled_kv: false,
             has_dropped_longest: false,
             opening: Block { id: u64::MAX, tokens: 0 },
+            budget_s,
             prompt_s: budget_s * PROMPT_SHARE,
             workload_prompt,
             short: SHORT_TOKENS.min(context_tokens / 2).max(1),
@@ -169,7 +174,8 @@ impl Sizing {
     fn burst(&self, count: u32, prompt_tokens: u32, length: f64) -> Vec<Planned> {
         let arriving = f64::from(count) * STAGGER_S / self.sketch.token_s(count / 2);
         let prefilling = f64::from(count) * f64::from(prompt_tokens) / USUAL_STEP_TOKENS;
-        let shortest = ((f64::from(FEW_TOKENS) + arriving.max(prefilling)) * length) as u32;
-        shapes::burst(count, self.stagger_s(prompt_tokens), prompt_tokens, [shortest, 2 * shortest + FEW_TOKENS])
+        let few = (REPLY_SHARE * self.budget_s / self.sketch.token_s(1)).clamp(FEWEST_TOKENS, FEW_TOKENS.into());
+        let shortest = ((few + arriving.max(prefilling)) * length) as u32;
+        shapes::burst(count, self.stagger_s(prompt_tokens), prompt_tokens, [shortest, 2 * shortest + few as u32])
     }
 }

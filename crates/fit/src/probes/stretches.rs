@@ -14,7 +14,7 @@ const SAMPLE: usize = 4000;
 
 pub struct Stretches {
     requests: Vec<Planned>,
-    sent: usize,
+    pub sent: usize,
     /// The share of the server's roughly known capacity that the next one offers.
     load: f64,
 }
@@ -39,11 +39,16 @@ impl Stretches {
         nearest_rank(&lengths, 0.99).map(|tokens| tokens as u32)
     }
 
-    /// The next requests, arriving at random for so long. `None` if all have been sent.
-    pub fn next(&self, seconds: f64, sketch: &Sketch, seed: u64) -> Option<Vec<Planned>> {
+    /// Very roughly, the most of them that the server finishes in a second.
+    pub fn full_rate(&self, sketch: &Sketch) -> f64 {
         let mean_tokens = self.requests.iter().map(Planned::tokens).sum::<u64>() / self.requests.len() as u64;
         let streams = u64::from(sketch.most_streams).min(sketch.most_context / mean_tokens.max(1) + 1);
-        let rate = self.load * self.requests.len() as f64 / sketch.busy_s(&self.requests, streams as u32);
+        self.requests.len() as f64 / sketch.busy_s(&self.requests, streams as u32)
+    }
+
+    /// The next requests, arriving at random for so long. `None` if all have been sent.
+    pub fn next(&self, seconds: f64, sketch: &Sketch, seed: u64) -> Option<Vec<Planned>> {
+        let rate = self.load * self.full_rate(sketch);
         let mut random = ChaCha8Rng::seed_from_u64(seed);
         let times = std::iter::successors(Some(0.0), |at_s| Some(at_s - (1.0 - random.random::<f64>()).ln() / rate));
         let due = times.take_while(|&at_s| at_s <= seconds).zip(self.requests.iter().skip(self.sent));
