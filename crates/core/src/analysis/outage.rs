@@ -76,7 +76,8 @@ fn of_target(target: u16, samples: &[Sample], unavailable: &[Unavailable]) -> Ve
 
     // How often a success is followed by a failure, which the outages themselves hardly raise.
     let lapses = own().zip(own().skip(1)).filter(|(before, after)| before.is_ok() && !after.is_ok()).count() as f64;
-    let stray_share = lapses / (successes + 1) as f64;
+    // In a very short run the only lapse may be the outage's own.
+    let stray_share = (lapses - 0.5).max(0.0) / (successes + 1) as f64;
     let outage = |(place, gap): (usize, &Gap)| {
         let from_s = gap.ends_s.iter().copied().reduce(f64::min)?;
         let last_s = gap.ends_s.iter().copied().fold(from_s, f64::max);
