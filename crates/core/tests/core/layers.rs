@@ -68,7 +68,9 @@ fn imports() -> Graph {
     }
     let mut graph = Graph::new();
     for (module, mut path) in used {
-        while let Some(origin) = (1..=path.len()).find_map(|length| reexports.get(&path[..length])) {
+        // A function may have its module's name, and would be followed for ever.
+        let origin_of = |name: &[String]| reexports.get(name).filter(|_| !sources.contains_key(name));
+        while let Some(origin) = (1..=path.len()).find_map(|length| origin_of(&path[..length])) {
             path = origin.clone();
         }
         let file = (1..=path.len()).rev().map(|length| &path[..length]).find(|name| sources.contains_key(*name));
