@@ -44,6 +44,11 @@ pub fn round_figure(value: f64) -> String {
     if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.').to_owned() } else { text }
 }
 
+/// Rounded to a number that people can quote.
+pub fn three_digits(value: f64) -> f64 {
+    format!("{value:.2e}").parse().unwrap_or(value)
+}
+
 /// A share as a percentage that never rounds to 0% or 100% unless it is.
 pub fn percent(share: f64) -> String {
     match share * 100.0 {

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use crate::spec::length::{Length, MOST_TOKENS};
 use crate::spec::settings::{Arrival, Load, Pace, Settings, Warmup};
 use crate::spec::shard::Shard;
-use crate::spec::slo::Slo;
+use crate::spec::slo::{Slo, SloMetric};
 use crate::spec::workload::{Source, Workload};
 use crate::time::LONGEST_S;
 
@@ -31,6 +31,7 @@ pub const MOST_URLS: usize = 1000;
 pub const MOST_CLASSES: usize = 200;
 pub const MOST_CELLS: usize = 10_000;
 pub const MOST_REPLICAS: u32 = 1024;
+const MOST_LIMITS: usize = 32;
 pub const MOST_ARMS: usize = 26;
 
 /// Fails unless each of `values` is in `range`.
@@ -68,8 +69,10 @@ impl Slo {
     pub fn validate(&self) -> Result<(), String> {
         expect("percentile", [self.percentile], PERCENTAGE)?;
         expect("confidence", [self.confidence], PERCENTAGE)?;
-        expect("the number of limits", [self.limits.len()], 1..=crate::spec::slo::SloMetric::ALL.len())?;
-        expect("a limit in ms", self.limits.iter().map(|limit| limit.limit_ms), 0.000_001..=LONGEST_S * 1e3)
+        expect("the number of limits", [self.limits.len()], 1..=MOST_LIMITS)?;
+        expect("a limit's percentile", self.limits.iter().filter_map(|limit| limit.percentile), PERCENTAGE)?;
+        let latencies = self.limits.iter().filter(|limit| limit.metric != SloMetric::Errors);
+        expect("a limit in ms", latencies.map(|limit| limit.limit_ms), 0.000_001..=LONGEST_S * 1e3)
     }
 }
 

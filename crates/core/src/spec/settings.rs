@@ -74,6 +74,11 @@ impl Load {
         Self { pace, requests: None, duration_s: None, warmup: Warmup::Requests(0), seed: 0, shard: None }
     }
 
+    /// Whether it lasts as long as one that is given neither a count nor a time.
+    pub fn has_usual_length(&self) -> bool {
+        self.duration_s == Some(DEFAULT_DURATION_S)
+    }
+
     /// The most requests that this host may have in flight, if there is a limit.
     pub fn own_slots(&self) -> Option<u32> {
         self.pace.slots().map(|slots| self.own_share(slots.into()) as u32)
@@ -181,8 +186,7 @@ impl Settings {
     /// Whether the run has a dataset's default limits, which stand for one pass over its rows.
     pub fn takes_each_row_once(&self) -> bool {
         let Source::Dataset { file, .. } = &self.workload.source else { return false };
-        self.load.duration_s == Some(DEFAULT_DURATION_S)
-            && [Some(file.rows), self.workload.usable_rows()].contains(&self.load.requests)
+        self.load.has_usual_length() && [Some(file.rows), self.workload.usable_rows()].contains(&self.load.requests)
     }
 
     /// The mean requests or conversations a second that an open loop offers.

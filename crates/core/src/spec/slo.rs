@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::text::span;
+use crate::text::{round_figure, span};
 use crate::time::parse_span;
 
 /// P99 limits on TTFT and TPOT in milliseconds, from `mlperf.conf` in mlcommons/inference.
@@ -28,13 +28,15 @@ pub enum SloMetric {
     Tpot,
     E2e,
     MaxGap,
+    /// Only a failed request misses it. `errors=1%` is this at the 99th percentile.
+    Errors,
 }
 
 impl SloMetric {
-    pub const ALL: [SloMetric; 4] = [SloMetric::Ttft, SloMetric::Tpot, SloMetric::E2e, SloMetric::MaxGap];
+    pub const LATENCIES: [SloMetric; 4] = [SloMetric::Ttft, SloMetric::Tpot, SloMetric::E2e, SloMetric::MaxGap];
 
     pub fn name(self) -> &'static str {
-        ["ttft", "tpot", "e2e", "max-gap"][self as usize]
+        ["ttft", "tpot", "e2e", "max-gap", "errors"][self as usize]
     }
 
     pub fn parse(name: &str) -> Result<Self, String> {
@@ -43,7 +45,7 @@ impl SloMetric {
             "tpot" => Ok(SloMetric::Tpot),
             "e2e" | "e2el" => Ok(SloMetric::E2e),
             "max-gap" | "max_gap" => Ok(SloMetric::MaxGap),
-            _ => Err(format!("`{name}` is not a metric; use ttft, tpot, e2e or max-gap")),
+            _ => Err(format!("`{name}` is not a metric; use ttft, tpot, e2e, max-gap or errors")),
         }
     }
 
@@ -53,14 +55,37 @@ impl SloMetric {
             SloMetric::Tpot => "TPOT",
             SloMetric::E2e => "end-to-end time",
             SloMetric::MaxGap => "longest gap",
+            SloMetric::Errors => "errors",
         }
     }
 }
 
+/// A limit as it was given.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Limit {
     pub metric: SloMetric,
     pub limit_ms: f64,
+    /// In place of the SLO's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub percentile: Option<f64>,
+}
+
+/// A limit with the percentile that it is judged at.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Objective {
+    pub metric: SloMetric,
+    pub limit_ms: f64,
+    pub percentile: f64,
+}
+
+/// What a pass may rest on.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Rule {
+    /// The count of misses, or how far the data are from the limit.
+    Margin,
+    /// Only the count of misses.
+    Count,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -70,29 +95,92 @@ pub struct Slo {
     pub confidence: f64,
     /// The MLPerf preset that the limits were borrowed from.
     pub preset: Option<String>,
+    /// If one was chosen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rule: Option<Rule>,
+}
+
+impl Limit {
+    fn parse(text: &str) -> Result<Self, String> {
+        let example = || format!("`{text}` is not a limit; write it like ttft=450ms, tpot.p50=40ms or errors=1%");
+        let (name, limit) = text.split_once(['=', ':', '<']).ok_or_else(example)?;
+        let (name, limit) = (name.trim().to_lowercase(), limit.trim_start_matches('=').trim());
+        if ["errors", "failures"].contains(&name.as_str()) {
+            let percent = limit.strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
+            return match percent.ok_or_else(example)? {
+                0.0 => {
+                    Err("no number of requests can show that none ever fails; allow a share, as in errors=0.1%".into())
+                }
+                percent @ 0.0001..=50.0 => {
+                    Ok(Self { metric: SloMetric::Errors, limit_ms: 0.0, percentile: Some(100.0 - percent) })
+                }
+                _ => Err(format!("the share in `{text}` must be from 0.0001% to 50%")),
+            };
+        }
+        let (metric, own) = name.split_once('.').map_or((name.as_str(), None), |(metric, own)| (metric, Some(own)));
+        let percentile = |own: &str| {
+            let number = own.strip_prefix('p').and_then(|number| number.parse::<f64>().ok());
+            number.filter(|number| (50.0..=99.9999).contains(number)).ok_or_else(|| {
+                format!("`{own}` in `{text}` is not a percentile; write one from p50 to p99.9999, as in ttft.p95=2s")
+            })
+        };
+        let (metric, percentile) = (SloMetric::parse(metric)?, own.map(percentile).transpose()?);
+        match (parse_span(limit, None)? * 1e9).round() / 1e6 {
+            0.0 => Err(format!("the limit in `{text}` must be above zero")),
+            limit_ms => Ok(Self { metric, limit_ms, percentile }),
+        }
+    }
+
+    /// As `--slo` takes it.
+    pub fn text(self) -> String {
+        match (self.metric, self.percentile) {
+            (SloMetric::Errors, Some(percentile)) => format!("errors={}%", ((100.0 - percentile) * 1e9).round() / 1e9),
+            (metric, Some(percentile)) => format!("{}.p{percentile}={}ms", metric.name(), self.limit_ms),
+            (metric, None) => format!("{}={}ms", metric.name(), self.limit_ms),
+        }
+    }
+}
+
+impl Objective {
+    /// The share of requests that must meet it.
+    pub fn share(self) -> f64 {
+        self.percentile / 100.0
+    }
+
+    pub fn allowed_misses(self) -> f64 {
+        (100.0 - self.percentile) / 100.0
+    }
+
+    /// As in "P99 TTFT".
+    pub fn label(self) -> String {
+        match self.metric {
+            SloMetric::Errors => self.metric.label().to_owned(),
+            metric => format!("P{} {}", self.percentile, metric.label()),
+        }
+    }
+
+    /// As in "450 ms".
+    pub fn limit_text(self) -> String {
+        match self.metric {
+            SloMetric::Errors => format!("{}%", round_figure(100.0 - self.percentile)),
+            _ => span(self.limit_ms / 1e3),
+        }
+    }
 }
 
 impl Slo {
     /// At the usual percentile and confidence. It needs a limit before it can be used.
     pub fn unlimited() -> Self {
-        Slo { limits: Vec::new(), percentile: 99.0, confidence: 95.0, preset: None }
+        Slo { limits: Vec::new(), percentile: 99.0, confidence: 95.0, preset: None, rule: None }
     }
 
-    /// Reads `ttft=450ms,tpot=40ms` or `mlperf:NAME`. A later limit replaces an earlier one on the same metric.
+    /// Reads `ttft=450ms,tpot.p50=40ms,errors=1%` or `mlperf:NAME`.
     pub fn parse(text: &str) -> Result<Self, String> {
         let mut slo = Slo::unlimited();
         for part in text.split(',').map(str::trim) {
-            if let Some(name) = part.to_lowercase().strip_prefix("mlperf:") {
-                slo.borrow_preset(name.strip_suffix("-server").unwrap_or(name).replace('_', ".").as_str())?;
-                continue;
-            }
-            let example =
-                || format!("`{part}` is not a limit; write it like ttft=450ms,tpot=40ms or mlperf:llama2-70b");
-            let (metric, limit) = part.split_once(['=', ':', '<']).ok_or_else(example)?;
-            let metric = SloMetric::parse(metric)?;
-            match (parse_span(limit.trim_start_matches('='), None)? * 1e9).round() / 1e6 {
-                0.0 => return Err(format!("the limit in `{part}` must be above zero")),
-                limit_ms => slo.set(metric, limit_ms),
+            match part.to_lowercase().strip_prefix("mlperf:") {
+                Some(name) => slo.borrow_preset(&name.strip_suffix("-server").unwrap_or(name).replace('_', "."))?,
+                None => slo.add(Limit::parse(part)?),
             }
         }
         Ok(slo)
@@ -112,13 +200,34 @@ impl Slo {
     }
 
     pub fn set(&mut self, metric: SloMetric, limit_ms: f64) {
-        self.limits.retain(|limit| limit.metric != metric);
-        self.limits.push(Limit { metric, limit_ms });
+        self.add(Limit { metric, limit_ms, percentile: None });
     }
 
-    /// The share of requests that may miss each limit.
+    /// It replaces an earlier limit on the same figure.
+    fn add(&mut self, limit: Limit) {
+        let is_same = |other: &Limit| {
+            other.metric == limit.metric && (other.percentile == limit.percentile || limit.metric == SloMetric::Errors)
+        };
+        self.limits.retain(|other| !is_same(other));
+        self.limits.push(limit);
+    }
+
+    pub fn objectives(&self) -> impl Iterator<Item = Objective> {
+        self.limits.iter().map(|&Limit { metric, limit_ms, percentile }| Objective {
+            metric,
+            limit_ms,
+            percentile: percentile.unwrap_or(self.percentile),
+        })
+    }
+
+    /// MLPerf's own rule only counts misses.
+    pub fn rule(&self) -> Rule {
+        self.rule.unwrap_or(if self.preset.is_some() { Rule::Count } else { Rule::Margin })
+    }
+
+    /// The share of requests that may miss its strictest limit.
     pub fn allowed_misses(&self) -> f64 {
-        (100.0 - self.percentile) / 100.0
+        self.objectives().map(Objective::allowed_misses).fold(1.0, f64::min)
     }
 
     /// How often a verdict may be wrong.
@@ -128,9 +237,14 @@ impl Slo {
 
     /// As in "P99 TTFT ≤ 450 ms and TPOT ≤ 40 ms".
     pub fn describe(&self) -> String {
-        let limits =
-            self.limits.iter().map(|limit| format!("{} ≤ {}", limit.metric.label(), span(limit.limit_ms / 1e3)));
-        format!("P{} {}", self.percentile, limits.collect::<Vec<_>>().join(" and "))
+        let mut said = None;
+        let describe = |objective: Objective| {
+            let percentile = Some(objective.percentile).filter(|_| objective.metric != SloMetric::Errors);
+            let is_repeated = std::mem::replace(&mut said, percentile) == percentile;
+            let name = if is_repeated { objective.metric.label().to_owned() } else { objective.label() };
+            format!("{name} ≤ {}", objective.limit_text())
+        };
+        self.objectives().map(describe).collect::<Vec<_>>().join(" and ")
     }
 }
 
@@ -154,6 +268,19 @@ mod tests {
             assert_eq!(Slo::parse(&format!("mlperf:{name}")).unwrap().describe(), limits);
         }
         assert_eq!(Slo::parse("mlperf:deepseek-r1,tpot=9ms").unwrap().describe(), "P99 TTFT ≤ 2 s and TPOT ≤ 9 ms");
+    }
+
+    #[test]
+    fn a_limit_may_have_its_own_percentile_and_is_written_as_it_is_read() {
+        let text = "ttft.p95=2000ms,ttft.p99.9=5000ms,tpot=20ms,errors=0.1%";
+        let slo = Slo { percentile: 50.0, ..Slo::parse(&format!("errors=5%,{text}")).unwrap() };
+        assert_eq!(slo.describe(), "P95 TTFT ≤ 2 s and P99.9 TTFT ≤ 5 s and P50 TPOT ≤ 20 ms and errors ≤ 0.1%");
+        assert_eq!(slo.limits.iter().map(|limit| limit.text()).collect::<Vec<_>>().join(","), text);
+        for text in
+            ["ttft.95=1s", "ttft.p100=1s", "ttft.pnan=1s", "errors=1", "errors=0%", "errors=200%", "errors.p9=1%"]
+        {
+            assert!(Slo::parse(text).is_err(), "{text}");
+        }
     }
 
     #[test]

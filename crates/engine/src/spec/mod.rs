@@ -23,7 +23,7 @@ use tokenlag_core::api::Api;
 use tokenlag_core::spec::hardware::HardwareAndPrices;
 use tokenlag_core::spec::length::Length;
 use tokenlag_core::spec::settings::Warmup;
-use tokenlag_core::spec::slo::Slo;
+use tokenlag_core::spec::slo::{Rule, Slo};
 use tokenlag_core::spec::workload::{Class, TooLong};
 use tokenlag_core::studies::compare::Allowance;
 use tokenlag_core::studies::search::Axis;
@@ -118,6 +118,7 @@ pub struct JudgingSpec {
     pub slo: Option<Slo>,
     pub percentile: Option<f64>,
     pub confidence: Option<f64>,
+    pub rule: Option<Rule>,
     pub max_regression: Vec<Allowance>,
 }
 
@@ -126,6 +127,8 @@ pub struct JudgingSpec {
 pub struct StudySpec {
     pub budget_s: Option<f64>,
     pub over: Option<Axis>,
+    pub target_rate: Option<f64>,
+    pub no_fit: bool,
     pub replicas: Option<u32>,
     pub balancer: Option<Balancer>,
     pub vary: Vec<String>,

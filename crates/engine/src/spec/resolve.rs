@@ -10,6 +10,7 @@ use tokenlag_core::spec::limits::MOST_URLS;
 use tokenlag_core::spec::settings::{Arrival, DEFAULT_DURATION_S, Load, Pace, Settings, Warmup};
 use tokenlag_core::spec::slo::{Slo, SloMetric};
 use tokenlag_core::spec::workload::{Source, Workload};
+use tokenlag_core::studies::search::Axis;
 
 use super::{ArrivalLaw, JudgingSpec, LoadSpec, RunSpec, TargetSpec};
 use crate::backend::Targets;
@@ -58,7 +59,8 @@ impl RunSpec {
         ensure!(body_stream.is_none_or(|asked| asked == stream), "set streaming with --stream, not in --extra-body");
 
         let slo = self.judging.slo(None)?;
-        let needs_stream = slo.iter().flat_map(|slo| &slo.limits).any(|limit| limit.metric != SloMetric::E2e);
+        let mut metrics = slo.iter().flat_map(|slo| &slo.limits).map(|limit| limit.metric);
+        let needs_stream = metrics.any(|metric| !matches!(metric, SloMetric::E2e | SloMetric::Errors));
         ensure!(stream || !needs_stream, "with --stream off only e2e is measured; remove the other limits from --slo");
         let file = self.workload.read_file()?;
         let takes_only_text = targets.addresses.iter().any(|address| address.api.takes_only_text());
@@ -200,6 +202,15 @@ impl LoadSpec {
         Ok(Pace::Open { rate, arrival, ramp_to: self.ramp_to, max_concurrency: self.max_concurrency })
     }
 
+    /// So much of the kind of load that `axis` varies.
+    pub(crate) fn pace(&self, axis: Axis, amount: f64) -> Result<Pace> {
+        Ok(match axis {
+            Axis::Rate => self.open(amount)?,
+            Axis::Concurrency => Pace::Closed { concurrency: amount.round() as u32 },
+            Axis::Speed => self.replay(amount),
+        })
+    }
+
     /// The load at `pace`, with the defaults that depend on it.
     pub(crate) fn at(&self, pace: Pace, workload: &Workload) -> Load {
         let streams = if let Pace::Closed { concurrency } = pace { Some(u64::from(concurrency)) } else { None };
@@ -224,10 +235,13 @@ impl JudgingSpec {
     pub(crate) fn slo(&self, saved: Option<&Slo>) -> Result<Option<Slo>> {
         let Some(slo) = self.slo.as_ref().or(saved) else {
             ensure!(self.percentile.is_none() && self.confidence.is_none(), "--percentile and --confidence need --slo");
+            ensure!(self.rule.is_none(), "--verdict-rule needs --slo");
             return Ok(None);
         };
         let (percentile, confidence) =
             (self.percentile.unwrap_or(slo.percentile), self.confidence.unwrap_or(slo.confidence));
-        Ok(Some(Slo { percentile, confidence, ..slo.clone() }))
+        let slo = Slo { percentile, confidence, rule: self.rule.or(slo.rule), ..slo.clone() };
+        slo.validate().map_err(anyhow::Error::msg)?;
+        Ok(Some(slo))
     }
 }

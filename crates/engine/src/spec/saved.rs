@@ -40,6 +40,7 @@ impl RunSpec {
         let judging = JudgingSpec {
             percentile: chosen(|slo| slo.percentile),
             confidence: chosen(|slo| slo.confidence),
+            rule: settings.slo.as_ref().and_then(|slo| slo.rule),
             slo: settings.slo,
             max_regression: Vec::new(),
         };

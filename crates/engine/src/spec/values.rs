@@ -12,7 +12,7 @@ use tokenlag_core::api::Api;
 use tokenlag_core::spec::length::Length;
 use tokenlag_core::spec::limits;
 use tokenlag_core::spec::settings::Warmup;
-use tokenlag_core::spec::slo::Slo;
+use tokenlag_core::spec::slo::{Rule, Slo};
 use tokenlag_core::spec::workload::{Class, DEFAULT_INPUT_TOKENS, DEFAULT_OUTPUT_TOKENS, TooLong};
 use tokenlag_core::studies::compare::Allowance;
 use tokenlag_core::studies::search::Axis;
@@ -26,6 +26,7 @@ pub const ON_OR_OFF: [(&str, bool); 2] = [("on", true), ("off", false)];
 pub const BALANCERS: [(&str, Balancer); 2] =
     [("round-robin", Balancer::RoundRobin), ("least-loaded", Balancer::LeastLoaded)];
 pub const AXES: [(&str, Axis); 3] = [("rate", Axis::Rate), ("concurrency", Axis::Concurrency), ("speed", Axis::Speed)];
+pub const RULES: [(&str, Rule); 2] = [("margin", Rule::Margin), ("count", Rule::Count)];
 pub const TOO_LONG: [(&str, TooLong); 3] = [("send", TooLong::Send), ("clip", TooLong::Clip), ("skip", TooLong::Skip)];
 pub const ARRIVAL_LAWS: [(&str, ArrivalLaw); 3] =
     [("poisson", ArrivalLaw::Poisson), ("constant", ArrivalLaw::Constant), ("gamma", ArrivalLaw::Gamma)];
@@ -69,7 +70,7 @@ pub fn seconds_text(seconds: &f64) -> String {
 
 pub fn slo_text(slo: &Slo) -> String {
     let preset = slo.preset.iter().map(|name| format!("mlperf:{name}"));
-    let limits = slo.limits.iter().map(|limit| format!("{}={}ms", limit.metric.name(), limit.limit_ms));
+    let limits = slo.limits.iter().map(|limit| limit.text());
     preset.chain(limits).collect::<Vec<_>>().join(",")
 }
 

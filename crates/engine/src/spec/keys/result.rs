@@ -1,5 +1,6 @@
 //! The keys of how a result is judged, explained and shown.
 
+use tokenlag_core::spec::limits;
 use tokenlag_core::spec::slo::Slo;
 use tokenlag_core::studies::compare::Allowance;
 
@@ -26,14 +27,15 @@ const ALL: &[Command] = &[
 pub const JUDGING: &[Key] = &[
     Key {
         help: "Limits, as in ttft=450ms,tpot=40ms,e2e=10s\n\n\
-            The metrics are ttft, tpot, e2e and max-gap. mlperf:PRESET borrows the limits of an MLPerf benchmark",
+            The metrics are ttft, tpot, e2e and max-gap, and each may have its own percentile, as in ttft.p95=2s. \
+            errors=1% limits the share of failures. mlperf:PRESET borrows the limits of an MLPerf benchmark",
         value_name: "LIMITS",
         is_common: true,
         commands: JUDGED,
         ..Key::new("slo", field!(judging.slo, Slo::parse, values::slo_text))
     },
     Key {
-        help: "The percentile that must meet the limits [default: 99]",
+        help: "The percentile of the limits that have none of their own [default: 99]",
         value_name: "P",
         is_common: true,
         commands: JUDGED,
@@ -46,7 +48,34 @@ pub const JUDGING: &[Key] = &[
         ..Key::new("confidence", field!(judging.confidence, values::percentage))
     },
     Key {
-        help: "The most time to spend on the search [default: 15m]",
+        help: "What a pass may rest on: margin also uses how far the data are from a limit, and count only how many \
+            missed it [default: margin, or count with an MLPerf preset]",
+        value_name: "RULE",
+        choices: || values::words(&values::RULES),
+        commands: SCORING,
+        ..Key::new(
+            "verdict-rule",
+            field!(judging.rule, |text| values::word(&values::RULES, text), |value| values::word_for(
+                &values::RULES,
+                value
+            )),
+        )
+    },
+    Key {
+        help: "Say how many copies of the server it takes to serve this rate",
+        value_name: "PER_S",
+        is_common: true,
+        commands: &[Command::Capacity, Command::Report],
+        ..Key::new("target-rate", field!(study.target_rate, values::within(limits::RATE)))
+    },
+    Key {
+        help: "Search without first fitting a model, whose probes briefly overload the server",
+        arity: Arity::Switch,
+        commands: &[Command::Capacity],
+        ..Key::new("no-fit", field!(study.no_fit, values::switch))
+    },
+    Key {
+        help: "The most time to spend [default: 15m on a search, 2m on a fit]",
         value_name: "TIME",
         is_common: true,
         commands: &[Command::Capacity, Command::Fit],
@@ -55,7 +84,7 @@ pub const JUDGING: &[Key] = &[
     Key {
         help: "Exit 1 if a figure is surely worse by more than this, as in ttft.p50=5%\n\n\
             Name ttft, tpot, e2e or max-gap with p50, p90, p95 or p99, or throughput, or failures in percentage \
-            points. The exit status is 0 only if every interval is wholly within its limit, and else 3",
+            points, or for two searches capacity. The exit status is 0 only if every interval is wholly within its limit, and else 3",
         value_name: "LIMITS",
         arity: Arity::List,
         is_common: true,
