@@ -15,6 +15,7 @@ use crate::analysis::checks::{self, Check, Evidence};
 use crate::analysis::conversations::Conversations;
 use crate::analysis::explain::Explanation;
 use crate::analysis::groups::{self, Group};
+use crate::analysis::judging::Conditions;
 use crate::analysis::outage::{self, Outage};
 use crate::analysis::server_side::ServerSide;
 use crate::analysis::tally::{ErrorGroup, Tally};
@@ -115,7 +116,7 @@ impl Summary {
             if let Some(Provenance::Imported { untimed_s, .. }) = manifest.provenance { untimed_s } else { None };
         let window = match untimed_s {
             Some(seconds) => Window::whole(seconds),
-            None => Window::of(samples, &settings.load, backlog, tally.has_backed_off),
+            None => Window::of(samples, &settings.load, backlog, tally.has_backed_off, &tally.turn_starts_s()),
         };
         let load = LoadSeen::of(pace, samples, window, untimed_s.is_none());
         let throughput = Throughput::of(&all, tally, window);
@@ -123,7 +124,9 @@ impl Summary {
         let conversations = tally.conversations.summary();
         let units_sent = units_sent(&all, conversations.as_ref());
         let shortfall = manifest.shortfall(all.requests.total, units_sent);
-        let slo = slo.map(|slo| slo.judge(samples, backlog, window, shortfall.is_some()));
+        let slo = slo.map(|slo| {
+            slo.judge(samples, Conditions { pace, backlog, is_vouched_for: false }, window, shortfall.is_some())
+        });
         let explanation = Explanation::of(tally, all.requests.ok, &throughput, &settings.hardware);
         let checks = checks::run(&Evidence {
             manifest,

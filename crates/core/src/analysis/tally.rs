@@ -128,6 +128,8 @@ pub struct Tally {
     /// Each server's chat template, which is always cached.
     template_tokens: Vec<Option<u32>>,
     asked_choices: u32,
+    /// In an arm of `ab`: when each turn's first request was due, by the bits of how long the arm had been paused.
+    turn_starts_s: BTreeMap<u64, f64>,
     /// All gaps of successful requests, in microseconds.
     pub gaps: Histogram<u64>,
     pub input: LengthTally,
@@ -170,6 +172,7 @@ impl Tally {
             errors: BTreeMap::new(),
             template_tokens,
             asked_choices: 1,
+            turn_starts_s: BTreeMap::new(),
             gaps: Histogram::new_with_max(u64::from(u32::MAX) << 8, 3).expect("these bounds are valid"),
             input: LengthTally::default(),
             output: LengthTally::default(),
@@ -192,6 +195,10 @@ impl Tally {
         let ok = record.outcome == Outcome::Ok;
         let sample = Sample::of(record);
         self.samples.push(sample);
+        if record.paused_s != 0.0 {
+            let start_s = self.turn_starts_s.entry(record.paused_s.to_bits()).or_insert(sample.due_s);
+            *start_s = start_s.min(sample.due_s);
+        }
         self.conversations.add(record);
         self.input.add(ok, record.asked_input_tokens, record.input_tokens, record.input_token_source);
         self.add_output_length(record, ok);
@@ -236,6 +243,11 @@ impl Tally {
 
     pub fn samples(&self) -> &[Sample] {
         &self.samples
+    }
+
+    /// When each turn of an arm began, earliest first. Any other run has none.
+    pub fn turn_starts_s(&self) -> Vec<f64> {
+        crate::stats::sorted(self.turn_starts_s.values().copied().collect())
     }
 
     /// The commonest first.

@@ -38,7 +38,12 @@ pub fn design_effect(values: &[f64], thresholds: &[f64], alpha: f64) -> f64 {
         (cautious, few)
     };
     let alpha = alpha.clamp(1e-9, 0.25);
-    (ratio * (student(batches - 1, alpha) / Normal::standard().inverse_cdf(1.0 - alpha)).powi(2)).min(count)
+    (ratio * (student(batches - 1, alpha) / normal(alpha)).powi(2)).min(count)
+}
+
+/// The value that a standard normal passes with `alpha`.
+pub fn normal(alpha: f64) -> f64 {
+    Normal::standard().inverse_cdf(1.0 - alpha)
 }
 
 /// The value that Student's t passes with `alpha`.

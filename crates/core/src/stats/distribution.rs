@@ -93,6 +93,12 @@ pub fn interval(values: &[f64], sorted: &[f64], share: f64, alpha: f64) -> (Inte
     let thresholds =
         [share, proxy_quantile(share, values.len())].map(|share| nearest_rank(sorted, share).unwrap_or(0.0));
     let factor = design_effect(values, &thresholds, alpha);
+    let needed = trials_needed(0.0, share.min(1.0 - share), alpha) as f64 * factor;
+    (order_statistics(sorted, share, alpha, factor), needed.ceil() as u64)
+}
+
+/// The same interval, for values that come in clumps of `factor`.
+pub fn order_statistics(sorted: &[f64], share: f64, alpha: f64, factor: f64) -> Interval {
     let count = sorted.len();
     // How many values at one end can be left outside the interval, plus one; zero if not even the extreme is a bound.
     let depth = |chance: f64| {
@@ -101,7 +107,7 @@ pub fn interval(values: &[f64], sorted: &[f64], share: f64, alpha: f64) -> (Inte
     };
     let low = depth(share).checked_sub(1).map(|outside| sorted[outside]);
     let high = depth(1.0 - share).checked_sub(1).map(|outside| sorted[count - 1 - outside]);
-    (Interval { low, high }, (trials_needed(0.0, share.min(1.0 - share), alpha) as f64 * factor).ceil() as u64)
+    Interval { low, high }
 }
 
 #[cfg(test)]

@@ -5,13 +5,15 @@ mod bounds;
 mod correlation;
 mod distribution;
 mod line;
+mod margin;
 mod occupancy;
 
 pub use binomial::{chance_of_at_least, chance_of_at_most, share_bounds, trials_needed};
 pub use bounds::Interval;
-pub use correlation::{design_effect, proxy_quantile, student};
+pub use correlation::{design_effect, normal, proxy_quantile, student};
 pub use distribution::{
-    Distribution, PERCENTILES, TAIL_ALPHA, count_up_to, interval, mean, median, nearest_rank, sorted,
+    Distribution, PERCENTILES, TAIL_ALPHA, count_up_to, interval, mean, median, nearest_rank, order_statistics, sorted,
 };
 pub use line::{Line, explained_share};
+pub use margin::Margin;
 pub use occupancy::Occupancy;

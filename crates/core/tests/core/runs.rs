@@ -2,7 +2,7 @@
 
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
-use rand_distr::{Distribution, StandardNormal};
+use rand_distr::{Distribution, Exp1, StandardNormal};
 use tokenlag_core::analysis::summary::Summary;
 use tokenlag_core::analysis::tally::Tally;
 use tokenlag_core::api::Api;
@@ -58,6 +58,23 @@ impl Run {
             }
         };
         Self { manifest: manifest(), records: (0..).zip(ttfts_ms).map(record).collect() }
+    }
+
+    /// One server that takes random arrivals in turn, each for a random time of 20 ms on average, with one token.
+    pub fn queueing(count: usize, utilisation: f64, seed: u64) -> Self {
+        let mut draws = Exp1.sample_iter(ChaCha8Rng::seed_from_u64(seed)).map(|draw: f64| 0.02 * draw);
+        let (mut run, mut due_s, mut end_s) = (Self::healthy(count), 0.0, 0.0_f64);
+        for record in &mut run.records {
+            due_s += draws.next().unwrap() / utilisation;
+            end_s = end_s.max(due_s) + draws.next().unwrap();
+            let ms = Some((end_s - due_s) * 1e3);
+            (record.due_s, record.sent_s, record.end_s) = (due_s, Some(due_s), end_s);
+            (record.ttft_ms, record.ttft_from_due_ms, record.e2e_ms, record.tpot_ms) = (ms, ms, ms, None);
+        }
+        let rate = utilisation / 0.02;
+        run.manifest.settings.load.pace =
+            Pace::Open { rate, arrival: Arrival::Poisson, ramp_to: None, max_concurrency: None };
+        run
     }
 
     pub fn healthy(count: usize) -> Self {

@@ -1,11 +1,11 @@
 //! SLO verdicts.
 
-use tokenlag_core::analysis::backlog::Backlog;
 use tokenlag_core::analysis::sample::Sample;
+use tokenlag_core::analysis::summary::Summary;
 use tokenlag_core::analysis::verdict::Verdict::{self, *};
-use tokenlag_core::analysis::verdict::{Judgement, LimitResult};
+use tokenlag_core::analysis::verdict::{Assumption, Judgement, LimitResult};
 use tokenlag_core::record::Outcome;
-use tokenlag_core::spec::slo::Slo;
+use tokenlag_core::spec::slo::{Rule, Slo};
 
 use crate::intervals::queue_waits;
 use crate::runs::{Run, correlated};
@@ -15,6 +15,12 @@ type Source<'a> = &'a dyn Fn(u64) -> Vec<f64>;
 
 fn judge(run: &Run, slo: &str) -> Judgement {
     run.summary(Some(slo)).slo.unwrap()
+}
+
+/// By the rule that only counts misses.
+fn counted(run: &Run, slo: &str) -> Judgement {
+    let slo = Slo { rule: Some(Rule::Count), ..Slo::parse(slo).unwrap() };
+    Summary::new(&run.manifest, &mut run.summarised(None).1, Some(&slo)).slo.unwrap()
 }
 
 #[test]
@@ -181,10 +187,51 @@ fn the_requests_needed_would_about_decide_it_and_are_given_only_then() {
 }
 
 #[test]
-fn drift_near_the_limit_delays_a_pass_though_nothing_missed() {
+fn drift_near_the_limit_delays_a_counted_pass_though_nothing_missed() {
     let run = Run::with_ttfts(correlated(299, 0.9, 1).into_iter().map(|noise| 100.0 + noise));
-    let limit = judge(&run, "ttft=110ms").limits.remove(0);
+    let limit = counted(&run, "ttft=110ms").limits.remove(0);
     assert_eq!((limit.verdict, limit.misses), (Undecided, 0));
+}
+
+/// The share of 300 seeded queues that pass, with the limit at so many times the percentile that `missing` lie beyond.
+fn queues_passing(utilisation: f64, missing: f64, times: f64) -> f64 {
+    let limit = format!("ttft={}ms", times * -20.0 * missing.ln() / (1.0 - utilisation));
+    let passes = (0..300).filter(|&seed| judge(&Run::queueing(1000, utilisation, seed), &limit).verdict == Pass);
+    let share = passes.count() as f64 / 300.0;
+    println!("{utilisation} busy, limit at {times} times what {missing} miss: {share:.3} pass");
+    share
+}
+
+#[test]
+fn a_far_limit_passes_on_a_half_busy_queue_and_one_that_is_missed_does_not() {
+    assert!(queues_passing(0.5, 0.01, 3.0) >= 0.85);
+    assert!(
+        [(0.5, 0.02), (0.5, 0.01), (0.8, 0.02), (0.9, 0.01)]
+            .iter()
+            .all(|&(busy, missing)| queues_passing(busy, missing, 1.0) <= 0.05)
+    );
+}
+
+#[test]
+fn a_pass_by_margin_says_so_and_a_preset_only_counts() {
+    let run = Run::queueing(1000, 0.5, 1);
+    let slo = judge(&run, "ttft=550ms");
+    assert_eq!((slo.verdict, slo.assumes()), (Pass, Some(Assumption::Tail)));
+    assert_eq!(
+        [counted(&run, "ttft=550ms").verdict, judge(&run, "mlperf:llama2-70b,ttft=550ms").verdict],
+        [Undecided; 2]
+    );
+}
+
+#[test]
+fn limits_are_judged_at_their_own_percentiles_and_errors_by_their_share() {
+    let run = Run::healthy(1000)
+        .changing_every(10, |record| record.ttft_from_due_ms = Some(900.0))
+        .changing_every(199, |record| record.outcome = Outcome::HttpError);
+    let slo = judge(&run, "ttft.p80=450ms,ttft.p95=450ms,tpot.p50=20ms,errors=2%");
+    assert_eq!(slo.limits.iter().map(|limit| limit.verdict).collect::<Vec<_>>(), [Pass, Fail, Pass, Pass]);
+    assert_eq!(slo.limits[3].beside_limit(), "errors 0.6% (limit 2%)");
+    assert_eq!(["errors=0.7%", "errors=0.1%"].map(|slo| judge(&run, slo).verdict), [Undecided, Fail]);
 }
 
 #[test]
@@ -196,9 +243,7 @@ fn clumps_are_looked_for_at_the_percentile_that_is_judged() {
             _ if (8..11).contains(&(index * 3 / stretch % 20)) => 200.0,
             _ => 100.0 + f64::from(index % 7),
         };
-        let samples: Vec<Sample> = Run::with_ttfts((0..6000).map(ttft_ms)).records.iter().map(Sample::of).collect();
-        let slo = Slo { percentile: 80.0, ..Slo::parse("ttft=300ms").unwrap() };
-        slo.judge_limits(&samples, Backlog::Clearing, 0.05)[0].verdict
+        counted(&Run::with_ttfts((0..6000).map(ttft_ms)), "ttft.p80=300ms").verdict
     };
     assert_eq!([3, 900].map(verdict), [Pass, Undecided]);
 }

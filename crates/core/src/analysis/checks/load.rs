@@ -4,7 +4,6 @@ use super::Problem;
 use super::evidence::{Detector, Evidence};
 use crate::analysis::backlog::Backlog;
 use crate::analysis::sample::Metric;
-use crate::analysis::verdict::Verdict;
 use crate::record::manifest::StopReason;
 
 pub const DETECTORS: &[Detector] =
@@ -30,8 +29,9 @@ fn backlog_growing(evidence: &Evidence) -> Option<Problem> {
 fn few_samples(evidence: &Evidence) -> Option<Problem> {
     let ok = evidence.all.requests.ok;
     let needed = match evidence.slo {
-        Some(slo) if slo.verdict != Verdict::Undecided => return None,
-        Some(slo) => slo.limits.iter().filter_map(|limit| limit.requests_needed).max()?,
+        Some(slo) => slo.requests_needed()?,
+        // Nobody chose this length or asked for P99, and the table marks a missing bound.
+        None if evidence.manifest.settings.load.has_usual_length() => return None,
         None => {
             let metrics = [Metric::Ttft, Metric::Tpot, Metric::E2e].map(|figure| evidence.all.metric(figure));
             // With plenty of requests that all took much the same time, a missing bound is not worth a warning.

@@ -36,6 +36,7 @@ pub enum CheckName {
     ServerSilent,
     RateNotAchieved,
     BacklogGrowing,
+    SpeedDrifted,
     WarmupFailed,
     WarmupSpentTokens,
     ModelChanged,
@@ -173,6 +174,10 @@ pub enum Problem {
     },
     MetricsUnread {
         reasons: Vec<String>,
+    },
+    /// Of a search. `slower` is the share by which its slowest lone requests outlasted its quickest.
+    SpeedDrifted {
+        slower: f64,
     },
     FewSamples {
         ok: u64,
@@ -561,6 +566,15 @@ impl From<Problem> for Check {
                 "The URL may be wrong, or the server was started without its metrics",
                 "Check --metrics-url, which is /metrics on most servers, /prometheus/metrics on TensorRT-LLM and \
                  /v1/metrics on NIM",
+            ),
+            Problem::SpeedDrifted { slower } => say(
+                CheckName::SpeedDrifted,
+                &format!(
+                    "The server's speed drifted: the same lone request took {} longer at one time than at another",
+                    percent((slower * 100.0).round() / 100.0)
+                ),
+                "It is shared, throttled or still warming up, so the range is wider and a pass may not last",
+                "Search again when it is steady",
             ),
             Problem::FewSamples { ok, needed, has_slo } => {
                 let what = if has_slo { "decide the SLO" } else { "bound P99 from above" };

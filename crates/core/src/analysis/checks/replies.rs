@@ -7,6 +7,7 @@ use crate::analysis::tally::LengthTally;
 use crate::api::Extra;
 use crate::plan::server::Server;
 use crate::record::TokenSource;
+use crate::spec::slo::Objective;
 use crate::spec::workload::Source;
 use crate::stats::{PERCENTILES, nearest_rank, sorted};
 
@@ -31,7 +32,7 @@ fn notable_share(evidence: &Evidence, affected: u64) -> Option<f64> {
 fn flattering_share(evidence: &Evidence, affected: u64) -> Option<f64> {
     let share = affected as f64 / evidence.all.requests.ok as f64;
     let slo = evidence.slo;
-    let tail = slo.map_or(0.01, |slo| f64::min(1.0 - slo.percentile / 100.0, 0.05));
+    let tail = slo.map_or(0.01, |slo| slo.objectives().map(Objective::allowed_misses).fold(0.05, f64::min));
     (share > tail || affected > 0 && slo.is_some_and(|slo| slo.pass_rests_on(affected))).then_some(share)
 }
 

@@ -1,0 +1,238 @@
+//! Decides whether requests show that an SLO is met, show that it is missed, or show neither.
+
+use crate::analysis::backlog::Backlog;
+use crate::analysis::full_batch::FullBatch;
+use crate::analysis::sample::{Metric, Sample, column};
+use crate::analysis::verdict::{Assumption, Judgement, LimitResult, Verdict};
+use crate::analysis::window::Window;
+use crate::record::Outcome;
+use crate::spec::settings::Pace;
+use crate::spec::slo::{Objective, Rule, Slo, SloMetric};
+use crate::stats::{
+    Interval, Margin, chance_of_at_least, chance_of_at_most, design_effect, nearest_rank, proxy_quantile, sorted,
+    trials_needed,
+};
+
+/// A limit this many times further from the median than the data ever stray is out of reach of their clumping.
+const FAR: f64 = 8.0;
+
+type Value<'a> = &'a dyn Fn(&Sample) -> Option<f64>;
+
+/// What is known of some requests besides their own figures.
+#[derive(Clone, Copy)]
+pub struct Conditions {
+    pub pace: Pace,
+    pub backlog: Backlog,
+    /// Whether a fitted model puts this load safely under the capacity, rare queues and all.
+    pub is_vouched_for: bool,
+}
+
+impl SloMetric {
+    /// What a limit is compared with: infinite for a failed request, `None` for one that lacks the figure.
+    /// Waits count from when the request was due, so that a backlog in the client can't hide.
+    pub fn value(self, sample: &Sample) -> Option<f64> {
+        match self {
+            _ if !sample.is_ok() => Some(f64::INFINITY),
+            SloMetric::Ttft => sample.get(Metric::TtftFromDue),
+            SloMetric::Tpot => sample.get(Metric::Tpot),
+            SloMetric::E2e => sample.e2e_from_due_ms(),
+            SloMetric::MaxGap => sample.get(Metric::MaxGap),
+            SloMetric::Errors => Some(0.0),
+        }
+    }
+
+    /// The figure of a summary that it limits.
+    pub fn figure(self) -> Option<Metric> {
+        match self {
+            SloMetric::Ttft => Some(Metric::TtftFromDue),
+            SloMetric::Tpot => Some(Metric::Tpot),
+            SloMetric::E2e => Some(Metric::E2e),
+            SloMetric::MaxGap => Some(Metric::MaxGap),
+            SloMetric::Errors => None,
+        }
+    }
+
+    /// The least and the most that its value may be.
+    fn range(self, sample: &Sample) -> Option<Interval<f64>> {
+        match self {
+            SloMetric::Tpot if sample.is_ok() => sample.range(Metric::Tpot),
+            _ => self.value(sample).map(|ms| Interval { low: ms, high: ms }),
+        }
+    }
+}
+
+impl Objective {
+    /// What `samples` measured, with no verdict.
+    pub fn seen_in(self, samples: &[Sample]) -> LimitResult {
+        self.measure(samples, &|sample| self.metric.value(sample)).0
+    }
+
+    /// Also gives the values in their order and sorted, and the fastest if any success has one.
+    fn measure(self, samples: &[Sample], value: Value) -> (LimitResult, [Vec<f64>; 2], Option<f64>) {
+        // A success that lacks the figure meets the limit, and ranks with the fastest.
+        let fastest = samples.iter().filter_map(value).filter(|ms| ms.is_finite()).reduce(f64::min);
+        let lacking_ms = fastest.unwrap_or(0.0).min(self.limit_ms);
+        let values = column(samples, |sample| Some(value(sample).unwrap_or(lacking_ms)));
+        let ordered = sorted(values.clone());
+        let is_latency = fastest.is_some() && self.metric != SloMetric::Errors;
+        let result = LimitResult {
+            limit: self,
+            verdict: Verdict::Undecided,
+            observed_ms: nearest_rank(&ordered, self.share()).filter(|ms| ms.is_finite() && is_latency),
+            count: values.len() as u64,
+            misses: values.iter().filter(|&&ms| ms > self.limit_ms).count() as u64,
+            requests_needed: None,
+            guessed_range_ms: None,
+            assumes: None,
+            may_queue_past: None,
+        };
+        (result, [values, ordered], fastest)
+    }
+}
+
+impl Slo {
+    /// Judges `samples`, which are in the order that they were due.
+    pub fn judge(&self, samples: &[Sample], under: Conditions, window: Option<Window>, is_partial: bool) -> Judgement {
+        let limits = self.judge_limits(samples, under, self.alpha());
+        let met = samples.iter().filter(|sample| self.is_met_by(sample)).count() as f64;
+        Judgement {
+            verdict: Verdict::of_all(&limits).unless_partial(is_partial),
+            attainment: (!samples.is_empty()).then(|| met / samples.len() as f64),
+            goodput_per_s: window.map(|window| met / window.seconds),
+            percentile: self.percentile,
+            confidence: self.confidence,
+            rule: self.rule(),
+            preset: self.preset.clone(),
+            description: self.describe(),
+            limits,
+        }
+    }
+
+    /// A verdict that only counts misses is wrong at most `alpha` of the time. A margin is cautious enough to be
+    /// looked at many times, so it takes the SLO's own.
+    pub fn judge_limits(&self, samples: &[Sample], under: Conditions, alpha: f64) -> Vec<LimitResult> {
+        let may_queue = self.rule() == Rule::Margin && !under.is_vouched_for;
+        let full_batch = may_queue.then(|| FullBatch::of(samples, under.pace)).flatten();
+        let judge = Judge { slo: self, samples, under, full_batch, alpha };
+        self.objectives().map(|objective| judge.objective(objective)).collect()
+    }
+
+    pub fn is_met_by(&self, sample: &Sample) -> bool {
+        self.limits.iter().all(|limit| limit.metric.value(sample).is_none_or(|ms| ms <= limit.limit_ms))
+    }
+
+    /// Whether it missed a limit even at the best end of its error.
+    pub fn is_surely_missed_by(&self, sample: &Sample) -> bool {
+        self.limits.iter().any(|limit| limit.metric.range(sample).is_some_and(|ms| ms.low > limit.limit_ms))
+    }
+}
+
+struct Judge<'a> {
+    slo: &'a Slo,
+    samples: &'a [Sample],
+    under: Conditions,
+    full_batch: Option<FullBatch>,
+    alpha: f64,
+}
+
+/// One way to a pass.
+#[derive(Clone, Copy)]
+struct Proof {
+    assumes: Option<Assumption>,
+    holds: bool,
+    /// With no further miss.
+    requests_needed: f64,
+}
+
+impl Judge<'_> {
+    /// A pass must hold at the worst end of each request's error, and a failure at the best.
+    fn objective(&self, limit: Objective) -> LimitResult {
+        let measured = self.values(limit, &|sample| limit.metric.value(sample));
+        if self.samples.iter().filter_map(|sample| limit.metric.range(sample)).all(|ms| ms.low == ms.high) {
+            return measured;
+        }
+        let best = self.values(limit, &|sample| Some(limit.metric.range(sample)?.low));
+        let worst = self.values(limit, &|sample| Some(limit.metric.range(sample)?.high));
+        let verdict = match (best.verdict, worst.verdict) {
+            (Verdict::Fail, _) => Verdict::Fail,
+            (_, Verdict::Pass) => Verdict::Pass,
+            _ => Verdict::Undecided,
+        };
+        let range = best.observed_ms.zip(worst.observed_ms).map(|(low, high)| Interval { low, high });
+        let guessed_range_ms = range.filter(|ms| ms.low <= limit.limit_ms && limit.limit_ms < ms.high);
+        // No number of requests narrows a guess.
+        let more_would_tell = verdict == Verdict::Undecided && guessed_range_ms.is_none();
+        let requests_needed = worst.requests_needed.filter(|_| more_would_tell);
+        LimitResult { verdict, requests_needed, guessed_range_ms, assumes: worst.assumes, ..measured }
+    }
+
+    fn values(&self, limit: Objective, value: Value) -> LimitResult {
+        let (seen, [values, ordered], fastest) = limit.measure(self.samples, value);
+        let (count, misses) = (seen.count as f64, seen.misses as f64);
+        let factor =
+            if misses == count { 1.0 } else { design_effect(&values, &thresholds(&ordered, limit), self.alpha) };
+
+        // Of so many requests, each in a clump of `factor`, were few enough misses?
+        let counted = |assumes, factor: f64, alpha: f64| Proof {
+            assumes,
+            holds: chance_of_at_most(misses / factor, count / factor, limit.allowed_misses()) <= alpha,
+            requests_needed: trials_needed(misses / factor, limit.allowed_misses(), alpha) as f64 * factor,
+        };
+        let by_margin = || {
+            let (margin, alpha) = (Margin::of(&values, &ordered, limit.share())?, self.slo.alpha());
+            // Misses that were seen to clump count for what they are.
+            let own = counted(Some(Assumption::Tail), design_effect(&values, &[limit.limit_ms], alpha), alpha);
+            let requests_needed = margin.values_needed(limit.limit_ms, alpha)?.max(own.requests_needed);
+            Some(Proof { holds: own.holds && margin.upper_bound(alpha) <= limit.limit_ms, requests_needed, ..own })
+        };
+        let veto = self.veto(limit, &ordered);
+        let by_count = counted(None, factor.max(veto.map_or(1.0, FullBatch::clump)), self.alpha);
+        let may_assume = self.slo.rule() == Rule::Margin && limit.metric != SloMetric::Errors && veto.is_none();
+        let by_model = self.under.is_vouched_for.then(|| counted(Some(Assumption::Model), 1.0, self.slo.alpha()));
+        let proofs = if may_assume { [Some(by_count), by_margin(), by_model] } else { [Some(by_count), None, None] };
+        let proofs = || proofs.into_iter().flatten();
+
+        let could_pass = fastest.is_some() && !self.under.backlog.is_growing();
+        let proof = proofs().find(|proof| proof.holds && could_pass);
+        let verdict = match (self.fails(limit, misses, factor), proof) {
+            (true, _) => Verdict::Fail,
+            (false, Some(_)) => Verdict::Pass,
+            (false, None) => Verdict::Undecided,
+        };
+        let is_open = verdict == Verdict::Undecided && fastest.is_some();
+        let needed = proofs().map(|proof| proof.requests_needed).fold(f64::INFINITY, f64::min).ceil();
+        LimitResult {
+            verdict,
+            requests_needed: (is_open && needed > count).then_some(needed as u64),
+            assumes: proof.and_then(|proof| proof.assumes),
+            may_queue_past: veto.filter(|_| is_open && misses <= count * limit.allowed_misses()).map(|full| full.size),
+            ..seen
+        }
+    }
+
+    fn fails(&self, limit: Objective, misses: f64, factor: f64) -> bool {
+        // A request that tokenlag stopped stands in the way of a pass, but is no evidence against the server.
+        let cancelled = self.samples.iter().filter(|sample| sample.outcome == Outcome::Cancelled).count() as f64;
+        let errors = self.samples.iter().filter(|sample| !sample.is_ok()).count() as f64;
+        let too_many = |misses: f64, factor: f64| {
+            let count = self.samples.len() as f64;
+            chance_of_at_least((misses - cancelled) / factor, count / factor, limit.allowed_misses()) <= self.alpha
+        };
+        // An outage is not excused for coming all in one piece, nor are waits that will only get longer.
+        too_many(misses, if self.under.backlog.is_growing() { 1.0 } else { factor }) || too_many(errors, 1.0)
+    }
+
+    /// The full batch, if its queues alone would miss `limit` too often. Only a run long enough to meet them can pass.
+    fn veto(&self, limit: Objective, ordered: &[f64]) -> Option<&FullBatch> {
+        let slack_s = (limit.limit_ms - nearest_rank(ordered, 0.5)?).max(0.0) / 1e3;
+        let counts_waits = matches!(limit.metric, SloMetric::Ttft | SloMetric::E2e);
+        self.full_batch.as_ref().filter(|full| counts_waits && full.share_waiting(slack_s) > limit.allowed_misses())
+    }
+}
+
+/// Misses are often too few to show that they clump, so slow requests stand in for them, unless the limit is far off.
+fn thresholds(ordered: &[f64], limit: Objective) -> Vec<f64> {
+    let [median, slow, slowest] = [0.5, proxy_quantile(limit.share(), ordered.len()), 0.99]
+        .map(|share| nearest_rank(ordered, share).unwrap_or(0.0));
+    if limit.limit_ms - median > FAR * (slowest - median) { vec![limit.limit_ms] } else { vec![limit.limit_ms, slow] }
+}

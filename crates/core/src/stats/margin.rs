@@ -1,0 +1,71 @@
+//! Bounds a percentile from above by how far the tail reaches, where too few values lie beyond it to count.
+//!
+//! It takes the tail to fall off exponentially. The standard error of a percentile then follows from the distance
+//! between the median and the tail, and from the number of independent values.
+
+use super::{mean, nearest_rank, normal};
+
+const BATCHES: usize = 12;
+/// Real tails are heavier than that, so the standard error is taken this many times.
+const CAUTION: f64 = 1.9;
+/// How sharply the evidence is discounted as whole batches come to move together. It holds wrong passes near one in
+/// twenty on queues that are up to 90% busy.
+const DISCOUNT: i32 = 5;
+
+pub struct Margin {
+    percentile: f64,
+    /// The standard error of the percentile.
+    error: f64,
+    count: f64,
+}
+
+impl Margin {
+    /// `values` are in the order that they were due. `None` if the tail reaches an infinite one.
+    pub fn of(values: &[f64], sorted: &[f64], share: f64) -> Option<Self> {
+        let (odds, tail_share) = (share / (1.0 - share), share.max(0.9));
+        let tail = nearest_rank(sorted, tail_share).filter(|tail| tail.is_finite())?;
+        let scale = (tail - nearest_rank(sorted, 0.5)?) / (0.5 / (1.0 - tail_share)).ln();
+        let count = values.len() as f64;
+        let error = scale * (odds * variance_ratio(values, tail) / count).sqrt();
+        Some(Self { percentile: nearest_rank(sorted, share)?, error, count })
+    }
+
+    pub fn upper_bound(&self, alpha: f64) -> f64 {
+        self.percentile + CAUTION * normal(alpha) * self.error
+    }
+
+    /// About how many values like these would bring the bound under `limit`, if any would.
+    pub fn values_needed(&self, limit: f64, alpha: f64) -> Option<f64> {
+        let reach = self.upper_bound(alpha) - self.percentile;
+        (limit > self.percentile).then(|| self.count * (reach / (limit - self.percentile)).powi(2))
+    }
+}
+
+/// How many times as much the means of batches vary as those of independent values would, and at least once.
+fn variance_ratio(values: &[f64], cap: f64) -> f64 {
+    let size = (values.len() / BATCHES).max(1);
+    let capped = |part: &[f64]| mean(part.iter().map(|value| value.min(cap))).unwrap_or(0.0);
+    let centre = capped(values);
+    let variance = |size: usize| mean(values.chunks_exact(size).map(|part| (capped(part) - centre).powi(2)));
+    // `max` also stands in for the NaN of values that are all alike.
+    let ratio = variance(size).zip(variance(1)).map_or(1.0, |(of_batches, of_values)| of_batches / of_values);
+    let ratio = (ratio * size as f64).max(1.0).min(size as f64);
+    // A spell that outlasts a batch counts as only one batch long, and the run may lie wholly within a calm one.
+    ratio / (1.0 - (ratio - 1.0) / size as f64).powi(DISCOUNT)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::stats::sorted;
+
+    #[test]
+    fn the_bound_on_p99_is_eight_spreads_over_the_root_of_the_independent_values() {
+        let bound = |values: Vec<f64>| Margin::of(&values, &sorted(values.clone()), 0.99).unwrap().upper_bound(0.05);
+        let mixed = bound((0..1200).map(|index| f64::from(index % 100 + 1)).collect());
+        assert!((mixed - (99.0 + 49.0 * 8.0 / 1200_f64.sqrt())).abs() < 0.1, "{mixed}");
+        let drifting = bound((0..1200).map(|index| f64::from(index / 12 + 1)).collect());
+        assert!(drifting > 1e4, "values that only ever rose bound nothing: {drifting}");
+        assert_eq!(bound(vec![7.0; 300]), 7.0);
+    }
+}
