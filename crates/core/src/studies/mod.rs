@@ -3,6 +3,7 @@
 pub mod ab;
 pub mod compare;
 pub mod merge;
+pub mod replicas;
 pub mod search;
 pub mod selftest;
 pub mod series;

@@ -1,7 +1,15 @@
 //! What the trials so far say about the capacity.
 
-use super::TrialResult;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::curves::likely_loads;
+use super::{Axis, TrialResult};
 use crate::analysis::verdict::Verdict;
+use crate::stats::{Interval, normal};
+
+/// A model knows the shape of the curve, so it counts for so many times the trials' own estimate at the same width.
+const MODEL_WEIGHT: f64 = 3.0;
 
 /// The highest load that passed, and the lowest that failed.
 pub fn bracket(results: &[TrialResult]) -> (Option<f64>, Option<f64>) {
@@ -12,44 +20,47 @@ pub fn bracket(results: &[TrialResult]) -> (Option<f64>, Option<f64>) {
     (loads(Verdict::Pass).filter(|&load| failed.is_none_or(|failed| load < failed)).reduce(f64::max), failed)
 }
 
-/// The neighbouring trials between which the capacity most likely lies, however uncertain they are.
-#[derive(Clone, Copy)]
-pub struct Gap {
-    pub below: Option<TrialResult>,
-    pub above: Option<TrialResult>,
+/// Where the capacity most likely lies.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Estimate {
+    pub load: f64,
+    /// It holds the capacity at the SLO's confidence.
+    pub range: Interval<f64>,
+    /// Whether it comes from a fitted model, or from the trials alone.
+    pub is_modelled: bool,
 }
 
-impl Gap {
-    /// Splits the trials so that the fewest requests lean the wrong way.
-    pub fn likeliest(results: &[TrialResult]) -> Self {
+impl Estimate {
+    /// That of the trials, together with the model's unless a trial refutes it. It lies between their verdicts.
+    pub fn of(modelled: Option<Self>, results: &[TrialResult], axis: Axis, alpha: f64) -> Option<Self> {
         let (passed, failed) = bracket(results);
-        let is_in_reach = |found: &TrialResult| {
-            !found.invalid && Some(found.load) >= passed && failed.is_none_or(|failed| found.load <= failed)
-        };
-        let mut trials: Vec<TrialResult> = results.iter().copied().filter(is_in_reach).collect();
-        trials.sort_by(|a, b| a.load.total_cmp(&b.load).then(a.limit_ratio.total_cmp(&b.limit_ratio)));
-        let objection = |found: &TrialResult, is_below: bool| match found.verdict {
-            Verdict::Undecided if (found.limit_ratio > 1.0) == is_below => found.requests,
-            Verdict::Pass if !is_below => u64::from(u32::MAX),
-            Verdict::Fail if is_below => u64::from(u32::MAX),
-            _ => 0,
-        };
-        let objections = |&split: &usize| {
-            trials.iter().enumerate().map(|(place, found)| objection(found, place < split)).sum::<u64>()
-        };
-        let split = (0..=trials.len()).min_by_key(objections).unwrap_or(0);
-        Self { below: trials[..split].last().copied(), above: trials.get(split).copied() }
+        let whole = if axis == Axis::Concurrency { 1.0 } else { 0.0 };
+        let within = Interval { low: passed.unwrap_or(0.0), high: failed.map_or(f64::INFINITY, |load| load - whole) };
+        // Trials are chosen by what earlier ones showed, and no curve has every shape, so the ends are further out.
+        let of_trials = likely_loads(results, axis, within, [alpha / 6.0, 0.5, 1.0 - alpha / 6.0])
+            .map(|[low, load, high]| Self { load, range: Interval { low, high }, is_modelled: false });
+        let agrees = |estimate: &Self| estimate.range.low < within.high && within.low < estimate.range.high;
+        let estimate = modelled.filter(agrees).into_iter().chain(of_trials).reduce(Self::with)?;
+        let place = |load: f64| if whole > 0.0 { load.floor() } else { load }.min(within.high).max(within.low);
+        // A load that failed is surely past the capacity.
+        let load = if whole > 0.0 { estimate.load } else { estimate.load.min(within.high / 1.02) };
+        Some(Self {
+            load: place(load),
+            range: [estimate.range.low.min(load), estimate.range.high].map(place).into(),
+            ..estimate
+        })
     }
 
-    /// Where the limit ratio crosses one. Latency is far from a straight line, so the answer is kept away from the ends.
-    pub fn estimate(&self) -> Option<f64> {
-        let (below, above) = (self.below?, self.above?);
-        let part = below.limit_ratio.ln() / (below.limit_ratio.ln() - above.limit_ratio.ln());
-        let part = if below.limit_ratio > 0.0 && below.limit_ratio <= 1.0 && above.limit_ratio > 1.0 {
-            part.clamp(0.2, 0.8)
-        } else {
-            0.5
-        };
-        Some(below.load * (above.load / below.load).powf(part))
+    /// Of the model's and the trials'. The narrower counts for more. Both come from the same trials, so the range is averaged and not narrowed.
+    fn with(self, other: Self) -> Self {
+        let [own, others] = [self, other].map(|own| (own.range.high / own.range.low).ln().max(0.01).powi(2));
+        let mean = |mine: f64, theirs: f64| mine * (theirs / mine).powf(own / (own + MODEL_WEIGHT * others));
+        let range = [mean(self.range.low, other.range.low), mean(self.range.high, other.range.high)].into();
+        Self { load: mean(self.load, other.load), range, ..self }
+    }
+
+    /// The load that the capacity is above, but for a chance of `alpha`. The range gives only half of that to each end.
+    pub fn safe_load(self, alpha: f64) -> f64 {
+        self.load * (self.range.low / self.load).powf(normal(alpha) / normal(alpha / 2.0))
     }
 }

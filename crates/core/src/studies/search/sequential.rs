@@ -1,12 +1,15 @@
 //! Judges one trial as its requests come in, so that it can end as soon as it is decided.
 
-use super::Search;
 use super::trial::{Axis, Trial, TrialResult, settling_s, worst_limit_ratio};
+use super::{Estimate, Search};
 use crate::analysis::backlog::Backlog;
+use crate::analysis::judging::Conditions;
 use crate::analysis::sample::Sample;
-use crate::analysis::verdict::{LimitResult, Verdict};
-use crate::spec::slo::Slo;
-use crate::stats::{nearest_rank, sorted};
+use crate::analysis::verdict::{Assumption, LimitResult, Verdict};
+use crate::record::Outcome;
+use crate::spec::settings::Pace;
+use crate::spec::slo::{Rule, Slo};
+use crate::stats::{median, trials_needed};
 
 /// The first look for a failure, and the growth in requests from each to the next.
 const FIRST_FAIL_LOOK: usize = 8;
@@ -14,33 +17,51 @@ const FAIL_LOOK_GROWTH: f64 = 1.4;
 /// The looks for a failure share their risk equally. Those of a whole search amount to about this many.
 const FAIL_LOOKS: f64 = 25.0;
 
+#[derive(Clone, Copy, PartialEq)]
+enum Decision {
+    Pass(Option<Assumption>),
+    Fail,
+    /// Going on would decide nothing.
+    Futile,
+}
+
 pub struct SequentialTest<'a> {
     slo: &'a Slo,
     axis: Axis,
     lone_s: f64,
     trial: Trial,
+    pace: Pace,
+    modelled: Option<Estimate>,
+    requests_to_fail: usize,
+    requests_to_trust: u64,
     samples: Vec<Sample>,
     next_fail_look: usize,
     pass_looks: Vec<(usize, f64)>,
-    /// `Some(Undecided)` when going on is futile.
-    verdict: Option<Verdict>,
+    decision: Option<Decision>,
 }
 
 impl<'a> SequentialTest<'a> {
-    pub fn new(search: &'a Search, trial: Trial) -> Self {
-        let slo = &search.slo;
-        let axis = search.axis;
-        let lone_s = search.baseline.latency_s;
-        let pass_looks = trial.pass_looks(&search.slo, search.axis);
+    pub fn new(search: &'a Search, trial: Trial, pace: Pace) -> Self {
+        let estimate = search.estimate();
+        // Where a failure is not expected, a few early misses are most likely one stall.
+        let is_hopeful = trial.alpha > 0.0 || estimate.is_some_and(|estimate| trial.load <= 1.02 * estimate.load);
         Self {
-            slo,
-            axis,
-            lone_s,
+            slo: &search.slo,
+            axis: search.axis,
+            lone_s: search.baseline.latency_s,
             trial,
+            pace,
+            modelled: search.modelled,
+            requests_to_fail: if is_hopeful && search.axis == Axis::Rate {
+                search.requests_to_pass() as usize
+            } else {
+                0
+            },
+            requests_to_trust: search.requests_to_trust(trial.load, estimate),
             samples: Vec::new(),
             next_fail_look: FIRST_FAIL_LOOK,
-            pass_looks,
-            verdict: None,
+            pass_looks: trial.pass_looks(&search.slo, search.axis),
+            decision: None,
         }
     }
 
@@ -48,33 +69,48 @@ impl<'a> SequentialTest<'a> {
     pub fn add(&mut self, sample: &Sample) -> bool {
         self.samples.push(*sample);
         let count = self.samples.len();
-        if self.verdict.is_none() && count >= self.next_fail_look {
+        if self.decision.is_none() && count >= self.next_fail_look {
             self.next_fail_look = (count as f64 * FAIL_LOOK_GROWTH).ceil() as usize;
-            self.verdict = self.has_failed().then_some(Verdict::Fail);
+            self.decision = self.has_failed().then_some(Decision::Fail);
         }
         if let Some((_, alpha)) =
-            self.pass_looks.pop_if(|(requests, _)| count >= *requests).filter(|_| self.verdict.is_none())
+            self.pass_looks.pop_if(|(requests, _)| count >= *requests).filter(|_| self.decision.is_none())
         {
-            self.verdict = self.look_for_pass(alpha);
+            self.decision = self.look_for_pass(alpha, !self.pass_looks.is_empty());
         }
-        self.verdict.is_some()
+        self.decision.is_some()
     }
 
-    /// Call it when the last request has ended. Those that ended after a pass can still take it away.
-    pub fn finish(self, invalid: bool) -> TrialResult {
+    pub fn samples(&self) -> &[Sample] {
+        &self.samples
+    }
+
+    /// Call it when the last request has ended, with what the model says now that it has seen them. Either can still
+    /// take a pass away.
+    pub fn finish(mut self, invalid: bool, modelled: Option<Estimate>) -> TrialResult {
+        self.modelled = modelled;
         let is_growing = self.axis != Axis::Concurrency && Backlog::of(&self.samples).is_growing();
-        let limit_ratio = if is_growing { self.limit_ratio().max(1.2) } else { self.limit_ratio() };
-        let verdict = match (self.verdict, self.pass_looks.last()) {
-            (Some(Verdict::Fail), _) => Verdict::Fail,
-            _ if limit_ratio > 1.0 && self.has_failed() => Verdict::Fail,
-            _ if limit_ratio > 1.0 => Verdict::Undecided,
-            // Time ran out before the next look, which is taken now instead.
-            (None, Some(&(_, alpha))) if self.axis != Axis::Speed => {
-                self.look_for_pass(alpha).unwrap_or(Verdict::Undecided)
-            }
-            (verdict, _) => verdict.unwrap_or(Verdict::Undecided),
-        };
+        let limits = self.limits(self.slo.alpha());
+        let least_ratio = if is_growing { 1.2 } else { 0.0 };
         let Trial { load, alpha, .. } = self.trial;
+        let is_vetoed = self.slo.rule() == Rule::Margin && modelled.is_some_and(|estimate| load > estimate.load);
+        let is_cut_short = self.axis == Axis::Speed && (self.samples.len() as u64) < self.trial.requests;
+        let decision = match self.decision {
+            Some(Decision::Fail) => self.decision,
+            _ if worst_limit_ratio(&limits).max(least_ratio) > 1.0 => self.has_failed().then_some(Decision::Fail),
+            _ if is_vetoed || is_cut_short || self.fewest_requests(&limits) > self.samples.len() as u64 => None,
+            Some(Decision::Pass(None | Some(Assumption::Tail))) => self.decision,
+            // If time ran out before the next look, that is taken now instead.
+            _ => self.look_for_pass(self.pass_looks.last().map_or(0.0, |&(_, alpha)| alpha), false),
+        };
+        let (verdict, assumes) = match decision {
+            Some(Decision::Pass(assumes)) => (Verdict::Pass, assumes),
+            Some(Decision::Fail) => (Verdict::Fail, None),
+            _ => (Verdict::Undecided, None),
+        };
+        // The end of the budget cuts requests off, which says nothing of the load.
+        self.samples.retain(|sample| sample.outcome != Outcome::Cancelled);
+        let limit_ratio = worst_limit_ratio(&self.limits(self.slo.alpha())).max(least_ratio);
         TrialResult {
             load,
             verdict,
@@ -84,7 +120,27 @@ impl<'a> SequentialTest<'a> {
             seconds: self.seconds(),
             typical_s: self.typical_s(),
             invalid,
+            kept_up_with: (is_growing && self.axis == Axis::Rate).then(|| self.kept_up_with()).flatten(),
+            assumes,
         }
+    }
+
+    /// From how fast the waits grew: by one second in each, the server gets through half of what arrives.
+    fn kept_up_with(&self) -> Option<f64> {
+        let first_turns: Vec<&Sample> = self.samples.iter().filter(|sample| sample.turn == 0).collect();
+        let middle_of = |quarter: usize| {
+            let part = &first_turns[quarter * first_turns.len() / 4..(quarter + 1) * first_turns.len() / 4];
+            median(part.iter().map(|sample| sample.end_s()))
+        };
+        Some(first_turns.len() as f64 / 2.0 / (middle_of(3)? - middle_of(1)?))
+            .filter(|rate| rate.is_finite() && *rate > 0.0)
+    }
+
+    /// The fewest in which independent requests could pass with so many misses.
+    fn fewest_requests(&self, limits: &[LimitResult]) -> u64 {
+        let fewest =
+            |result: &LimitResult| trials_needed(result.misses as f64, result.limit.allowed_misses(), self.slo.alpha());
+        limits.iter().map(fewest).max().unwrap_or(0)
     }
 
     fn seconds(&self) -> f64 {
@@ -92,46 +148,54 @@ impl<'a> SequentialTest<'a> {
     }
 
     fn typical_s(&self) -> f64 {
-        nearest_rank(&sorted(self.samples.iter().map(|sample| f64::from(sample.span_ms) / 1e3).collect()), 0.5)
-            .unwrap_or(0.0)
+        median(self.samples.iter().map(|sample| f64::from(sample.span_ms) / 1e3)).unwrap_or(0.0)
+    }
+
+    fn is_vouched_for(&self) -> bool {
+        self.modelled.is_some_and(|estimate| self.trial.load <= estimate.safe_load(self.slo.alpha()))
     }
 
     fn limits(&self, alpha: f64) -> Vec<LimitResult> {
-        self.slo.judge_limits(&self.samples, Backlog::Unclear, alpha)
-    }
-
-    fn limit_ratio(&self) -> f64 {
-        worst_limit_ratio(&self.limits(self.slo.alpha()))
+        let under = Conditions { pace: self.pace, backlog: Backlog::Unclear, is_vouched_for: self.is_vouched_for() };
+        self.slo.judge_limits(&self.samples, under, alpha)
     }
 
     fn has_failed(&self) -> bool {
+        let limits = self.limits(self.slo.alpha() / FAIL_LOOKS);
         // A trace's first part says nothing of the rest, so it fails early only once the rest can't make up for it.
-        let misses = || self.limits(self.slo.alpha()).iter().map(|limit| limit.misses).max().unwrap_or(0);
-        if self.axis == Axis::Speed && misses() as f64 <= self.slo.allowed_misses() * self.trial.requests as f64 {
+        let is_beyond_repair =
+            |result: &LimitResult| result.misses as f64 > result.limit.allowed_misses() * self.trial.requests as f64;
+        if self.axis == Axis::Speed && !limits.iter().any(is_beyond_repair) {
             return false;
         }
         // One unbroken run of misses looks like a single event to the usual test, however long it has become.
         let late = &self.samples[self.samples.len() / 2..];
         let is_long = late.len() as f64 >= 12.0 + 80.0 * self.slo.allowed_misses();
-        let is_stuck =
-            is_long && late.iter().all(|sample| self.slo.is_surely_missed_by(sample)) && self.limit_ratio() > 2.0;
+        let is_stuck = is_long
+            && late.iter().all(|sample| self.slo.is_surely_missed_by(sample))
+            && worst_limit_ratio(&limits) > 2.0;
         let is_overloaded = || self.axis == Axis::Rate && Backlog::proves_overload(&self.samples);
-        is_stuck || Verdict::of_all(&self.limits(self.slo.alpha() / FAIL_LOOKS)) == Verdict::Fail || is_overloaded()
+        let is_early = self.samples.len() < self.requests_to_fail;
+        is_stuck || !is_early && Verdict::of_all(&limits) == Verdict::Fail || is_overloaded()
     }
 
-    fn look_for_pass(&self, alpha: f64) -> Option<Verdict> {
+    fn look_for_pass(&self, alpha: f64, is_early: bool) -> Option<Decision> {
         let [at_least_s, if_early_s] = settling_s(self.axis, self.typical_s(), self.lone_s);
-        let has_settled = self.seconds() >= if self.pass_looks.is_empty() { at_least_s } else { if_early_s };
+        // The model knows whether the server would tip over.
+        let is_trusted = self.is_vouched_for() && self.slo.rule() == Rule::Margin;
+        let has_settled = self.seconds() >= if is_early && !is_trusted { if_early_s } else { at_least_s };
+        let has_settled = has_settled && self.samples.len() as u64 >= self.requests_to_trust;
         let keeps_up = match self.axis {
             Axis::Rate => Backlog::of(&self.samples) == Backlog::Clearing,
             Axis::Speed => !Backlog::of(&self.samples).is_growing(),
             Axis::Concurrency => true,
         };
         let limits = self.limits(alpha);
-        let is_futile = self.pass_looks.len() <= 2 && limits.iter().any(|limit| limit.limit_ratio() > 1.0);
         match Verdict::of_all(&limits) {
-            Verdict::Pass if (has_settled || self.axis == Axis::Speed) && keeps_up => Some(Verdict::Pass),
-            _ => is_futile.then_some(Verdict::Undecided),
+            Verdict::Pass if (has_settled || self.axis == Axis::Speed) && keeps_up => {
+                Some(Decision::Pass(limits.iter().filter_map(|limit| limit.assumes).max()))
+            }
+            _ => (self.fewest_requests(&limits) > self.trial.requests).then_some(Decision::Futile),
         }
     }
 }

@@ -4,15 +4,17 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::summary::Summary;
-use crate::analysis::verdict::{LimitResult, Verdict};
-use crate::spec::slo::Slo;
+use crate::analysis::verdict::{Assumption, LimitResult, Verdict};
+use crate::spec::slo::{Rule, Slo};
 use crate::stats::trials_needed;
 
 /// A trial can pass only after this many typical request times, when the server has long since filled.
 const SETTLING_LATENCIES: f64 = 6.0;
 const MOST_SETTLING_LATENCIES: f64 = 400.0;
 /// The limit ratio of a trial whose percentile is a failed request, or whose backlog grows.
-const MOST_LIMIT_RATIO: f64 = 10.0;
+pub(super) const MOST_LIMIT_RATIO: f64 = 10.0;
+/// The growth in requests from one look at a margin to the next.
+const LOOK_GROWTH: f64 = 1.25;
 
 /// What is varied.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -41,7 +43,7 @@ pub struct Trial {
     /// It ends after so many requests or seconds, if it is not decided sooner.
     pub requests: u64,
     pub seconds: f64,
-    /// The chance of a wrong pass that it may take. With none, it can only fail or help to place the capacity.
+    /// The chance of a wrong pass that counting its misses may take. With none, it does not end early for a pass.
     pub alpha: f64,
 }
 
@@ -54,7 +56,11 @@ impl TrialResult {
     /// The same trial, judged once and whole against another SLO.
     pub fn rejudged(self, summary: &Summary) -> Self {
         let Some(slo) = &summary.slo else { return self };
-        Self { verdict: slo.verdict, limit_ratio: worst_limit_ratio(&slo.limits), ..self }
+        Self { verdict: slo.verdict, limit_ratio: worst_limit_ratio(&slo.limits), assumes: slo.assumes(), ..self }
+    }
+
+    pub(super) fn leans_to_fail(&self) -> bool {
+        self.verdict == Verdict::Fail || self.limit_ratio > 1.0
     }
 }
 
@@ -65,17 +71,26 @@ pub(super) fn worst_limit_ratio(limits: &[LimitResult]) -> f64 {
 impl Trial {
     /// When to test for a pass, latest first: after how many requests, and at what risk.
     ///
-    /// The looks are at all of the trial, half, a quarter and so on. By each, the risk taken so far is the trial's
-    /// times the square root of the part done, so the total is the trial's however many there are. A trace's busiest
-    /// part may come last, so it has only the one look.
+    /// By each look, the risk taken so far is the trial's times the square root of the part done, so the total is the
+    /// trial's however many there are. A count pays for each look, so its looks are at all of the trial, half, a quarter
+    /// and so on. A trace's busiest part may come last, so it has only the one look.
     pub(super) fn pass_looks(&self, slo: &Slo, axis: Axis) -> Vec<(usize, f64)> {
-        let at = |halvings: i32| {
-            ((self.requests >> halvings) as usize, self.alpha * 0.5_f64.powf(f64::from(halvings) / 2.0))
+        let all = self.requests as f64;
+        let at = |requests: f64| (requests as usize, self.alpha * (requests / all).sqrt());
+        let fewest = |alpha: f64| trials_needed(0.0, slo.allowed_misses(), alpha) as f64;
+        let mut looks: Vec<_> = match slo.rule() {
+            _ if self.alpha == 0.0 => Vec::new(),
+            _ if axis == Axis::Speed => vec![at(all)],
+            Rule::Count => {
+                let halves = std::iter::successors(Some(all), |requests| Some(requests / 2.0)).map(at);
+                halves.take_while(|&(requests, alpha)| requests as f64 >= fewest(alpha)).collect()
+            }
+            Rule::Margin => {
+                let growing = std::iter::successors(Some(fewest(slo.alpha())), |requests| Some(requests * LOOK_GROWTH));
+                let earliest_first: Vec<_> = growing.take_while(|&requests| requests < all).chain([all]).collect();
+                earliest_first.into_iter().rev().map(at).collect()
+            }
         };
-        let can_pass = |&(requests, alpha): &(usize, f64)| {
-            alpha > 0.0 && requests as u64 >= trials_needed(0.0, slo.allowed_misses(), alpha)
-        };
-        let mut looks: Vec<_> = (0..if axis == Axis::Speed { 1 } else { 40 }).map(at).take_while(can_pass).collect();
         for later in 1..looks.len() {
             looks[later - 1].1 -= looks[later].1;
         }
@@ -101,4 +116,10 @@ pub struct TrialResult {
     /// The client spoiled it, so it says nothing about the server.
     #[serde(rename = "spoiled")]
     pub invalid: bool,
+    /// If its backlog grew, the load that the server was getting through.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kept_up_with: Option<f64>,
+    /// What its pass rests on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub assumes: Option<Assumption>,
 }

@@ -5,7 +5,7 @@ mod explanation;
 mod step;
 mod sweep;
 
-pub use capacity::Capacity;
+pub use capacity::{Capacity, Searched};
 pub use explanation::SeriesExplanation;
 pub use step::{Step, StepEntry};
 pub use sweep::{could_show_knee, next_own_load};
@@ -21,7 +21,8 @@ use crate::spec::limits;
 use crate::spec::settings::{Pace, Settings};
 use crate::spec::slo::Slo;
 use crate::spec::workload::Workload;
-use crate::studies::search::{Axis, Conclusion};
+use crate::studies::replicas::Replicas;
+use crate::studies::search::drift;
 
 /// `run.json` of a series. It is rewritten as each step starts and ends.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -48,7 +49,7 @@ impl SeriesManifest {
             Kind::Sweep { loads, workloads } => {
                 Kind::Sweep { loads: loads.clone(), workloads: workloads.iter().map(Workload::unsalted).collect() }
             }
-            Kind::Capacity { .. } => kind.clone(),
+            Kind::Capacity(_) => kind.clone(),
         };
         !self.finished && unsalted(&self.kind) == unsalted(kind) && self.settings.is_same_run(settings)
     }
@@ -59,6 +60,9 @@ impl SeriesManifest {
             for pace in loads {
                 pace.validate()?;
             }
+        }
+        if let Kind::Capacity(searched) = &self.kind {
+            searched.validate()?;
         }
         self.settings.validate(false)
     }
@@ -90,11 +94,7 @@ pub enum Kind {
         loads: Vec<Pace>,
         workloads: Vec<Workload>,
     },
-    Capacity {
-        over: Axis,
-        budget_s: f64,
-        conclusion: Option<Conclusion>,
-    },
+    Capacity(Searched),
 }
 
 /// `summary.json` of a series.
@@ -110,6 +110,9 @@ pub struct SeriesSummary {
     /// The verdict on the series as a whole.
     pub verdict: Option<Verdict>,
     pub capacity: Option<Capacity>,
+    /// For a search with a target rate.
+    #[serde(flatten)]
+    pub needed: Option<Replicas>,
     /// The first of each kind that fired, in the steps that the result rests on.
     pub checks: Vec<Check>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -119,6 +122,14 @@ pub struct SeriesSummary {
 }
 
 impl SeriesSummary {
+    /// Of a search: the trial that proved the most, or else its first step.
+    pub fn telling_step(&self) -> Option<&Step> {
+        self.steps
+            .iter()
+            .rfind(|step| step.proves(self.capacity.as_ref().and_then(|own| own.passed)))
+            .or(self.steps.first())
+    }
+
     pub fn new(manifest: &SeriesManifest, mut steps: Vec<Step>, slo: Option<&Slo>) -> Self {
         let (command, capacity, verdict) = match &manifest.kind {
             Kind::Sweep { loads, workloads } => {
@@ -127,17 +138,15 @@ impl SeriesSummary {
                 }
                 ("sweep", None, slo.map(|_| sweep::verdict(&steps, workloads.len(), loads.is_empty())))
             }
-            Kind::Capacity { over, conclusion, .. } => {
-                let capacity = slo.map(|slo| Capacity::new(*over, *conclusion, &steps, slo, &manifest.settings));
+            Kind::Capacity(searched) => {
+                let capacity = slo.map(|slo| Capacity::new(searched, &steps, slo, &manifest.settings));
                 let verdict = capacity.as_ref().map(Capacity::verdict);
                 ("capacity", capacity, verdict)
             }
         };
         // A search overloads the server on purpose, so what its other trials warn of is no news.
         let bears_weight = |step: &&Step| match (&capacity, step.entry.finding) {
-            (Some(Capacity { passed: Some(passed), .. }), finding) => {
-                finding.is_some_and(|found| found.load == *passed && found.verdict == Verdict::Pass)
-            }
+            (Some(Capacity { passed: passed @ Some(_), .. }), _) => step.proves(*passed),
             (Some(_), finding) => finding.is_none(),
             (None, _) => true,
         };
@@ -146,6 +155,9 @@ impl SeriesSummary {
         );
         // A search sizes its own trials.
         checks.retain(|check| capacity.is_none() || check.name != CheckName::FewSamples);
+        if let Kind::Capacity(searched) = &manifest.kind {
+            checks.splice(..0, drift(&searched.lone_ms).map(|slower| Problem::SpeedDrifted { slower }.into()));
+        }
         checks.splice(..0, manifest.outages.iter().map(StepOutage::check));
         // A search ends its own trials early, and may find a load that brings the server down.
         let partial =
@@ -162,6 +174,7 @@ impl SeriesSummary {
             simulated: steps.iter().any(|step| step.summary.simulated),
             requests,
             verdict: verdict.map(|verdict| verdict.unless_partial(partial)),
+            needed: capacity.as_ref().and_then(Capacity::replicas),
             capacity,
             checks,
             outages: manifest.outages.clone(),

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::summary::Summary;
+use crate::analysis::verdict::Verdict;
 use crate::studies::search::TrialResult;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -24,4 +25,11 @@ pub struct Step {
     pub knee: bool,
     #[serde(flatten)]
     pub summary: Summary,
+}
+
+impl Step {
+    /// Whether it is a trial that passed at `load`.
+    pub(super) fn proves(&self, load: Option<f64>) -> bool {
+        self.entry.finding.is_some_and(|found| Some(found.load) == load && found.verdict == Verdict::Pass)
+    }
 }

@@ -1,0 +1,13 @@
+//! How many copies of a server a load needs.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::stats::Interval;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Replicas {
+    /// `None` if no number was found to be enough.
+    pub replicas_needed: Option<u32>,
+    pub replicas_range: Interval<Option<u32>>,
+}
