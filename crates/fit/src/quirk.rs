@@ -44,6 +44,11 @@ impl Quirk {
         }
     }
 
+    /// Only what was seen.
+    pub fn symptom(self) -> String {
+        self.sentence().split_inclusive(". ").next().unwrap_or_default().trim_end().to_owned()
+    }
+
     /// What was seen, its likely cause, and what to do.
     pub fn sentence(self) -> String {
         let rough = |share: f64| percent((share * 100.0).round() / 100.0);

@@ -10,7 +10,7 @@ use tokenlag_core::record::{Outcome, Record};
 use tokenlag_fit::model::ServerModel;
 
 use super::saved::read_versioned;
-use super::{Folder, MODEL, RECORDS, Saved};
+use super::{FIT, Folder, MODEL, RECORDS, Saved};
 use crate::Observer;
 
 /// Between the records of one run and those of the next, so that they are replayed apart.
@@ -43,6 +43,7 @@ pub fn runs_to_fit(paths: &[PathBuf]) -> Result<Vec<(Folder, Manifest)>> {
             !matches!(manifest.provenance, Some(Provenance::Imported { .. })),
             "{path} was measured by another tool, whose chunk times are not exact enough to show steps; fit a URL"
         );
+        ensure!(!manifest.is_padded, "{path} is an arm whose turns had load that is not on record; fit a run");
         ensure!(
             manifest.sees_all_load(),
             "{path} holds only part of its load; merge all shards with `tokenlag report`"
@@ -86,10 +87,15 @@ impl Folder {
     }
 }
 
-/// From a fit's folder, or from its `model.json` alone.
+/// From the folder of a fit or of a search that made one, or from `model.json` alone.
 pub fn read_model(path: &Path) -> Result<ServerModel> {
     ensure!(path.exists(), "there is no {}; make a model with `tokenlag fit URL`", path.display());
-    let file = if path.is_dir() { path.join(MODEL) } else { path.to_owned() };
+    let folder = if path.join(FIT).join(MODEL).exists() && !path.join(MODEL).exists() {
+        path.join(FIT)
+    } else {
+        path.to_owned()
+    };
+    let file = if path.is_dir() { folder.join(MODEL) } else { folder };
     ensure!(
         file.exists(),
         "{0} has no {MODEL}; if it is a saved result, learn one with `tokenlag fit {0}`",

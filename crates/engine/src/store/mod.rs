@@ -23,6 +23,8 @@ use serde::Serialize;
 
 use crate::input::read_head;
 
+/// The folder of a search's fit, inside its own.
+pub const FIT: &str = "fit";
 pub const MANIFEST: &str = "run.json";
 pub const MODEL: &str = "model.json";
 pub const RECORDS: &str = "requests.jsonl";

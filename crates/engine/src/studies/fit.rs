@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use tokenlag_client::load::Control;
 use tokenlag_core::analysis::earliest::Earliest;
-use tokenlag_core::plan::Phase;
+use tokenlag_core::plan::{Phase, Planned};
 use tokenlag_core::record::Record;
 use tokenlag_core::record::manifest::{Ended, FORMAT, Manifest, Provenance, StopReason};
 use tokenlag_core::spec::limits;
@@ -19,7 +19,7 @@ use tokenlag_fit::probes::{Allowance, MOST_STREAMS, Prober};
 
 use super::Measured;
 use crate::backend::Backend;
-use crate::segment::{Segment, Sink};
+use crate::segment::{Segment, SegmentEnd, Sink};
 use crate::session::{OTHER_FILES, Session};
 use crate::spec::{Command, RunSpec};
 use crate::store::{Destination, LineWriter, MANIFEST, MODEL, RECORDS, Store, runs_to_fit};
@@ -28,13 +28,40 @@ use crate::{ClientFault, Engine, Event};
 const DEFAULT_BUDGET_S: f64 = 120.0;
 /// A connection that is reused within 40 ms delays its acknowledgements, and a server without `TCP_NODELAY` then holds
 /// its first token back. That is no part of its engine.
-const PAUSE_BETWEEN_PROBES: Nanos = 50 * MILLISECOND;
+pub(super) const PAUSE_BETWEEN_PROBES: Nanos = 50 * MILLISECOND;
+
+/// What probing showed.
+pub(super) struct Probed {
+    pub model: Measured<ServerModel>,
+    /// How many of the workload's own requests were sent.
+    pub workload_sent: u64,
+    /// Very roughly, the most of those that the server finishes in a second.
+    pub full_rate: Option<f64>,
+    pub most_streams: u32,
+}
 
 /// The records of one probe, which is cancelled at its deadline.
 struct Probing<'a> {
     backend: &'a dyn Backend,
     deadline: Nanos,
     records: Vec<Record>,
+}
+
+impl Session<'_> {
+    /// Sends `requests` at their own times, and records them nowhere.
+    pub(super) fn send_probe(
+        &mut self,
+        settings: &Settings,
+        requests: Vec<Planned>,
+        origin: Nanos,
+        patience_s: f64,
+    ) -> Result<(Vec<Record>, SegmentEnd)> {
+        let backend = self.setup.engine.backend;
+        let mut probing = Probing { backend, deadline: backend.now() + from_s(patience_s), records: Vec::new() };
+        let end =
+            self.send(Segment::of(settings.clone(), Box::new(requests.into_iter().map(Ok))), origin, &mut probing)?;
+        Ok((probing.records, end))
+    }
 }
 
 impl Sink for Probing<'_> {
@@ -78,12 +105,7 @@ impl Gathering {
         self.writer.as_mut().map_or(Ok(()), LineWriter::flush)
     }
 
-    fn finish(
-        mut self,
-        engine: Engine,
-        reason: StopReason,
-        fault: Option<ClientFault>,
-    ) -> Result<Measured<FitSummary>> {
+    fn finish(mut self, reason: StopReason, fault: Option<ClientFault>) -> Measured<ServerModel> {
         self.manifest.ended = Some(Ended { reason, requests: Some(self.written), ..Ended::default() });
         self.records.settle();
         let (fitted, quirks) = learn(self.records.records());
@@ -102,7 +124,7 @@ impl Gathering {
         };
         let saved = self.store.write_json(MANIFEST, &self.manifest).and_then(|()| self.store.write_json(MODEL, &model));
         let fault = fault.or(saved.err().map(ClientFault::from));
-        Ok(Measured { result: engine.summarise_fit(model)?, folder: self.store.folder().cloned(), fault })
+        Measured { result: model, folder: self.store.folder().cloned(), fault }
     }
 }
 
@@ -119,40 +141,74 @@ impl Engine<'_> {
         limits::expect("--budget", [budget_s], 1e-6..=*limits::SECONDS.end()).map_err(|why| anyhow!(why))?;
         let resolved = spec.resolve_at(spec.load.replay(1.0))?;
         destination.expect_unused()?;
+        let settings = Settings { load: self.probing_load(spec), ..resolved.settings.clone() };
+        self.warn_of_probes(&settings, Allowance { seconds: budget_s, tokens: resolved.budget.left() });
+        let mut session = Session::open(self, resolved, std::slice::from_ref(&settings))?;
+        let budget = Allowance { seconds: budget_s, tokens: session.setup.resolved.budget.left() };
+        let store = |session: &Session| session.create_store(destination, "fit");
+        let Probed { model, .. } = self.probe_and_learn(&mut session, &settings, budget, store)?;
+        self.summarised(model)
+    }
+
+    fn summarised(self, Measured { result, folder, fault }: Measured<ServerModel>) -> Result<Measured<FitSummary>> {
+        Ok(Measured { result: self.summarise_fit(result)?, folder, fault })
+    }
+
+    /// Probes keep their own times, with as many in flight as the user and this machine allow.
+    pub(super) fn probing_load(self, spec: &RunSpec) -> Load {
         let files = self.backend.open_file_limit().saturating_sub(OTHER_FILES).min(MOST_STREAMS.into()) as u32;
         let most_at_once = spec.load.max_concurrency.unwrap_or(MOST_STREAMS).min(files).max(1);
-        let cap = spec
-            .target
-            .max_total_tokens
-            .map_or("with no cap on tokens".to_owned(), |cap| format!("within {} tokens", count(cap)));
+        Load::at(Pace::Trace { speed: 1.0, max_concurrency: Some(most_at_once) })
+    }
+
+    pub(super) fn warn_of_probes(self, settings: &Settings, budget: Allowance) {
+        let cap = match settings.max_total_tokens {
+            Some(_) => format!("within {} tokens", count(budget.tokens as u64)),
+            None => "with no cap on tokens".to_owned(),
+        };
         self.observer.note(&format!(
             "Probing for up to {}, {cap}. This briefly overloads the server, with up to {} requests at once; --max-concurrency and --max-total-tokens limit it.",
-            span(budget_s),
-            count(most_at_once.into())
+            span(budget.seconds),
+            count(settings.load.pace.slots().unwrap_or(MOST_STREAMS).into())
         ));
-        let load = Load::at(Pace::Trace { speed: 1.0, max_concurrency: Some(most_at_once) });
-        let settings = Settings { load, ..resolved.settings.clone() };
-        let mut session = Session::open(self, resolved, std::slice::from_ref(&settings))?;
-        let settings = session.fitted(&settings)?;
+    }
+
+    /// `settings` have the probing load. The store is made only once nothing more can be refused.
+    pub(super) fn probe_and_learn(
+        self,
+        session: &mut Session,
+        settings: &Settings,
+        budget: Allowance,
+        store: impl FnOnce(&Session) -> Result<Store>,
+    ) -> Result<Probed> {
+        let settings = session.fitted(settings)?;
+        let most_at_once = settings.load.pace.slots().unwrap_or(MOST_STREAMS);
         // Each row of a file once, since a repeat would hit the cache.
         let rows = Load { requests: settings.workload.usable_rows(), ..Load::at(Pace::Closed { concurrency: 1 }) };
         let workload = session.setup.requests(Phase::Measured, &Settings { load: rows, ..settings.clone() });
-        let budget = Allowance { seconds: budget_s, tokens: session.setup.resolved.budget.left() };
         let prober = Prober::new(budget, workload, most_at_once, settings.workload.context_tokens);
         let mut prober = prober.map_err(|why| anyhow!(why))?;
 
         self.observer.observe(Event::Recording);
         let manifest = session.manifest(&settings, self.backend.timestamp());
-        let mut gathering = Gathering::start(session.create_store(destination, "fit")?, manifest, 0)?;
-        let shown =
-            Settings { load: Load { duration_s: Some(budget_s), ..Load::at(Pace::Unstated) }, ..settings.clone() };
+        let mut gathering = Gathering::start(store(session)?, manifest, 0)?;
+        let shown = Settings {
+            load: Load { duration_s: Some(budget.seconds), ..Load::at(Pace::Unstated) },
+            ..settings.clone()
+        };
         self.observer.observe(Event::LoadStarted { title: "Probing", settings: &shown });
-        let ending = self.probe(&mut session, &settings, &mut prober, &mut gathering, budget_s);
+        let ending = self.probe(session, &settings, &mut prober, &mut gathering, budget);
         self.observer.observe(Event::LoadEnded);
-        match ending {
-            Ok(reason) => gathering.finish(self, reason, None),
-            Err(error) => gathering.finish(self, StopReason::ClientFailed, Some(error.into())),
-        }
+        let model = match ending {
+            Ok(reason) => gathering.finish(reason, None),
+            Err(error) => gathering.finish(StopReason::ClientFailed, Some(error.into())),
+        };
+        Ok(Probed {
+            model,
+            workload_sent: prober.workload_sent(),
+            full_rate: prober.full_rate(),
+            most_streams: prober.most_streams(),
+        })
     }
 
     fn probe(
@@ -161,23 +217,25 @@ impl Engine<'_> {
         settings: &Settings,
         prober: &mut Prober,
         gathering: &mut Gathering,
-        budget_s: f64,
+        budget: Allowance,
     ) -> Result<StopReason> {
         let (origin, tokens) = (self.backend.now(), session.setup.resolved.budget.clone());
-        let left = || Allowance { seconds: budget_s - to_s(self.backend.now() - origin), tokens: tokens.left() };
+        let at_first = tokens.left();
+        let left = || Allowance {
+            seconds: budget.seconds - to_s(self.backend.now() - origin),
+            tokens: if budget.tokens.is_finite() { budget.tokens - (at_first - tokens.left()) } else { budget.tokens },
+        };
         // What is left at the end fits only the smallest probes, of which there are enough.
-        while left().seconds > budget_s / 50.0
+        while left().seconds > budget.seconds / 50.0
             && !gathering.records.is_full()
             && let Some(probe) = prober.next(left())
         {
             self.sleep(PAUSE_BETWEEN_PROBES);
             let began = self.backend.now();
-            let deadline = began + from_s(probe.patience_s.min(left().seconds));
-            let mut probing = Probing { backend: self.backend, deadline, records: Vec::new() };
-            let segment = Segment::of(settings.clone(), Box::new(probe.requests.clone().into_iter().map(Ok)));
-            let end = session.send(segment, origin, &mut probing)?;
+            let patience_s = probe.patience_s.min(left().seconds);
+            let (records, end) = session.send_probe(settings, probe.requests.clone(), origin, patience_s)?;
             if probe.is_evidence {
-                gathering.add(&probing.records)?;
+                gathering.add(&records)?;
             }
             if let Some(fault) = end.fault {
                 bail!(fault);
@@ -185,7 +243,7 @@ impl Engine<'_> {
             if end.was_cancelled || end.health.ran_out_of_tokens {
                 return Ok(if end.was_cancelled { StopReason::Interrupted } else { StopReason::TokenCap });
             }
-            prober.learn(&probe, &probing.records, to_s(self.backend.now() - began));
+            prober.learn(&probe, &records, to_s(self.backend.now() - began));
         }
         Ok(StopReason::Completed)
     }
@@ -210,6 +268,6 @@ impl Engine<'_> {
         }
         let mut gathering = Gathering::start(Store::create(destination, "fit")?, first.clone(), runs.len() as u32)?;
         let fault = gathering.add(&records).err().map(ClientFault::from);
-        gathering.finish(self, StopReason::Completed, fault)
+        self.summarised(gathering.finish(StopReason::Completed, fault))
     }
 }

@@ -1,18 +1,24 @@
 //! Sends loads through the run loop to simulated likenesses of a fitted server.
 
+use std::ops::RangeInclusive;
+
 use anyhow::{Result, bail, ensure};
 use tokenlag_client::load::Control;
 use tokenlag_core::record::Record;
 use tokenlag_core::spec::settings::{Load, Pace, Settings, Warmup};
 use tokenlag_core::spec::slo::Slo;
 use tokenlag_core::spec::workload::{Conversation, Source, Workload};
+use tokenlag_core::studies::search::Axis;
 use tokenlag_core::text::count;
+use tokenlag_core::time::LONGEST_S;
 use tokenlag_fit::prediction::{Lean, Likeness, Simulation};
 use tokenlag_sim::model::{Balancer, Profile};
 
 use crate::backend::Simulated;
 use crate::segment::Sink;
 use crate::session::Session;
+use crate::spec::{Resolved, RunSpec, TargetSpec};
+use crate::{Engine, Observer};
 
 /// A long run has about so many output tokens, within these numbers of requests.
 const LONG_RUN: (f64, [f64; 2]) = (1.5e6, [3000.0, 15_000.0]);
@@ -31,12 +37,13 @@ pub struct Deployment<'a> {
 
 pub struct Forecaster<'a> {
     pub session: Session<'a>,
-    pub backend: &'a Simulated,
-    pub balancer: Balancer,
-    /// The share of a long run to simulate for the ends of a range.
+    backend: &'a Simulated,
+    balancer: Balancer,
+    /// How many long runs' worth to simulate for the fitted server, and for the ends of a range.
+    pub effort: f64,
     pub range_effort: f64,
     /// What one replica saturates at, by workload, server and cap on requests in flight.
-    pub saturations: Vec<(Workload, Profile, u32, f64)>,
+    saturations: Vec<(Workload, Profile, u32, f64)>,
 }
 
 #[derive(Default)]
@@ -60,7 +67,39 @@ pub fn is_steady(settings: &Settings) -> bool {
     settings.load.pace.is_steady() && !matches!(settings.workload.source, Source::Trace { .. })
 }
 
-impl Forecaster<'_> {
+/// The same requests, for the simulated server.
+pub fn aimed_at_likeness(spec: &RunSpec) -> RunSpec {
+    let target = TargetSpec { urls: vec!["sim".to_owned()], timeout_s: Some(LONGEST_S), ..TargetSpec::default() };
+    let mut spec = RunSpec { target, ..spec.clone() };
+    spec.workload.tokenizer = None;
+    spec.workload.salt = Some(0);
+    spec
+}
+
+impl<'a> Forecaster<'a> {
+    pub fn open(
+        backend: &'a Simulated,
+        observer: &'a dyn Observer,
+        resolved: Resolved,
+        balancer: Balancer,
+    ) -> Result<Self> {
+        let session = Session::open(Engine { backend, observer }, resolved, &[])?;
+        Ok(Self { session, backend, balancer, effort: 1.0, range_effort: 1.0, saturations: Vec::new() })
+    }
+
+    /// A load at which the server is about as busy as it can be, and those among which to seek its capacity.
+    pub fn loads(&mut self, settings: &Settings, axis: Axis, on: Deployment) -> Result<(f64, RangeInclusive<f64>)> {
+        Ok(match axis {
+            Axis::Rate => self.saturation(settings, on).map(|full| (full, full / 1000.0..=full * 4.0))?,
+            Axis::Concurrency => {
+                let streams = on.likeness.saturating_streams(on.lean, &settings.workload);
+                let full = f64::from(streams) * f64::from(on.replicas) * 0.6;
+                (full, 1.0..=(full * 30.0).clamp(2000.0, 30_000.0).round())
+            }
+            Axis::Speed => (1.0, 0.001..=10_000.0),
+        })
+    }
+
     /// Exactly the requests that a run with `settings` would send.
     pub fn replay(&mut self, settings: &Settings, on: Deployment) -> Result<Simulation> {
         self.simulate(settings, on, false)
@@ -142,7 +181,7 @@ impl Forecaster<'_> {
             if is_open && settings.load.pace.amount() >= self.saturation(settings, on)? {
                 return Ok(None);
             }
-            self.long_run(settings, on, if on.lean == Lean::FITTED { 1.0 } else { self.range_effort })?
+            self.long_run(settings, on, if on.lean == Lean::FITTED { self.effort } else { self.range_effort })?
         } else {
             self.replay(settings, on)?
         };

@@ -1,14 +1,17 @@
 //! The studies, each a method of [`Engine`](crate::Engine). Those that send load are loops over one run loop.
 
 mod ab;
+mod arm;
 mod capacity;
 mod compare;
 mod fit;
 mod forecaster;
+mod guide;
 mod planning;
 mod predict;
 mod report;
 mod run;
+mod searcher;
 mod series;
 mod sweep;
 mod watch;

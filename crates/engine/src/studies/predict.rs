@@ -8,18 +8,17 @@ use tokenlag_core::spec::limits::MOST_REPLICAS;
 use tokenlag_core::spec::settings::{Pace, Settings};
 use tokenlag_core::spec::slo::Slo;
 use tokenlag_core::spec::workload::{TooLong, Workload};
+use tokenlag_core::studies::replicas::Replicas;
 use tokenlag_core::studies::search::Axis;
-use tokenlag_core::time::LONGEST_S;
 use tokenlag_fit::model::ServerModel;
 use tokenlag_fit::prediction::{
     AtLoad, Boundary, FitSummary, Lean, Likeness, OfferedLoad, PredictedCapacity, PredictedVerdict, Prediction, Reach,
-    Replicas, ThisRun, metrics,
+    ThisRun, metrics,
 };
 
 use super::capacity::axis_and_start;
-use super::forecaster::{Deployment, Forecaster, is_steady, meets};
+use super::forecaster::{Deployment, Forecaster, aimed_at_likeness, is_steady, meets};
 use crate::backend::Simulated;
-use crate::session::Session;
 use crate::spec::{Command, RunSpec};
 use crate::{Engine, Event, Observer};
 
@@ -70,15 +69,12 @@ impl Engine<'_> {
 
         let backend = Simulated::unwatched(likeness.fleet(Lean::FITTED, 1, prediction.balancer));
         let observer = Muted(self.observer);
-        let session = Session::open(Engine { backend: &backend, observer: &observer }, resolved, &[])?;
+        let forecaster = Forecaster::open(&backend, &observer, resolved, prediction.balancer)?;
         let mut fitted = Vec::new();
         for cell in &cells {
             cell.validate(false).map_err(|why| anyhow!(why))?;
-            fitted.push(session.fitted(cell)?);
+            fitted.push(forecaster.session.fitted(cell)?);
         }
-        let balancer = prediction.balancer;
-        let forecaster =
-            Forecaster { session, backend: &backend, balancer, range_effort: 1.0, saturations: Vec::new() };
         let fleet = Deployment { likeness, lean: Lean::FITTED, replicas: prediction.replicas };
         let mut predictor = Predictor { forecaster, spec, fleet };
         let slo = fitted[0].slo.as_ref();
@@ -125,12 +121,8 @@ impl Engine<'_> {
 
 /// Aimed at the simulated server, and with the fit's lengths where `spec` gives none.
 fn with_defaults(spec: &RunSpec, model: &ServerModel) -> RunSpec {
-    let mut spec = spec.clone();
-    spec.target.urls = vec!["sim".to_owned()];
-    spec.target.timeout_s = Some(LONGEST_S);
+    let mut spec = aimed_at_likeness(spec);
     let workload = &mut spec.workload;
-    workload.tokenizer = None;
-    workload.salt = Some(0);
     workload.context_tokens = workload.context_tokens.or(model.workload.context_tokens);
     if workload.dataset.is_some() || workload.trace.is_some() || !workload.classes.is_empty() {
         return spec;
@@ -161,12 +153,7 @@ struct Predictor<'a> {
 impl<'a> Predictor<'a> {
     fn with_load(&self, settings: &Settings, axis: Axis, amount: f64) -> Result<Settings> {
         let load = &self.spec.load;
-        let pace = match axis {
-            Axis::Rate => load.open(amount)?,
-            Axis::Concurrency => Pace::Closed { concurrency: amount as u32 },
-            Axis::Speed => load.replay(amount),
-        };
-        Ok(Settings { load: load.at(pace, &settings.workload), ..settings.clone() })
+        Ok(Settings { load: load.at(load.pace(axis, amount)?, &settings.workload), ..settings.clone() })
     }
 
     /// The quickest and the slowest fleet that may be the real one under `settings`, and why they lie far apart.
@@ -228,19 +215,8 @@ impl<'a> Predictor<'a> {
         })
     }
 
-    /// A load at which the server is about as busy as it can be.
-    fn full_load(&mut self, settings: &Settings, axis: Axis) -> Result<f64> {
-        let on = self.fleet;
-        let streams = on.likeness.saturating_streams(on.lean, &settings.workload);
-        match axis {
-            Axis::Rate => self.forecaster.saturation(settings, on),
-            Axis::Concurrency => Ok(f64::from(streams) * f64::from(on.replicas) * 0.6),
-            Axis::Speed => Ok(1.0),
-        }
-    }
-
     fn curve(&mut self, settings: &Settings, axis: Axis, capacity: Option<&PredictedCapacity>) -> Result<Vec<AtLoad>> {
-        let full = self.full_load(settings, axis)?;
+        let (full, _) = self.forecaster.loads(settings, axis, self.fleet)?;
         let mut loads: Vec<f64> = match axis {
             Axis::Rate => CURVE.map(|share| two_digits(share * full)).into(),
             Axis::Concurrency => CURVE.map(|share| (share * full).ceil()).into(),
@@ -253,12 +229,7 @@ impl<'a> Predictor<'a> {
     }
 
     fn capacity(&mut self, settings: &Settings, slo: &Slo, axis: Axis) -> Result<PredictedCapacity> {
-        let full = self.full_load(settings, axis)?;
-        let within = match axis {
-            Axis::Rate => full / 1000.0..=full * 4.0,
-            Axis::Concurrency => 1.0..=(full * 30.0).clamp(2000.0, 30_000.0).round(),
-            Axis::Speed => 0.001..=10_000.0,
-        };
+        let (full, within) = self.forecaster.loads(settings, axis, self.fleet)?;
         let highest = |predictor: &mut Self, on: Deployment<'a>, guess: f64| {
             Boundary { guess, within: within.clone(), is_whole: axis == Axis::Concurrency }
                 .find(|amount| predictor.forecaster.meets(&predictor.with_load(settings, axis, amount)?, slo, on))
@@ -284,7 +255,7 @@ impl<'a> Predictor<'a> {
         let one = Deployment { replicas: 1, ..self.fleet };
         let full = match settings.load.pace {
             Pace::Open { .. } if is_steady(settings) => self.forecaster.saturation(settings, one)? * 0.8,
-            Pace::Closed { .. } => self.full_load(settings, Axis::Concurrency)? / f64::from(self.fleet.replicas),
+            Pace::Closed { .. } => self.forecaster.loads(settings, Axis::Concurrency, one)?.0,
             _ => settings.load.pace.amount(),
         };
         let fewest = |predictor: &mut Self, on: Deployment<'a>, guess: f64| {

@@ -48,7 +48,10 @@ impl Engine<'_> {
         let scoring = |saved: &Settings| {
             spec.judging.slo(saved.slo.as_ref()).map(|slo| Scoring { slo, hardware: spec.hardware.or(saved.hardware) })
         };
-        Ok(match Saved::read(folder)? {
+        let saved = Saved::read(folder)?;
+        let is_search = matches!(&saved, Saved::Series(series) if matches!(series.kind, Kind::Capacity(_)));
+        ensure!(is_search || spec.study.target_rate.is_none(), "--target-rate needs the folder of a capacity search");
+        Ok(match saved {
             Saved::Run(manifest) if matches!(manifest.provenance, Some(Provenance::Fit { .. })) => {
                 ensure!(spec.judging.slo.is_none(), "a fit has no load to judge; give --slo to `tokenlag predict`");
                 Report::Fit(Box::new(self.summarise_fit(read_model(folder.path())?)?))
@@ -59,8 +62,12 @@ impl Engine<'_> {
             Saved::Series(mut manifest) => {
                 let scoring = scoring(&manifest.settings)?;
                 let is_rescored = scoring.slo != manifest.settings.slo;
-                if let (Kind::Capacity { conclusion, .. }, true) = (&mut manifest.kind, is_rescored) {
-                    *conclusion = None;
+                if let Kind::Capacity(searched) = &mut manifest.kind {
+                    searched.target_rate = spec.study.target_rate.or(searched.target_rate);
+                    searched.validate().map_err(anyhow::Error::msg)?;
+                }
+                if let (Kind::Capacity(searched), true) = (&mut manifest.kind, is_rescored) {
+                    (searched.conclusion, searched.modelled) = (None, None);
                     observer.warn(
                         "The search chose its trials for another SLO. Each is judged alone here; search again for a figure to rely on.",
                     );

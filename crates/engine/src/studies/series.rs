@@ -10,13 +10,14 @@ use tokenlag_core::spec::workload::{Source, later_salt};
 use tokenlag_core::studies::search::TrialResult;
 use tokenlag_core::studies::series::{Kind, SeriesManifest, SeriesSummary, Step, StepEntry, StepOutage};
 use tokenlag_core::text::counted;
-
 use tokenlag_core::time::{MILLISECOND, Nanos, from_s, to_s};
+use tokenlag_fit::probes::Allowance;
 
 use super::Measured;
+use super::fit::Probed;
 use crate::recorder::StopRules;
 use crate::session::Session;
-use crate::store::{Destination, MANIFEST, SUMMARY, SavedRun, Scoring, Store};
+use crate::store::{Destination, FIT, MANIFEST, SUMMARY, SavedRun, Scoring, Store};
 use crate::{ClientFault, Engine, Event};
 
 const PAUSE_BETWEEN_STEPS: Nanos = 100 * MILLISECOND;
@@ -42,7 +43,7 @@ pub enum StepEnd {
 
 pub struct Series<'a> {
     engine: Engine<'a>,
-    session: Session<'a>,
+    pub session: Session<'a>,
     store: Store,
     pub manifest: SeriesManifest,
     pub steps: Vec<Step>,
@@ -50,6 +51,8 @@ pub struct Series<'a> {
     number: u64,
     /// How many steps in a row an outage has disturbed.
     disturbed: u32,
+    /// Of a dataset, by a fit.
+    rows_probed: u64,
     fault: Option<ClientFault>,
 }
 
@@ -94,7 +97,17 @@ impl<'a> Series<'a> {
 
     fn new(session: Session<'a>, store: Store, manifest: SeriesManifest, steps: Vec<Step>) -> Self {
         let engine = session.setup.engine;
-        Self { engine, session, store, manifest, number: steps.len() as u64, steps, disturbed: 0, fault: None }
+        Self {
+            engine,
+            session,
+            store,
+            manifest,
+            number: steps.len() as u64,
+            steps,
+            disturbed: 0,
+            rows_probed: 0,
+            fault: None,
+        }
     }
 
     fn next_name(&mut self) -> String {
@@ -113,13 +126,7 @@ impl<'a> Series<'a> {
             return Ok(StepEnd::Stopped);
         }
         let name = self.next_name();
-        let mut settings = self.session.fitted(settings)?;
-        // From this invocation's own salt, so that a resumed sweep repeats no prompt.
-        settings.workload.salt = later_salt(self.session.setup.resolved.settings.workload.salt, self.number);
-        // Each step goes on through a dataset, since its earlier rows are now in the server's cache.
-        if let Source::Dataset { first_row, .. } = &mut settings.workload.source {
-            *first_row = self.steps.iter().map(|step| step.summary.units_sent()).sum();
-        }
+        let settings = self.with_fresh_prompts(settings, self.number)?;
         self.engine.observer.observe(Event::Plan { label: &name, settings: &settings });
 
         let store = self.store.part(&name)?;
@@ -142,8 +149,28 @@ impl<'a> Series<'a> {
         }
     }
 
+    fn with_fresh_prompts(&self, settings: &Settings, number: u64) -> Result<Settings> {
+        let mut settings = self.session.fitted(settings)?;
+        // From this invocation's own salt, so that a resumed sweep repeats no prompt.
+        settings.workload.salt = later_salt(self.session.setup.resolved.settings.workload.salt, number);
+        // Each step goes on through a dataset, since its earlier rows are now in the server's cache.
+        if let Source::Dataset { first_row, .. } = &mut settings.workload.source {
+            *first_row = self.rows_probed + self.steps.iter().map(|step| step.summary.units_sent()).sum::<u64>();
+        }
+        Ok(settings)
+    }
+
+    /// Probes the server, and saves the fit beside the steps. `None` if the series can't go on.
+    pub(super) fn fit(&mut self, settings: &Settings, budget: Allowance) -> Result<Option<Probed>> {
+        let settings = self.with_fresh_prompts(settings, u64::from(u32::MAX))?;
+        let mut probed = self.engine.probe_and_learn(&mut self.session, &settings, budget, |_| self.store.part(FIT))?;
+        self.rows_probed += probed.workload_sent;
+        self.fault = probed.model.fault.take();
+        Ok(Some(probed).filter(|_| self.fault.is_none() && !self.engine.observer.is_cancelled()))
+    }
+
     fn is_search(&self) -> bool {
-        matches!(self.manifest.kind, Kind::Capacity { .. })
+        matches!(self.manifest.kind, Kind::Capacity(_))
     }
 
     /// Waits for the server if it went down in `run`. That may have been too late for the run itself to show it.

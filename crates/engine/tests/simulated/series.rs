@@ -40,6 +40,11 @@ fn a_sweep_picks_its_own_loads_up_to_saturation_and_marks_the_knee() {
     assert_eq!(column(&summary, "/metrics/e2e_ms/p50"), [150.0, 155.0, 155.0, 300.0]);
 }
 
+fn expect_bracketed(capacity: &serde_json::Value, truth: f64) {
+    let [passed, failed] = ["passed", "failed"].map(|end| capacity[end].as_f64().unwrap());
+    assert!((0.95 * truth..=truth).contains(&passed) && (truth..1.05 * truth).contains(&failed), "{capacity}");
+}
+
 #[test]
 fn a_search_never_passes_more_than_the_server_can_take() {
     // It takes 50 requests a second.
@@ -47,12 +52,10 @@ fn a_search_never_passes_more_than_the_server_can_take() {
     let spec = spec("output-tokens=2 arrival=constant slo=ttft=200ms percentile=80");
     let summary = as_json(&engine(&backend).capacity(&spec, Destination::Nowhere).unwrap().result);
     let capacity = &summary["capacity"];
-    assert_eq!(
-        json!([summary["valid"], summary["verdict"], capacity["passed"], capacity["failed"]]),
-        json!([true, "pass", 49.6, 51.9])
-    );
+    assert_eq!(json!([summary["valid"], summary["verdict"]]), json!([true, "pass"]));
+    expect_bracketed(capacity, 50.0);
     let sentence = capacity["sentence"].as_str().unwrap();
-    for words in ["requests/s", "256 prompt and 2 output tokens", "P80 TTFT ≤ 200 ms", "goodput"] {
+    for words in ["requests/s", "256 prompt and 2 output tokens", "P80 TTFT ≤ 200 ms", "Capacity is about"] {
         assert!(sentence.contains(words), "{sentence}");
     }
 }
@@ -67,10 +70,8 @@ fn a_search_varies_a_traces_speed() {
     spec.workload.trace = Some(trace.path().into());
     let summary = as_json(&engine(&backend).capacity(&spec, Destination::Nowhere).unwrap().result);
     let capacity = &summary["capacity"];
-    assert_eq!(
-        json!([summary["valid"], capacity["over"], capacity["passed"], capacity["failed"]]),
-        json!([true, "speed", 1.96, 2.05])
-    );
+    assert_eq!(json!([summary["valid"], capacity["over"]]), json!([true, "speed"]));
+    expect_bracketed(capacity, 2.0);
     assert!(capacity["sentence"].as_str().unwrap().contains("times the trace's traffic"));
 }
 

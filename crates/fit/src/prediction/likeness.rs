@@ -3,6 +3,7 @@
 //! Simulating those two, and not scaling one result, lets a range grow as it should near capacity.
 
 use tokenlag_core::analysis::sample::Metric;
+use tokenlag_core::spec::slo::Objective;
 use tokenlag_core::spec::workload::Workload;
 use tokenlag_core::stats::Interval;
 use tokenlag_core::text::count;
@@ -132,11 +133,18 @@ impl<'a> Likeness<'a> {
         shared.max(LEAST_BIAS).ln_1p().hypot(of_tail.ln_1p())
     }
 
-    pub fn profile(&self, Lean(lean): Lean) -> Profile {
-        let Fitted { profile, findings, held_out, .. } = self.fitted;
+    pub fn bias_in(&self, objective: Objective) -> f64 {
+        objective.metric.figure().map_or(0.0, |metric| self.bias(metric, objective.share()))
+    }
+
+    /// The logarithm of the factor by which the server's speed may be off.
+    pub fn speed_error(&self) -> f64 {
         let of_quirks = self.model.quirks.iter().map(|quirk| quirk.speed_error());
-        let error =
-            of_quirks.fold(held_out.speed_error.max(LEAST_SPEED_ERROR), f64::hypot).ln_1p() + self.extrapolation;
+        of_quirks.fold(self.fitted.held_out.speed_error.max(LEAST_SPEED_ERROR), f64::hypot).ln_1p() + self.extrapolation
+    }
+
+    pub fn profile(&self, Lean(lean): Lean) -> Profile {
+        let Fitted { profile, findings, .. } = self.fitted;
         let mut scheduler = profile.scheduler;
         // A limit that was not reached may lie just past the probes.
         if lean >= 1.0 {
@@ -148,7 +156,7 @@ impl<'a> Likeness<'a> {
             scheduler.kv_tokens = findings.kv_tokens.at_most;
             scheduler.caches_prefixes |= findings.caches_prefixes.is_none();
         }
-        let mut costs = profile.costs.times((lean * error).exp());
+        let mut costs = profile.costs.times((lean * self.speed_error()).exp());
         costs.intake_per_token *= (lean * TOKENISING_ERROR.ln_1p()).exp();
         Profile { scheduler, costs }
     }

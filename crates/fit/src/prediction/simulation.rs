@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tokenlag_core::analysis::backlog::Backlog;
 use tokenlag_core::analysis::sample::{Metric, Sample, column};
 use tokenlag_core::record::{Outcome, Record};
-use tokenlag_core::spec::slo::{Slo, SloMetric};
+use tokenlag_core::spec::slo::{Objective, Slo, SloMetric};
 use tokenlag_core::stats::{
     Distribution, Interval, PERCENTILES, TAIL_ALPHA, count_up_to, mean, nearest_rank, sorted, student,
 };
@@ -56,7 +56,7 @@ impl Simulation {
             sorted(column(self.samples(), |sample| Some(count(&sent, sample.due_s) - count(&ended, sample.due_s))));
     }
 
-    fn samples(&self) -> impl Iterator<Item = &Sample> {
+    pub fn samples(&self) -> impl Iterator<Item = &Sample> {
         self.requests.iter().map(|(sample, _)| sample)
     }
 
@@ -104,21 +104,22 @@ impl Simulation {
 
     /// Whether it meets `slo` once each percentile is moved by its errors, the way that the server leans.
     pub fn meets(&self, slo: &Slo, likeness: &Likeness, Lean(lean): Lean) -> bool {
-        let share = slo.percentile / 100.0;
-        let percentile = |values: &[f64]| nearest_rank(&sorted(values.to_vec()), share);
-        slo.limits.iter().all(|limit| {
-            let values: Vec<f64> = self.samples().map(|sample| judged_ms(sample, limit.metric)).collect();
+        slo.objectives().all(|objective| {
+            let values: Vec<f64> = self.samples().map(|sample| judged_ms(sample, objective.metric)).collect();
+            let percentile = |values: &[f64]| nearest_rank(&sorted(values.to_vec()), objective.share());
             let chance = if self.is_steady { chance(parts(&values).map(percentile)) } else { 0.0 };
-            let metric = match limit.metric {
-                SloMetric::Ttft => Metric::Ttft,
-                SloMetric::Tpot => Metric::Tpot,
-                SloMetric::E2e => Metric::E2e,
-                SloMetric::MaxGap => Metric::MaxGap,
-            };
             // The speed's error is in the simulation already, and all are seldom at their worst together.
-            let error = chance.hypot(likeness.bias(metric, share) / 2.0);
-            percentile(&values).is_some_and(|ms| ms * (lean * error).exp() <= limit.limit_ms)
+            let error = chance.hypot(likeness.bias_in(objective) / 2.0);
+            percentile(&values).is_some_and(|ms| ms * (lean * error).exp() <= objective.limit_ms)
         })
+    }
+
+    /// The figure that `objective` limits.
+    pub fn percentile_ms(&self, objective: Objective) -> Option<f64> {
+        nearest_rank(
+            &sorted(self.samples().map(|sample| judged_ms(sample, objective.metric)).collect()),
+            objective.share(),
+        )
     }
 
     fn column(&self, metric: Metric) -> Vec<f64> {
@@ -144,7 +145,7 @@ fn chance(by_part: impl Iterator<Item = Option<f64>>) -> f64 {
 }
 
 /// A success that lacks the figure meets its limit.
-fn judged_ms(sample: &Sample, metric: SloMetric) -> f64 {
+pub(super) fn judged_ms(sample: &Sample, metric: SloMetric) -> f64 {
     metric.value(sample).unwrap_or(0.0)
 }
 

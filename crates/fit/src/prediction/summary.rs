@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 use tokenlag_core::analysis::verdict::Verdict;
 use tokenlag_core::plan::server::Server;
 use tokenlag_core::spec::settings::Pace;
-use tokenlag_core::spec::slo::Slo;
+use tokenlag_core::spec::slo::{Objective, Slo};
 use tokenlag_core::spec::workload::Workload;
 use tokenlag_core::stats::{Distribution, Interval};
+use tokenlag_core::studies::replicas::Replicas;
 use tokenlag_core::studies::search::Axis;
 use tokenlag_sim::model::Balancer;
 
@@ -99,13 +100,6 @@ pub struct PredictedVerdict {
     pub goodput_per_s: Option<f64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Replicas {
-    /// `None` if even the most that can be predicted are too few.
-    pub replicas_needed: Option<u32>,
-    pub replicas_range: Interval<Option<u32>>,
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PredictedCapacity {
     pub over: Axis,
@@ -120,8 +114,8 @@ pub struct PredictedCapacity {
 }
 
 impl AtLoad {
-    pub fn slo_percentile(&self) -> Option<f64> {
-        self.slo.as_ref().map(|judged| judged.slo.percentile)
+    pub fn objectives(&self) -> impl Iterator<Item = Objective> {
+        self.slo.iter().flat_map(|judged| judged.slo.objectives())
     }
 }
 

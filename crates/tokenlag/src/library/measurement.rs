@@ -125,7 +125,7 @@ impl Measurement {
         })
     }
 
-    /// The percentile that must meet the limits, if not 99.
+    /// The percentile that must meet the limits, if not 99. For several, use `.set("slo", "ttft.p95=2s,tpot.p50=20ms")`.
     #[must_use]
     pub fn percentile(self, percentile: f64) -> Self {
         self.with(|spec| spec.judging.percentile = Some(percentile))

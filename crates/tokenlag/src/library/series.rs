@@ -36,8 +36,12 @@ pub struct Capacity {
     pub passed: Option<f64>,
     /// The lowest load that was shown to miss it.
     pub failed: Option<f64>,
-    /// Where the data point, with no promise.
+    /// The best guess from all the data.
     pub estimate: Option<f64>,
+    /// The least and the most that it may be, at the SLO's confidence.
+    pub range: Option<(f64, f64)>,
+    /// How many copies of the server it takes to serve `.set("target-rate", …)`.
+    pub replicas_needed: Option<u32>,
 }
 
 impl Series {
@@ -82,7 +86,13 @@ impl Series {
     /// `None` for a sweep.
     pub fn capacity(&self) -> Option<Capacity> {
         let found = self.summary.capacity.as_ref()?;
-        Some(Capacity { passed: found.passed, failed: found.failed, estimate: found.estimate })
+        Some(Capacity {
+            passed: found.passed,
+            failed: found.failed,
+            estimate: found.estimate,
+            range: found.range.map(|range| (range.low, range.high)),
+            replicas_needed: self.summary.needed.and_then(|needed| needed.replicas_needed),
+        })
     }
 
     /// Whether some load met the SLO. `None` if there was none.

@@ -97,13 +97,13 @@ fn a_sweep_whose_server_dies_is_partial_and_measures_that_step_again_on_resume()
 fn a_restart_in_a_search_is_waited_out_and_fails_no_load() {
     retried(|| {
         let mock = Mock::start(|request, peer| {
-            if (30..40).contains(&request.number) {
+            if (8..15).contains(&request.number) {
                 return peer.reset();
             }
             pause(50);
             peer.chat(request, 2);
         });
-        let ran = tokenlag(format!("capacity {} --out out -o 2 --slo ttft=1m --percentile 90 --budget 6s", mock.url))
+        let ran = tokenlag(format!("capacity {} {BARE} -o 2 --slo ttft=1m --percentile 99.9 --budget 6s", mock.url))
             .run()
             .exits(3);
         let summary = ran.summary();

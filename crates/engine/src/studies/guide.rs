@@ -1,0 +1,153 @@
+//! A fitted model as the guide of a search: it estimates the capacity, and is corrected by each trial.
+//!
+//! A server that is slower by some factor is the model under that many times the load, with every time stretched by
+//! it. So one curve of the model's latency against load serves for every correction.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use tokenlag_core::analysis::sample::Sample;
+use tokenlag_core::spec::settings::{Load, Settings};
+use tokenlag_core::spec::slo::Slo;
+use tokenlag_core::spec::workload::Workload;
+use tokenlag_core::stats::{mean, normal};
+use tokenlag_core::studies::search::{Axis, Estimate};
+use tokenlag_core::time::LONGEST_S;
+use tokenlag_fit::prediction::{Boundary, Calibration, Correction, Replayed};
+
+use super::forecaster::{Deployment, Forecaster};
+use crate::spec::LoadSpec;
+
+/// The ratio between neighbouring loads of the curve.
+const GRID: f64 = 1.025;
+/// A trial is replayed this often to find the speed at which the model takes as long as the server did.
+const REPLAYS: usize = 4;
+const MOST_REPLAYED: usize = 30_000;
+/// The model has no failures, so it can't replay a trial with a larger share of them.
+const MOST_FAILED: f64 = 0.05;
+
+pub struct Guide<'a> {
+    forecaster: Forecaster<'a>,
+    server: Deployment<'a>,
+    load: &'a LoadSpec,
+    base: Settings,
+    slo: Slo,
+    axis: Axis,
+    /// The long-run figure of each objective, by the load's place on the grid. `None` where it is not sustained.
+    curve: BTreeMap<i32, Option<Vec<f64>>>,
+    trials: Vec<Replayed>,
+    /// Where the latest estimate lay on the curve.
+    latest: Option<f64>,
+}
+
+impl<'a> Guide<'a> {
+    pub fn new(
+        forecaster: Forecaster<'a>,
+        server: Deployment<'a>,
+        load: &'a LoadSpec,
+        base: &Settings,
+        slo: &Slo,
+        axis: Axis,
+    ) -> Self {
+        let base = Settings { timeout_s: LONGEST_S, ..base.clone() };
+        Self {
+            forecaster,
+            server,
+            load,
+            base,
+            slo: slo.clone(),
+            axis,
+            curve: BTreeMap::new(),
+            trials: Vec::new(),
+            latest: None,
+        }
+    }
+
+    /// Takes the requests of a trial, in the order of its plan.
+    pub fn learn(&mut self, load: &Load, workload: &Workload, measured: &[Sample]) -> Result<()> {
+        let mut measured = measured[..measured.len().min(MOST_REPLAYED)].to_vec();
+        measured.sort_by(|a, b| a.due_s.total_cmp(&b.due_s));
+        let ([first, .., last], Some(..MOST_FAILED)) =
+            (&measured[..], mean(measured.iter().map(|sample| f64::from(!sample.is_ok()))))
+        else {
+            return Ok(());
+        };
+        let requests = Some(measured.iter().filter(|sample| sample.turn == 0).count() as u64);
+        let log_time =
+            |samples: &[Sample]| mean(samples.iter().filter_map(Sample::e2e_from_due_ms)).map_or(0.0, f64::ln);
+        // Logarithms of a slowness that was tried, and of how much too long the model then took.
+        let mut tried: Option<[f64; 2]> = None;
+        let mut slowness = self.trials.last().map_or(0.0, |trial| trial.slowness.ln());
+        for replay in 1..=REPLAYS {
+            let pace = self.load.pace(self.axis, load.pace.amount() * self.stretch(slowness.exp()))?;
+            let settings = Settings {
+                load: Load { pace, requests, duration_s: None, ..load.clone() },
+                workload: workload.clone(),
+                ..self.base.clone()
+            };
+            let simulated: Vec<Sample> =
+                self.forecaster.replay(&settings, self.server)?.samples().copied().take(measured.len()).collect();
+            let excess = slowness + log_time(&simulated) - log_time(&measured);
+            if replay == REPLAYS || excess.abs() < 0.01 {
+                let pairs =
+                    measured.iter().zip(simulated).map(|(measured, simulated)| [*measured, simulated]).collect();
+                self.trials.push(Replayed { slowness: slowness.exp(), seconds: last.due_s - first.due_s, pairs });
+                break;
+            }
+            // A slower server also queues more, so times grow at least as fast as the slowness.
+            let usual = if self.axis == Axis::Concurrency { 1.0 } else { 4.0 };
+            let slope = tried.map_or(usual, |[before, its_excess]| (excess - its_excess) / (slowness - before));
+            tried = Some([slowness, excess]);
+            slowness -= (excess / slope.max(1.0)).clamp(-0.3, 0.3);
+        }
+        Ok(())
+    }
+
+    /// `None` if the model has no capacity, or the trials show that it does not describe the server.
+    pub fn estimate(&mut self) -> Result<Option<Estimate>> {
+        let Some(calibration) = Calibration::of(&self.server.likeness, &self.slo, &self.trials) else {
+            return Ok(None);
+        };
+        let Some(load) = self.capacity(&calibration.moved([0.0; 2]))? else { return Ok(None) };
+        let errors = normal(self.slo.alpha() / 2.0);
+        let mut reach = |errors: f64| {
+            let moved =
+                [self.capacity(&calibration.moved([errors, 0.0]))?, self.capacity(&calibration.moved([0.0, errors]))?];
+            // The two errors are independent. Where one leaves no capacity, it is taken to leave a third.
+            let [by_speed, by_tails] = moved.map(|own| own.map_or(3.0, |own| own / load).ln());
+            anyhow::Ok(by_speed.hypot(by_tails).exp())
+        };
+        let range = [load / reach(errors)?, load * reach(-errors)?].into();
+        Ok(Some(Estimate { load, range, is_modelled: true }))
+    }
+
+    /// How many times the load the model needs, to act like a server that is so much slower.
+    fn stretch(&self, slowness: f64) -> f64 {
+        if self.axis == Axis::Concurrency { 1.0 } else { slowness }
+    }
+
+    fn capacity(&mut self, correction: &Correction) -> Result<Option<f64>> {
+        let (full, within) = self.forecaster.loads(&self.base, self.axis, self.server)?;
+        let (most, is_whole) = (*within.end(), self.axis == Axis::Concurrency);
+        let boundary = Boundary { guess: self.latest.unwrap_or(full * 0.75), within, is_whole };
+        let found = boundary.find(|load| self.meets(load, correction))?.filter(|&load| load < most);
+        self.latest = found.or(self.latest);
+        Ok(found.map(|load| if is_whole { load + 0.5 } else { load / self.stretch(correction.slowness) }))
+    }
+
+    fn meets(&mut self, load: f64, correction: &Correction) -> Result<bool> {
+        let place = load.log(GRID).round() as i32;
+        if !self.curve.contains_key(&place) {
+            let pace = self.load.pace(self.axis, GRID.powi(place))?;
+            let settings = Settings { load: self.load.at(pace, &self.base.workload), ..self.base.clone() };
+            let simulation = self.forecaster.sustained(&settings, self.server)?;
+            let figures =
+                simulation.and_then(|long| self.slo.objectives().map(|own| long.percentile_ms(own)).collect());
+            self.curve.insert(place, figures);
+        }
+        Ok(self.curve[&place].as_ref().is_some_and(|figures| {
+            let corrected = figures.iter().zip(&correction.tails).map(|(ms, tail)| ms * tail * correction.slowness);
+            corrected.zip(self.slo.objectives()).all(|(ms, objective)| ms <= objective.limit_ms)
+        }))
+    }
+}

@@ -1,0 +1,257 @@
+//! The course of a capacity search: lone requests, a fit, and then the trials that the search asks for.
+
+use anyhow::Result;
+use tokenlag_core::analysis::sample::{Metric, Sample};
+use tokenlag_core::plan::{Phase, Planned};
+use tokenlag_core::record::manifest::StopReason;
+use tokenlag_core::spec::settings::{Load, Pace, Settings, Warmup};
+use tokenlag_core::spec::slo::Slo;
+use tokenlag_core::spec::workload::later_salt;
+use tokenlag_core::studies::search::{Axis, Baseline, Conclusion, Estimate, LONE_REPEATS, Search, SequentialTest};
+use tokenlag_core::studies::series::{Kind, Searched};
+use tokenlag_core::text::{count, span, three_digits};
+use tokenlag_core::time::{Nanos, from_s, to_s};
+use tokenlag_fit::prediction::{Lean, Likeness};
+use tokenlag_fit::probes::Allowance;
+use tokenlag_sim::model::Balancer;
+
+use super::fit::PAUSE_BETWEEN_PROBES;
+use super::forecaster::{Deployment, Forecaster, aimed_at_likeness};
+use super::guide::Guide;
+use super::series::{Series, StepEnd};
+use crate::backend::Simulated;
+use crate::recorder::StopRules;
+use crate::spec::RunSpec;
+use crate::{Engine, Silent};
+
+const BASELINE_REQUESTS: u64 = 5;
+/// The share of the budget that the fit may take. It is worth making in no less than the first number of lone
+/// requests' time, and needs no more than the second, or the seconds that any fit takes.
+const FIT_SHARE: f64 = 0.2;
+const FIT_LATENCIES: [f64; 2] = [3.0, 150.0];
+const SHORTEST_FIT_S: f64 = 5.0;
+/// The model replays a trace some twenty times, which for a longer one would take minutes.
+const MOST_GUIDED_ROWS: u64 = 50_000;
+/// The model's long runs are so many times those of a prediction, since their chance goes into the estimate.
+const GUIDE_EFFORT: f64 = 2.0;
+/// With no model, the first trial offers this share of what the probes suggest that the server can take.
+const FIRST_SHARE: f64 = 0.4;
+/// The most tokens in and out of a request that checks the server's speed.
+const LONE_TOKENS: [f64; 2] = [256.0, 8.0];
+/// The share of the budget that one round of those may take.
+const LONE_SHARE: f64 = 0.01;
+
+pub struct Searcher<'a, 'b> {
+    pub engine: Engine<'a>,
+    pub spec: &'a RunSpec,
+    pub base: Settings,
+    pub slo: Slo,
+    pub searched: Searched,
+    pub series: &'a mut Series<'b>,
+    pub started: Nanos,
+}
+
+impl Searcher<'_, '_> {
+    /// `start` is the first load to try, if the user gave one.
+    pub fn run(mut self, start: Option<f64>) -> Result<()> {
+        self.searched.conclusion = self.conclude(start)?;
+        self.series.manifest.finished = self.searched.conclusion.is_some();
+        self.series.manifest.kind = Kind::Capacity(self.searched);
+        Ok(())
+    }
+
+    /// `None` if the search could not go on.
+    fn conclude(&mut self, start: Option<f64>) -> Result<Option<Conclusion>> {
+        let Some(baseline) = self.baseline()? else { return Ok(None) };
+        let Searched { over: axis, budget_s, .. } = self.searched;
+        let (slo, workload) = (self.slo.clone(), self.base.workload.clone());
+        let (probed_streams, modelled, results) = Default::default();
+        let mut search = Search { slo, axis, baseline, workload, start, probed_streams, budget_s, modelled, results };
+        self.say_what_a_pass_takes(&search);
+        let Some(budget) = self.fit_budget(baseline) else { return self.trials(search, None) };
+        let settings = Settings { load: self.engine.probing_load(self.spec), slo: None, ..self.base.clone() };
+        self.engine.warn_of_probes(&settings, budget);
+        let Some(probed) = self.series.fit(&settings, budget)? else { return Ok(None) };
+        search.probed_streams = Some(probed.most_streams.max(1));
+
+        let Some(likeness) = Likeness::of(&probed.model.result) else {
+            let quirk = probed.model.result.quirks.iter().find(|quirk| quirk.defeats_model());
+            let why = quirk.map(|quirk| quirk.symptom()).unwrap_or_default();
+            self.engine.observer.note(&format!("The search goes on without a model. {why}"));
+            let first_rate = probed.full_rate.map(|rate| {
+                FIRST_SHARE * (rate / search.rate(1.0)).min(search.load_for(probed.most_streams.max(1).into()))
+            });
+            search.start = start.or(first_rate.filter(|_| axis == Axis::Rate));
+            return self.trials(search, None);
+        };
+        let backend = Simulated::unwatched(likeness.fleet(Lean::FITTED, 1, Balancer::default()));
+        let resolved = aimed_at_likeness(self.spec).resolve_at(self.base.load.pace)?;
+        let mut forecaster = Forecaster::open(&backend, &Silent, resolved, Balancer::default())?;
+        forecaster.effort = GUIDE_EFFORT;
+        let server = Deployment { likeness, lean: Lean::FITTED, replicas: 1 };
+        let mut guide = Guide::new(forecaster, server, &self.spec.load, &self.base, &self.slo, axis);
+        search.modelled = self.consult(|| guide.estimate());
+        self.say_what_is_expected(&search);
+        self.trials(search, Some(guide))
+    }
+
+    fn trials(&mut self, mut search: Search, mut guide: Option<Guide>) -> Result<Option<Conclusion>> {
+        let load = &self.spec.load;
+        loop {
+            self.check_speed()?;
+            let trial = match search.next(self.spent_s()) {
+                Ok(trial) => trial,
+                Err(conclusion) => return Ok(Some(conclusion)),
+            };
+            let pace = load.pace(search.axis, trial.load)?;
+            // Each trial needs arrivals of its own, or a lucky schedule would be lucky every time.
+            let seed = self.base.load.seed.wrapping_add((search.results.len() as u64) << 32);
+            let requests = Some(trial.requests.div_ceil(self.base.workload.turns().into()));
+            let load = Load { requests, duration_s: Some(trial.seconds), seed, ..load.at(pace, &self.base.workload) };
+            let mut test = SequentialTest::new(&search, trial, pace);
+            let end = self.measure(load.clone(), &mut |sample| test.add(sample))?;
+            match end {
+                StepEnd::Stopped => return Ok(None),
+                StepEnd::Disturbed => continue,
+                StepEnd::Measured | StepEnd::BringsServerDown => {}
+            }
+            let summary = self.series.last();
+            let invalid = !summary.valid || summary.stop_reason == Some(StopReason::ClientFailed);
+            let modelled = match &mut guide {
+                Some(guide) if !invalid => self
+                    .consult(|| guide.learn(&load, &summary.workload, test.samples()).and_then(|()| guide.estimate())),
+                _ => search.modelled,
+            };
+            let finding = test.finish(invalid, modelled);
+            let finding = if end == StepEnd::BringsServerDown { finding.crashed() } else { finding };
+            search.results.push(finding);
+            // A model that a trial has refuted vouches for no later one.
+            search.modelled = modelled;
+            search.modelled = modelled.filter(|_| search.estimate().is_some_and(|estimate| estimate.is_modelled));
+            self.searched.modelled = search.modelled;
+            self.series.manifest.kind = Kind::Capacity(self.searched.clone());
+            self.series.conclude_step(Some(finding))?;
+        }
+    }
+
+    /// What goes wrong in a simulation must not end the measuring.
+    fn consult(&self, guide: impl FnOnce() -> Result<Option<Estimate>>) -> Option<Estimate> {
+        guide()
+            .inspect_err(|error| self.engine.observer.note(&format!("The model gives no estimate: {error}.")))
+            .ok()?
+    }
+
+    fn spent_s(&self) -> f64 {
+        to_s(self.engine.backend.now() - self.started)
+    }
+
+    /// `None` if there is to be no fit.
+    fn fit_budget(&self, baseline: Baseline) -> Option<Allowance> {
+        let target = &self.spec.target;
+        let trace = self.base.workload.source.file().filter(|_| self.searched.over == Axis::Speed);
+        let is_of_use = target.urls.len() == 1
+            && self.base.stream
+            && !baseline.is_hopeless
+            && trace.is_none_or(|file| file.rows <= MOST_GUIDED_ROWS);
+        let [least_s, most_s] = FIT_LATENCIES.map(|latencies| latencies * baseline.latency_s);
+        let seconds = (FIT_SHARE * self.searched.budget_s).min(most_s.max(SHORTEST_FIT_S)).floor();
+        let tokens = FIT_SHARE * self.series.session.setup.resolved.budget.left();
+        let is_wanted = !self.spec.study.no_fit && !target.no_probe;
+        (is_wanted && is_of_use && seconds >= least_s.max(SHORTEST_FIT_S)).then_some(Allowance { seconds, tokens })
+    }
+
+    fn baseline(&mut self) -> Result<Option<Baseline>> {
+        let (pace, duration_s) = (Pace::Closed { concurrency: 1 }, Some(self.searched.budget_s / 50.0));
+        let load =
+            Load { pace, requests: Some(BASELINE_REQUESTS), duration_s, warmup: Warmup::Requests(0), ..self.base.load };
+        let (slo, mut misses, mut requests) = (self.slo.clone(), 0, 0);
+        let end = self.measure(load, &mut |sample| {
+            (misses, requests) = (misses + u32::from(slo.is_surely_missed_by(sample)), requests + 1);
+            false
+        })?;
+        match end {
+            StepEnd::Disturbed => return self.baseline(),
+            StepEnd::BringsServerDown | StepEnd::Stopped => return Ok(None),
+            StepEnd::Measured => {}
+        }
+        let latency_ms = self.series.last().all.metric(Metric::E2e).p50;
+        self.series.conclude_step(None)?;
+        // One request alone may have met a server that was still cold.
+        let is_hopeless = misses == requests && requests > 1;
+        Ok(latency_ms.map(|ms| Baseline { latency_s: (ms / 1e3).max(1e-3), is_hopeless }))
+    }
+
+    /// Times a few short lone requests, which are the same each time but for their words.
+    fn check_speed(&mut self) -> Result<()> {
+        let budget_s = self.searched.budget_s;
+        let latest_s = self.searched.lone_ms.last().map_or(0.0, |round| round.iter().sum::<f64>() / 1e3);
+        if self.spec.target.no_probe || self.spec.target.urls.len() > 1 || self.spent_s() + 2.0 * latest_s >= budget_s {
+            return Ok(());
+        }
+        // Where they are slow beside the budget, they take no more than their share of the time so far.
+        let all_s = self.searched.lone_ms.iter().flatten().sum::<f64>() / 1e3;
+        if all_s > LONE_SHARE * (budget_s + 3.0 * self.spent_s()) {
+            return Ok(());
+        }
+        let mean_tokens = self.base.workload.mean_tokens();
+        let [input_tokens, output_tokens] = [0, 1].map(|end| mean_tokens[end].min(LONE_TOKENS[end]).max(1.0) as u32);
+        let lone = |index| Planned { phase: Phase::Measured, index, input_tokens, output_tokens, ..Planned::default() };
+        let mut settings = Settings { load: Load::at(Pace::Closed { concurrency: 1 }), ..self.base.clone() };
+        settings.workload.conversation = None;
+        settings.workload.salt = later_salt(settings.workload.salt, (1 << 31) + self.series.steps.len() as u64);
+        self.engine.sleep(PAUSE_BETWEEN_PROBES);
+        let (requests, left_s) = ((0..LONE_REPEATS as u64).map(lone).collect(), budget_s - self.spent_s());
+        let (records, _) =
+            self.series.session.send_probe(&settings, requests, self.started, left_s.min(budget_s / 20.0))?;
+        // A reply of another length took another time.
+        let whole = records.iter().filter(|record| record.output_tokens == Some(output_tokens));
+        let round: Vec<f64> =
+            whole.filter_map(|record| Sample::of(record).get(Metric::E2e)).filter(|&ms| ms > 0.0).collect();
+        self.searched.lone_ms.extend((round.len() == LONE_REPEATS).then_some(round));
+        Ok(())
+    }
+
+    fn measure(&mut self, load: Load, has_seen_enough: &mut dyn FnMut(&Sample) -> bool) -> Result<StepEnd> {
+        let deadline = self.started + from_s(self.searched.budget_s);
+        let left = span((self.searched.budget_s - self.spent_s()).max(0.0).round());
+        let title = format!("Step {} ({left} of budget left)", self.series.steps.len() + 1);
+        let rules = StopRules { has_seen_enough: Some(has_seen_enough), deadline: Some(deadline), measured: None };
+        self.series.measure(&title, &Settings { load, ..self.base.clone() }, 0, rules)
+    }
+
+    fn say_what_a_pass_takes(&self, search: &Search) {
+        if search.baseline.is_hopeless {
+            return;
+        }
+        let requests = search.requests_to_pass();
+        // About half of the budget goes to placing the capacity.
+        let rate = three_digits(requests as f64 / (search.budget_s / 2.0));
+        let advice = match rate * search.baseline.latency_s > 1.0 {
+            true => {
+                " That is more than one at a time gives, so unless the server batches well, raise --budget or lower --percentile."
+            }
+            false => "",
+        };
+        self.engine.observer.note(&format!(
+            "A pass takes at least {} requests, so {} can prove a load of about {} or more.{advice}",
+            count(requests),
+            span(search.budget_s),
+            Axis::Rate.describe(rate, "request")
+        ));
+    }
+
+    fn say_what_is_expected(&self, search: &Search) {
+        let Some(estimate) = search.estimate() else {
+            return self
+                .engine
+                .observer
+                .note("The model finds no capacity for this SLO, so the trials will look for one.");
+        };
+        let describe = |load: f64| search.axis.describe(three_digits(load), search.workload.unit());
+        let proof = match search.provable(estimate, search.left_s(self.spent_s())) {
+            Some(load) => format!("and the time left should prove about {}", describe(load)),
+            None => "but the time left is too short for a proof, so expect only an estimate".to_owned(),
+        };
+        self.engine.observer.note(&format!("The model expects about {}, {proof}.", describe(estimate.load)));
+    }
+}
