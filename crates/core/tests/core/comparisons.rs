@@ -3,8 +3,9 @@
 use tokenlag_core::analysis::verdict::Verdict;
 use tokenlag_core::record::Outcome;
 use tokenlag_core::spec::settings::Pace;
+use tokenlag_core::stats::median;
 use tokenlag_core::studies::compare::{
-    Allowance, Arm, Change, Comparison, ComparisonSummary, Difference, Profile, differences,
+    Allowance, Arm, Change, Comparison, ComparisonSummary, Difference, Needed, Profile, differences,
 };
 
 use crate::intervals::queue_waits;
@@ -80,6 +81,84 @@ fn repeats_allow_for_variation_between_runs() {
     };
     assert!(called_different("runs vary, one a side", 50, sides(1))[0] > 0.7);
     assert!(called_different("runs vary, three a side", 300, sides(3))[0] <= 0.07);
+}
+
+/// 24 requests whose prompts vary fivefold, alike in each run of one `schedule`, on a server that wanders.
+fn small(scale: f64, schedule: u64, seed: u64) -> Run {
+    let level = 100.0 * scale * (0.05 * correlated(1, 0.0, seed + 1_000_000)[0]).exp();
+    let noises = correlated(24, 0.0, schedule + 2_000_000).into_iter().zip(correlated(24, 0.7, seed));
+    let mut run = Run::with_ttfts(noises.map(|(prompt, noise)| level * (0.4 * prompt + 0.1 * noise).exp()));
+    run.records[23].due_s += (schedule % 1000) as f64 / 100.0;
+    run
+}
+
+#[test]
+fn three_small_runs_a_side_catch_a_doubling_and_seldom_raise_a_false_alarm() {
+    for (name, apart) in [("one schedule", 0), ("each its own", 1)] {
+        let failing = |scale: f64, limit: &str| {
+            let sides = |trial: u64| {
+                let side = |from: u64, scale: f64| {
+                    (from..from + 3).map(|run| small(scale, 10 * trial + apart * run, 10 * trial + run)).collect()
+                };
+                compare(side(0, 1.0), side(3, scale), limit).gate
+            };
+            (0..300).filter(|&trial| sides(trial) == Some(Verdict::Fail)).count() as f64 / 300.0
+        };
+        let shares =
+            [failing(2.0, "ttft.p50=10%"), failing(1.0, "ttft.p50=0%,ttft.p90=0%"), failing(2.0, "ttft.p90=10%")];
+        println!("three runs of 24, {name}: a doubling, no change, and a doubling at P90 failed {shares:?}");
+        assert!(shares[0] >= 0.95 && shares[1] <= 0.05, "{name}");
+    }
+}
+
+#[test]
+fn one_schedule_is_paired_which_decides_what_its_spread_would_hide() {
+    let run = |scale: f64, seed: u64| {
+        let noises = correlated(200, 0.0, 7).into_iter().zip(correlated(200, 0.0, seed));
+        Run::with_ttfts(noises.map(|(prompt, noise)| 100.0 * scale * (0.8 * prompt + 0.02 * noise).exp()))
+    };
+    let gates = |delay_s: f64| {
+        [1.0, 1.2].map(|scale| {
+            let mut other = run(scale, 2);
+            other.records[199].due_s += delay_s;
+            compare(vec![run(1.0, 1)], vec![other], "ttft.p90=10%").gate.unwrap()
+        })
+    };
+    assert_eq!([gates(0.0), gates(1.0)], [[Verdict::Pass, Verdict::Fail], [Verdict::Undecided; 2]]);
+    let [p50, p90, _] = called_different("equal, paired", 300, |seed| [1, 2].map(|side| vec![run(1.0, seed + side)]));
+    assert!(p50 <= 0.05 && p90 <= 0.05);
+}
+
+#[test]
+fn samples_that_do_not_overlap_differ_however_they_clump() {
+    let rising =
+        |from: f64, to: f64| Run::with_ttfts((0..24).map(|index| from + (to - from) * f64::from(index) / 23.0));
+    let summary = compare(vec![rising(32.0, 48.0)], vec![rising(263.0, 132.0)], "ttft.p99=50%");
+    assert_eq!((summary.gate, summary.comparisons[0].verdict), (Some(Verdict::Fail), Difference::Slower));
+    assert_eq!(["ttft.p50", "ttft.p99"].map(|name| change(&summary, name).assumes_tail), [false, true]);
+}
+
+#[test]
+fn what_could_not_be_told_says_about_how_many_requests_would_tell() {
+    let sides = |count: usize, seed: u64| {
+        let [a, b] = [0, 1].map(|side| {
+            Run::with_ttfts(
+                correlated(count, 0.0, 2 * seed + side).into_iter().map(|noise| 100.0 * (0.5 * noise).exp()),
+            )
+        });
+        compare(vec![a], vec![b], "")
+    };
+    let needed = |seed: u64| {
+        let few = sides(60, 100 + seed);
+        let change = change(&few, "ttft.p50");
+        let Some(Needed::RequestsNeeded(needed)) = change.needed else { return None };
+        assert!(change.could_not_tell && change.words() == "could not tell");
+        Some(needed as f64)
+    };
+    let needed = median((0..21).filter_map(needed)).unwrap() as u64;
+    let told =
+        (1..=40).filter(|&seed| change(&sides(needed as usize, seed), "ttft.p50").words() == "no difference").count();
+    assert!((300..5000).contains(&needed) && told >= 20, "{needed} told {told}");
 }
 
 #[test]

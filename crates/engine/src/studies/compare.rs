@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use tokenlag_core::analysis::checks::Problem;
-use tokenlag_core::studies::compare::{Arm, CellKey, Comparison, ComparisonSummary, Profile, differences};
+use tokenlag_core::analysis::checks::{Check, CheckName, Problem};
+use tokenlag_core::studies::compare::{Allowance, Arm, CellKey, Comparison, ComparisonSummary, Profile, differences};
+use tokenlag_core::studies::series::{Kind, SeriesSummary};
 
 use crate::spec::{Command, RunSpec};
-use crate::store::{Folder, Saved, SavedRun, gather, results_inside};
+use crate::store::{Folder, Saved, SavedRun, Scoring, gather, results_inside};
 use crate::{Engine, Observer};
 
 /// The runs of one side at one load and workload.
@@ -22,6 +23,8 @@ struct Side {
     name: String,
     cells: Vec<Cell>,
     has_series: bool,
+    /// With their paths.
+    searches: Vec<(String, SeriesSummary)>,
     /// Whether one of its series stopped before its end.
     is_unfinished: bool,
 }
@@ -34,6 +37,9 @@ impl Engine<'_> {
         let allowances = &spec.judging.max_regression;
         let a = Side::read(baseline, self.observer)?;
         let b = Side::read(candidate, self.observer)?;
+        if !a.searches.is_empty() && !b.searches.is_empty() {
+            return by_capacities([&a, &b], allowances);
+        }
         let is_single = a.cells.len() == 1 && b.cells.len() == 1 && !(a.has_series && b.has_series);
         let partner = |cell: &Cell| b.cells.iter().find(|other| is_single || other.key == cell.key);
         let pairs: Vec<(&Cell, &Cell)> = a.cells.iter().filter_map(|cell| Some((cell, partner(cell)?))).collect();
@@ -94,6 +100,38 @@ impl Engine<'_> {
     }
 }
 
+/// Two searches try loads of their own, so only their answers can be compared.
+fn by_capacities(sides: [&Side; 2], allowances: &[Allowance]) -> Result<ComparisonSummary> {
+    let searches = || sides.into_iter().flat_map(|side| &side.searches);
+    let first = &sides[0].searches[0].1;
+    let (mut checks, mut arms, mut profiles) = (Vec::new(), Vec::new(), Vec::new());
+    for (name, search) in searches() {
+        let (Some(capacity), Some(step), Some(base)) = (&search.capacity, search.telling_step(), first.telling_step())
+        else {
+            bail!("the search in {name} has no step; search again");
+        };
+        ensure!(
+            first.capacity.as_ref().is_some_and(|own| own.over == capacity.over),
+            "{name} varied another kind of load than {}; search both with the same --over",
+            sides[0].name
+        );
+        let [base, own] = [&base.summary, &step.summary];
+        let targets =
+            [base, own].map(|summary| summary.slo.as_ref().map_or(String::new(), |slo| slo.description.clone()));
+        checks.extend((targets[0] != targets[1]).then(|| Check::from(Problem::MethodDiffers(targets))));
+        checks.extend(differences(base, own).into_iter().filter(|check| check.name != CheckName::LoadDiffers));
+        checks.extend(search.checks.iter().filter(|check| check.name == CheckName::SpeedDrifted).cloned());
+        arms.push(Arm { name: name.clone(), summary: own.clone() });
+        profiles.push(Profile::of_search(own.clone(), capacity));
+    }
+    let unfinished = || sides.into_iter().filter(|side| side.is_unfinished);
+    checks.extend(unfinished().map(|side| Problem::SideUnfinished { side: side.name.clone() }.into()));
+    let allowances: Vec<Allowance> = allowances.iter().map(Allowance::for_searches).collect();
+    let (of_a, of_b) = profiles.split_at(sides[0].searches.len());
+    let comparison = Comparison::new([(&sides[0].name, of_a), (&sides[1].name, of_b)], None, &allowances);
+    Ok(ComparisonSummary::new("compare", vec![comparison], arms, checks, &allowances, unfinished().next().is_some()))
+}
+
 impl Side {
     fn read(typed: &[PathBuf], observer: &dyn Observer) -> Result<Self> {
         let paths: Vec<PathBuf> = typed.iter().flat_map(|path| repeats(path)).collect();
@@ -101,8 +139,10 @@ impl Side {
             [only] if only.exists() => only.display().to_string(),
             _ => format!("{} and {} more", paths[0].display(), paths.len() - 1),
         };
-        let (mut side, mut seen) =
-            (Self { name, cells: Vec::new(), has_series: false, is_unfinished: false }, Vec::new());
+        let (mut side, mut seen) = (
+            Self { name, cells: Vec::new(), has_series: false, searches: Vec::new(), is_unfinished: false },
+            Vec::new(),
+        );
         for path in &paths {
             let place = path.canonicalize().unwrap_or(path.clone());
             ensure!(
@@ -129,6 +169,11 @@ impl Side {
             Saved::Series(manifest) => {
                 self.has_series = true;
                 self.is_unfinished |= !manifest.finished;
+                if let Kind::Capacity(_) = manifest.kind {
+                    let steps = folder.read_steps(&manifest, &Scoring::of(&manifest.settings), observer)?;
+                    let search = SeriesSummary::new(&manifest, steps, manifest.settings.slo.as_ref());
+                    self.searches.push((path.display().to_string(), search));
+                }
                 for step in manifest.steps.iter().filter(|step| manifest.finished || folder.has_part(&step.folder)) {
                     self.add_run(
                         path.join(&step.folder).display().to_string(),
@@ -141,7 +186,7 @@ impl Side {
                 "{0} is an A/B test; see it with `tokenlag report`, or name one arm, such as {0}/arm-1",
                 path.display()
             ),
-            Saved::Watch(_) => bail!("{} is a watch; only runs and sweeps can be compared", path.display()),
+            Saved::Watch(_) => bail!("{} is a watch; only runs, sweeps and searches can be compared", path.display()),
         }
         Ok(())
     }

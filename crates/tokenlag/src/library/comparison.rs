@@ -23,6 +23,8 @@ pub enum Figure {
     Throughput,
     /// The share of requests that failed.
     Failures,
+    /// The estimate of a search.
+    Capacity,
 }
 
 /// How one figure differs.
@@ -39,6 +41,8 @@ pub struct Change {
     pub low: Option<f64>,
     /// The upper end, likewise.
     pub high: Option<f64>,
+    /// Whether the data show neither a difference nor that there is little.
+    pub could_not_tell: bool,
 }
 
 /// How a candidate differs as a whole, allowing for all the figures that were looked at.
@@ -65,6 +69,7 @@ impl Figure {
             Figure::Latency(metric, percentile) => format!("{}.p{percentile}", metric.in_slo().name()),
             Figure::Throughput => "throughput".to_owned(),
             Figure::Failures => "failures".to_owned(),
+            Figure::Capacity => "capacity".to_owned(),
         }
     }
 
@@ -74,7 +79,7 @@ impl Figure {
 }
 
 impl Comparison {
-    /// Compares saved runs or sweeps, as `tokenlag compare` does. Several paths on a side are repeats.
+    /// Compares saved runs, sweeps or searches, as `tokenlag compare` does. Several paths on a side are repeats.
     ///
     /// `gate` gives the share by which each figure may be worse. It writes nothing.
     ///
@@ -131,7 +136,14 @@ impl Comparison {
         self.0.comparisons.iter().map(move |pair| {
             let found = pair.changes.iter().find(|change| change.name == figure.name())?;
             let (low, high) = (found.interval.low, found.interval.high);
-            Some(Change { baseline: found.a, candidate: found.b, change: found.change, low, high })
+            Some(Change {
+                baseline: found.a,
+                candidate: found.b,
+                change: found.change,
+                low,
+                high,
+                could_not_tell: found.could_not_tell,
+            })
         })
     }
 

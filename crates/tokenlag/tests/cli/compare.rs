@@ -60,6 +60,8 @@ fn sweeps_are_matched_step_by_step_and_unlike_steps_are_warned_of() {
             .collect::<Vec<_>>(),
         [("8", "slower"), ("16", "slower")]
     );
+    let said = ran.then("compare fast/0 slow/0").run().exits(0).stdout;
+    assert!(said.contains("on average over 2 steps") && said.contains("By step: slower in 2."), "{said}");
     assert!(
         ran.then("compare fast/0/step-001 slow/0/step-002")
             .run()

@@ -114,6 +114,13 @@ fn assert_keeps(old: &Value, new: &Value, place: &str) {
                 &format!("{place}/{key}"),
             )
         }),
+        // Pairing gives other bounds, and decides what the first release could not.
+        Value::Array(ends) if place.contains("/changes/") => assert_eq!(new.as_array().unwrap().len(), ends.len()),
+        Value::String(verdict) if verdict == "no_clear_difference" => assert!(*new == *old || new == "slower"),
+        // The first release put this fixture's capacity at 3.78 streams, which no run can have.
+        Value::Number(streams) if place.ends_with("capacity/estimate") => {
+            assert_eq!(new.as_f64(), streams.as_f64().map(f64::floor))
+        }
         Value::Array(_) if place.ends_with("sentences") || place.ends_with("checks") => {}
         Value::Array(items) => items
             .iter()

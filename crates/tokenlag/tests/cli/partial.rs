@@ -27,11 +27,16 @@ fn an_undecided_gate_asks_for_more_requests_only_if_they_would_help() {
         let ran = ran.then(run("-o 4 --max-total-tokens 45 --out cut")).run().exits(0);
         let ran = ran.then(run("-o 1 --out single")).run().exits(0);
         for (sides, why) in
-            [("whole cut", "cut short"), ("single single", "not measured on"), ("whole whole", "More requests")]
+            [("whole cut", "cut short"), ("single single", "not measured on"), ("whole whole", "is met. About")]
         {
             let said = ran.then(format!("compare {sides} --max-regression tpot.p99=5%")).run().exits(3).stdout;
-            assert!(said.contains(why) && said.contains("More requests") == (why == "More requests"), "{said}");
+            assert!(said.contains(why) && said.contains("is met. About") == (sides == "whole whole"), "{said}");
         }
+        let said = ran.then("compare whole whole").run().exits(0).stdout;
+        assert!(said.contains("Could not tell whether") && !said.contains("no difference"), "{said}");
+        let said = ran.then("report whole --slo ttft=10s").run().exits(3).stdout;
+        let lead = said.lines().find(|line| line.starts_with("SLO UNDECIDED: P99 TTFT")).unwrap();
+        assert!(lead.contains("under the limit of 10 s") && said.contains("takes about 299 requests"), "{said}");
     });
 }
 

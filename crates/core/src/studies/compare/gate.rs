@@ -4,10 +4,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::quantity::Quantity;
-use super::{Change, Difference};
+use super::{Change, Difference, Needed};
 use crate::analysis::verdict::Verdict;
 use crate::spec::slo::SloMetric;
-use crate::stats::{Interval, PERCENTILES};
+use crate::stats::PERCENTILES;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Allowance {
@@ -21,6 +21,9 @@ pub struct GateResult {
     #[serde(flatten)]
     pub allowance: Allowance,
     pub verdict: Verdict,
+    /// Only given while undecided.
+    #[serde(flatten)]
+    pub needed: Option<Needed>,
 }
 
 impl Allowance {
@@ -38,6 +41,7 @@ impl Allowance {
         }
         let quantity = match name.trim().to_lowercase().as_str() {
             "throughput" => Quantity::Throughput,
+            "capacity" => Quantity::Capacity,
             "failures" | "errors" => Quantity::Failures,
             name => {
                 let (metric, percentile) = name.split_once('.').unwrap_or((name, "p50"));
@@ -50,21 +54,22 @@ impl Allowance {
         Ok(Self { name: quantity.name(), limit })
     }
 
+    /// Between two searches, a limit on throughput is one on capacity.
+    pub fn for_searches(&self) -> Self {
+        let is_throughput = self.name == Quantity::Throughput.name();
+        Self { name: if is_throughput { Quantity::Capacity.name() } else { self.name.clone() }, limit: self.limit }
+    }
+
     pub(super) fn judge(&self, changes: &[Change]) -> GateResult {
         let change = changes.iter().find(|change| change.name == self.name);
-        let interval = change.map(|change| change.interval).unwrap_or_default();
-        // Throughput is worse when it falls.
-        let worsening = if self.name == Quantity::Throughput.name() {
-            Interval { low: interval.high, high: interval.low }.map(|end| end.map(|end| -end))
-        } else {
-            interval
-        };
+        let worsening = change.map(Change::worsening).unwrap_or_default();
         let verdict = match (worsening.low, worsening.high) {
             (Some(least), _) if least > self.limit => Verdict::Fail,
             (_, Some(most)) if most <= self.limit => Verdict::Pass,
             _ => Verdict::Undecided,
         };
-        GateResult { allowance: self.clone(), verdict }
+        let needed = change.filter(|_| verdict == Verdict::Undecided).and_then(|change| change.needed_for(self.limit));
+        GateResult { allowance: self.clone(), verdict, needed }
     }
 }
 

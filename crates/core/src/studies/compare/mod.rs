@@ -3,14 +3,17 @@
 mod change;
 mod gate;
 mod likeness;
+mod paired;
 mod profile;
 mod quantity;
+mod shift;
 
 pub use crate::spec::sameness::CellKey;
 pub use change::{Change, Difference};
 pub use gate::{Allowance, GateResult};
 pub use likeness::differences;
 pub use profile::Profile;
+pub use shift::Needed;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -34,6 +37,10 @@ pub struct Comparison {
     pub repeats: [usize; 2],
     /// How B differs as a whole, by the strict verdicts of its changes.
     pub verdict: Difference,
+    /// Whether the data show neither a difference nor that there is little. `verdict` is then `no_clear_difference`.
+    pub could_not_tell: bool,
+    /// Whether the sides sent the same requests at the same times, so that they could be compared stretch by stretch.
+    pub is_paired: bool,
     pub changes: Vec<Change>,
     pub gate: Vec<GateResult>,
 }
@@ -44,10 +51,33 @@ impl Comparison {
         cell: Option<String>,
         allowances: &[Allowance],
     ) -> Self {
-        let latencies =
-            SloMetric::ALL.into_iter().flat_map(|metric| PERCENTILES.map(|(name, _)| Quantity::Latency(metric, name)));
-        let quantities = latencies.chain([Quantity::Throughput, Quantity::Failures]);
+        let latencies = SloMetric::LATENCIES
+            .into_iter()
+            .flat_map(|metric| PERCENTILES.map(|(name, _)| Quantity::Latency(metric, name)));
+        let quantities = latencies.chain([Quantity::Throughput, Quantity::Failures, Quantity::Capacity]);
         let changes: Vec<Change> = quantities.filter_map(|quantity| Change::of(quantity, runs_a, runs_b)).collect();
+        let gate = allowances.iter().map(|allowance| allowance.judge(&changes)).collect();
+        let is_paired = paired::share_a_schedule(runs_a, runs_b);
+        Self { gate, is_paired, ..Self::of_changes([a, b], cell, [runs_a.len(), runs_b.len()], changes) }
+    }
+
+    /// The mean change of each figure over the steps of two sweeps. `None` if there are not several.
+    pub fn over_all(steps: &[Comparison]) -> Option<Self> {
+        let [first, _, ..] = steps else { return None };
+        let averaged = |change: &Change| {
+            let alike = steps.iter().flat_map(|step| &step.changes).filter(|other| other.name == change.name);
+            Change::averaged(&alike.collect::<Vec<_>>())
+        };
+        let changes = first.changes.iter().filter_map(averaged).collect();
+        let is_paired = steps.iter().all(|step| step.is_paired);
+        Some(Self { is_paired, ..Self::of_changes([&first.a, &first.b], None, first.repeats, changes) })
+    }
+
+    pub fn headlines(&self) -> impl Iterator<Item = &Change> {
+        self.changes.iter().filter(|change| change.is_headline())
+    }
+
+    fn of_changes([a, b]: [&str; 2], cell: Option<String>, repeats: [usize; 2], changes: Vec<Change>) -> Self {
         let has = |difference| changes.iter().any(|change| change.strict_verdict == difference);
         let verdict = match (has(Difference::Faster), has(Difference::Slower)) {
             _ if has(Difference::MoreFailures) => Difference::MoreFailures,
@@ -57,8 +87,13 @@ impl Comparison {
             _ if has(Difference::FewerFailures) => Difference::FewerFailures,
             _ => Difference::NoClearDifference,
         };
-        let gate = allowances.iter().map(|allowance| allowance.judge(&changes)).collect();
-        Self { a: a.to_owned(), b: b.to_owned(), cell, repeats: [runs_a.len(), runs_b.len()], verdict, changes, gate }
+        let mut headlines = changes.iter().filter(|change| change.is_headline()).peekable();
+        let is_alike = headlines.peek().is_some()
+            && headlines.all(|change| !change.could_not_tell)
+            && changes.iter().all(|change| change.verdict == Difference::NoClearDifference);
+        let could_not_tell = verdict == Difference::NoClearDifference && !is_alike;
+        let (a, b) = (a.to_owned(), b.to_owned());
+        Self { a, b, cell, repeats, verdict, could_not_tell, is_paired: false, changes, gate: Vec::new() }
     }
 }
 
@@ -82,6 +117,9 @@ pub struct ComparisonSummary {
     pub gate: Option<Verdict>,
     /// First where the sides were unlike, and then what fired in the runs.
     pub checks: Vec<Check>,
+    /// For sweeps that share several steps: the mean over them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overall: Option<Box<Comparison>>,
     pub comparisons: Vec<Comparison>,
     pub arms: Vec<Arm>,
 }
@@ -124,6 +162,10 @@ impl ComparisonSummary {
         let partial = lacks_steps || any(|summary| summary.partial);
         let simulated = any(|summary| summary.simulated);
         let gate = gate.map(|verdict| verdict.unless_partial(partial));
-        Self { format: FORMAT, command: command.to_owned(), valid, partial, simulated, gate, checks, comparisons, arms }
+        let overall = Comparison::over_all(&comparisons)
+            .filter(|_| comparisons.iter().all(|step| step.cell.is_some()))
+            .map(Box::new);
+        let command = command.to_owned();
+        Self { format: FORMAT, command, valid, partial, simulated, gate, checks, overall, comparisons, arms }
     }
 }

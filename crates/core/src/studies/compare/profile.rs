@@ -6,8 +6,11 @@ use crate::analysis::summary::Summary;
 use crate::spec::settings::Pace;
 use crate::spec::slo::SloMetric;
 use crate::stats::{Interval, PERCENTILES, design_effect, interval, mean, nearest_rank, share_bounds, sorted, student};
+use crate::studies::series::Capacity;
 
 const THROUGHPUT_BATCHES: usize = 10;
+/// A longer run is precise enough alone, so it is neither paired nor pooled.
+const MOST_KEPT: usize = 20_000;
 
 /// A figure and its bounds at each of [`Quantity::alphas`].
 #[derive(Clone, Copy, Debug)]
@@ -27,18 +30,33 @@ impl Estimate {
 pub struct Profile {
     pub summary: Summary,
     estimates: Vec<(Quantity, Estimate)>,
+    /// In the order that they were due, if they are few enough to keep.
+    pub(super) samples: Option<Vec<Sample>>,
 }
 
 impl Profile {
     /// `samples` are in the order that they were due.
     pub fn of(summary: Summary, samples: &[Sample]) -> Self {
         let mut estimates = Vec::new();
-        for metric in SloMetric::ALL {
+        for metric in SloMetric::LATENCIES {
             estimates.extend(latencies(metric, metric_of(metric, &summary), samples));
         }
         estimates.extend(throughput(&summary, samples).map(|estimate| (Quantity::Throughput, estimate)));
         estimates.extend(failures(samples).map(|estimate| (Quantity::Failures, estimate)));
-        Self { summary, estimates }
+        Self { summary, estimates, samples: (samples.len() <= MOST_KEPT).then(|| samples.to_vec()) }
+    }
+
+    /// A search, which `summary` of one of its steps stands for.
+    pub fn of_search(summary: Summary, capacity: &Capacity) -> Self {
+        let bounds = capacity.range.map_or([capacity.passed, capacity.failed].into(), |range| range.map(Some));
+        let estimate = capacity.estimate.or(capacity.passed).map(|load| Estimate::counted(load, [bounds; 2]));
+        Self { summary, estimates: estimate.map(|own| (Quantity::Capacity, own)).into_iter().collect(), samples: None }
+    }
+
+    /// One figure of each request that has it, if they were kept.
+    pub(super) fn column(&self, metric: SloMetric) -> Option<Vec<f64>> {
+        let figure = metric_of(metric, &self.summary);
+        Some(column(self.samples.as_ref()?, |sample| sample.get(figure)))
     }
 
     pub(super) fn get(&self, quantity: Quantity) -> Option<Estimate> {
@@ -55,9 +73,7 @@ pub(super) fn metric_of(metric: SloMetric, summary: &Summary) -> Metric {
     match metric {
         SloMetric::Ttft if is_capped => Metric::first_seen(summary.stream),
         SloMetric::Ttft => Metric::first_seen(summary.stream).since_sent(),
-        SloMetric::Tpot => Metric::Tpot,
-        SloMetric::E2e => Metric::E2e,
-        SloMetric::MaxGap => Metric::MaxGap,
+        _ => metric.figure().unwrap_or(Metric::E2e),
     }
 }
 

@@ -1,13 +1,16 @@
 //! The figures in which two sides are compared.
 
 use crate::spec::slo::SloMetric;
-use crate::stats::TAIL_ALPHA;
+use crate::stats::{PERCENTILES, TAIL_ALPHA};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Quantity {
     Latency(SloMetric, &'static str),
+    #[default]
     Throughput,
     Failures,
+    /// Of a search.
+    Capacity,
 }
 
 impl Quantity {
@@ -23,6 +26,17 @@ impl Quantity {
             Quantity::Latency(metric, percentile) => format!("{}.{percentile}", metric.name()),
             Quantity::Throughput => "throughput".to_owned(),
             Quantity::Failures => "failures".to_owned(),
+            Quantity::Capacity => "capacity".to_owned(),
         }
+    }
+
+    pub fn is_better_higher(self) -> bool {
+        matches!(self, Quantity::Throughput | Quantity::Capacity)
+    }
+
+    /// The share of requests under it, if it is a percentile.
+    pub fn share(self) -> Option<f64> {
+        let Quantity::Latency(_, percentile) = self else { return None };
+        PERCENTILES.into_iter().find(|(name, _)| *name == percentile).map(|(_, share)| share)
     }
 }

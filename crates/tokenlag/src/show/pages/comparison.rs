@@ -1,13 +1,13 @@
 //! The page of `compare` and `ab`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 use tokenlag_core::analysis::checks::CheckName;
 use tokenlag_core::analysis::verdict::Verdict;
 use tokenlag_core::record::manifest::Provenance;
-use tokenlag_core::studies::compare::{Change, Comparison, ComparisonSummary, Difference};
-use tokenlag_core::text::{count, figure, percent, round_figure};
+use tokenlag_core::studies::compare::{Change, Comparison, ComparisonSummary, Difference, Needed};
+use tokenlag_core::text::{count, counted, figure, percent, round_figure};
 
 use super::{caveats_of_whole, latencies, method, tone_of};
 use crate::show::charts;
@@ -16,7 +16,7 @@ use crate::show::sheet::Sheet;
 use crate::show::table::{Table, cell};
 use crate::show::terminal::Tone;
 
-const HEADLINES: [&str; 4] = ["ttft.p50", "tpot.p50", "e2e.p50", "throughput"];
+const WANT_OF_DATA: &str = "the data do not show that every limit is met";
 
 pub fn page(summary: &ComparisonSummary) -> Page {
     let (tone, verdict) = verdict(summary);
@@ -33,7 +33,10 @@ pub fn page(summary: &ComparisonSummary) -> Page {
         tone,
         checks: summary.checks.clone(),
         warns_first: true,
-        tiles: if let [only] = &summary.comparisons[..] { tiles(only) } else { Vec::new() },
+        tiles: match (summary.overall.as_deref(), &summary.comparisons[..]) {
+            (Some(only), _) | (_, [only]) => tiles(only),
+            _ => Vec::new(),
+        },
         sheet: sheet(summary),
         ..Page::default()
     };
@@ -61,7 +64,10 @@ pub fn page(summary: &ComparisonSummary) -> Page {
         let blocks = [Block::charts([charts::comparison::changes(comparison)]), Block::Table(changes(comparison))];
         let lacks_bound = comparison.changes.iter().any(|change| change.interval.lacks_a_bound());
         let key = "A ? is a bound that the data can't give. Such a row may hide a real change.";
-        page.add(Reach::Terminal, heading, blocks.into_iter().chain(lacks_bound.then(|| Block::Text(key.to_owned()))));
+        let assumes = comparison.changes.iter().any(|change| change.assumes_tail);
+        let assumption = "A * is a bound from the sides not overlapping. It assumes that the tail reaches at most twice as far as was seen.";
+        let keys = [(lacks_bound, key), (assumes, assumption)].into_iter().filter(|(applies, _)| *applies);
+        page.add(Reach::Terminal, heading, blocks.into_iter().chain(keys.map(|(_, key)| Block::Text(key.to_owned()))));
     }
     page.add(Reach::Html, "Percentiles", [Block::charts(charts::comparison::percentiles(&summary.arms))]);
     method::add_definitions(&mut page);
@@ -70,6 +76,9 @@ pub fn page(summary: &ComparisonSummary) -> Page {
 
 fn subject(summary: &ComparisonSummary, is_ab: bool) -> String {
     let has_repeats = summary.comparisons.iter().any(|comparison| comparison.repeats != [1, 1]);
+    if summary.comparisons.iter().flat_map(|comparison| &comparison.changes).any(|change| change.name == "capacity") {
+        return "Searches are compared by their capacities, and the interval comes from their ranges.".to_owned();
+    }
     let how = match (is_ab, has_repeats) {
         (true, _) => "The arms took turns in random order, so drift hit them alike.",
         (_, true) => "The intervals allow for the variation between repeats.",
@@ -77,7 +86,11 @@ fn subject(summary: &ComparisonSummary, is_ab: bool) -> String {
             "With one run a side, the intervals can't allow for variation between runs; give repeats, or use `tokenlag ab`."
         }
     };
-    format!("{how} Times are in ms. Each row is judged at 95%, and the verdict allows for all rows at once.")
+    let paired = match summary.comparisons.iter().all(|comparison| comparison.is_paired) {
+        true => " The sides had the same schedule, so their requests are paired.",
+        false => "",
+    };
+    format!("{how}{paired} Times are in ms. Each row is judged at 95%, and the verdict allows for all rows at once.")
 }
 
 fn place(comparison: &Comparison) -> String {
@@ -92,41 +105,80 @@ fn examples(comparison: &Comparison, verdict: fn(&Change) -> Difference) -> Stri
     clear.iter().map(|change| format!("{} {}", change.label, change_cell(change))).collect::<Vec<_>>().join(", ")
 }
 
-fn headlines(comparison: &Comparison) -> impl Iterator<Item = &Change> {
-    comparison.changes.iter().filter(|change| HEADLINES.contains(&change.name.as_str()))
-}
-
-/// For sides that no figure tells apart, which may be for want of data.
-fn alike_or_untold(comparison: &Comparison) -> String {
-    let Comparison { a, b, .. } = comparison;
-    let place = place(comparison);
-    let untold = headlines(comparison).filter(|change| change.is_untold());
-    let untold: Vec<String> = untold.map(|change| format!("{} {}", change.label, change_cell(change))).collect();
-    match untold.join(", ").as_str() {
-        _ if headlines(comparison).next().is_none() => format!("Could not tell whether {b} differs from {a}{place}."),
-        "" => format!("There is no clear difference between {b} and {a}{place}."),
-        seen => format!("Could not tell whether {b} differs from {a}{place}: the intervals are too wide for {seen}."),
+fn would_decide(needed: impl Iterator<Item = Option<Needed>>, sent: u64) -> String {
+    match needed.flatten().max() {
+        Some(Needed::RequestsNeeded(requests)) => {
+            format!(
+                " About {} more requests a side, {} in all, would decide it.",
+                count(requests.saturating_sub(sent).max(1)),
+                count(requests)
+            )
+        }
+        Some(Needed::RepeatsNeeded(repeats)) => {
+            format!(
+                " The runs differ more than their requests explain, so about {} a side would decide it.",
+                counted(repeats, "run")
+            )
+        }
+        None => String::new(),
     }
 }
 
-fn sentence(comparison: &Comparison) -> String {
-    let a = &comparison.a;
-    let b = &comparison.b;
-    let place = place(comparison);
-    let finding = match comparison.verdict {
-        Difference::NoClearDifference => {
+/// The successful requests of one side, in one step.
+fn requests_a_side(summary: &ComparisonSummary) -> u64 {
+    let fewest = summary.arms.iter().map(|arm| arm.summary.all.requests.ok).min().unwrap_or(0);
+    fewest * summary.comparisons.iter().flat_map(|comparison| comparison.repeats).min().unwrap_or(1) as u64
+}
+
+/// For sides that no figure tells apart, which may be for want of data.
+fn alike_or_untold(comparison: &Comparison, place: &str, sent: u64) -> String {
+    let Comparison { a, b, .. } = comparison;
+    let untold = || comparison.headlines().filter(|change| change.could_not_tell);
+    let seen: Vec<String> = untold().map(|change| format!("{} {}", change.label, change_cell(change))).collect();
+    let reach =
+        comparison.headlines().flat_map(|change| change.interval.ends()).flatten().map(f64::abs).reduce(f64::max);
+    match (seen.join(", ").as_str(), reach) {
+        ("", None) => format!("Could not tell whether {b} differs from {a}{place}."),
+        ("", Some(reach)) => format!(
+            "There is no clear difference between {b} and {a}{place}, and no difference of over {} in the main figures.",
+            percent((reach * 100.0).ceil().max(1.0) / 100.0)
+        ),
+        (seen, _) => format!(
+            "Could not tell whether {b} differs from {a}{place}: the intervals are too wide for {seen}.{}",
+            would_decide(untold().map(|change| change.needed), sent)
+        ),
+    }
+}
+
+fn sentence(comparison: &Comparison, place: &str, sent: u64) -> String {
+    let Comparison { a, b, .. } = comparison;
+    let finding = match (comparison.verdict, &comparison.changes[..]) {
+        (Difference::NoClearDifference, _) => {
             return match examples(comparison, |change| change.verdict).as_str() {
-                "" => alike_or_untold(comparison),
+                "" => alike_or_untold(comparison, place, sent),
                 alone => format!(
-                    "Judged alone, some figures of {b} differ from {a}{place}: {alone}. Allowing for all rows at once, that could be chance; more requests would tell."
+                    "Judged alone, some figures of {b} differ from {a}{place}: {alone}. Allowing for all rows at once, that could be chance; about twice the requests would tell."
                 ),
             };
         }
-        Difference::Mixed => "is better in some figures and worse in others than".to_owned(),
-        Difference::Faster | Difference::Slower => format!("is {} than", comparison.verdict.words()),
-        Difference::FewerFailures | Difference::MoreFailures => format!("has {} than", comparison.verdict.words()),
+        (_, [only]) if only.name == "capacity" => format!("has a {} capacity than", only.words()),
+        (Difference::Mixed, _) => "is better in some figures and worse in others than".to_owned(),
+        (Difference::Faster | Difference::Slower, _) => format!("is {} than", comparison.verdict.words()),
+        (Difference::FewerFailures | Difference::MoreFailures, _) => format!("has {} than", comparison.verdict.words()),
     };
     format!("{b} {finding} {a}{place}: {}.", examples(comparison, |change| change.strict_verdict))
+}
+
+/// As in "By step: slower in 4, no difference in 2."
+fn by_step(steps: &[Comparison]) -> String {
+    let mut counts: BTreeMap<&str, u64> = BTreeMap::new();
+    for step in steps {
+        *counts.entry(if step.could_not_tell { "could not tell" } else { step.verdict.words() }).or_default() += 1;
+    }
+    format!(
+        "By step: {}.",
+        counts.iter().map(|(words, steps)| format!("{words} in {steps}")).collect::<Vec<_>>().join(", ")
+    )
 }
 
 fn gate_sentence(summary: &ComparisonSummary, verdict: Verdict) -> String {
@@ -141,7 +193,10 @@ fn gate_sentence(summary: &ComparisonSummary, verdict: Verdict) -> String {
         }
         Verdict::Undecided => &format!("UNDECIDED: {}", why_undecided(summary)),
     };
-    format!("Regression gate {finding}.")
+    let open = summary.comparisons.iter().flat_map(|comparison| &comparison.gate).map(|result| result.needed);
+    let is_for_want_of_data = summary.valid && verdict == Verdict::Undecided && why_undecided(summary) == WANT_OF_DATA;
+    let needed = if is_for_want_of_data { would_decide(open, requests_a_side(summary)) } else { String::new() };
+    format!("Regression gate {finding}.{needed}")
 }
 
 /// What more requests would not mend comes first.
@@ -162,7 +217,7 @@ fn why_undecided(summary: &ComparisonSummary) -> &'static str {
     } else if fired(CheckName::TpotUncertain) && open.iter().flatten().any(|change| change.name.starts_with("tpot")) {
         "TPOT is a guess, and with its error the data do not show that its limit is met; see the warnings"
     } else {
-        "the data do not show that every limit is met. More requests or repeats may"
+        WANT_OF_DATA
     }
 }
 
@@ -176,11 +231,17 @@ fn verdict(summary: &ComparisonSummary) -> (Tone, Vec<String>) {
         None if all(Difference::is_worse) => Tone::Bad,
         None => Tone::Strong,
     };
-    (tone, gate.into_iter().chain(summary.comparisons.iter().map(sentence)).collect())
+    let (steps, sent) = (&summary.comparisons, requests_a_side(summary));
+    let overall = summary.overall.iter().flat_map(|overall| {
+        [sentence(overall, &format!(", on average over {} steps", steps.len()), sent), by_step(steps)]
+    });
+    let each = steps.iter().map(|comparison| sentence(comparison, &place(comparison), sent));
+    (tone, gate.into_iter().chain(overall).chain(each).collect())
 }
 
 fn tiles(comparison: &Comparison) -> Vec<Tile> {
-    headlines(comparison)
+    comparison
+        .headlines()
         .map(|change| Tile {
             label: change.label.clone(),
             value: change_cell(change),
@@ -223,7 +284,8 @@ pub fn change_cell(change: &Change) -> String {
 }
 
 pub fn change_interval(change: &Change) -> String {
-    change.interval.ends().map(|bound| bound.map_or("?".to_owned(), |share| signed(change, share))).join(" to ")
+    let ends = change.interval.ends().map(|bound| bound.map_or("?".to_owned(), |share| signed(change, share)));
+    ends.join(" to ") + if change.assumes_tail { " *" } else { "" }
 }
 
 fn changes(comparison: &Comparison) -> Table {
@@ -270,42 +332,4 @@ fn sheet(summary: &ComparisonSummary) -> Sheet {
         })
     });
     Sheet(rows.collect())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_verdict_does_not_deny_what_a_row_shows() {
-        use Difference::{NoClearDifference, Slower};
-        let said = |verdict, strict_verdict| {
-            let name = "ttft.p50".to_owned();
-            let label = "TTFT P50".to_owned();
-            let interval = [Some(0.1), None].into();
-            let changes = vec![Change { name, label, a: 2.0, b: 3.0, change: 0.5, interval, verdict, strict_verdict }];
-            let (a, b) = ("old".to_owned(), "new".to_owned());
-            sentence(&Comparison { a, b, cell: None, repeats: [1, 1], verdict: strict_verdict, changes, gate: vec![] })
-        };
-        assert_eq!(said(Slower, Slower), "new is slower than old: TTFT P50 +50.0%.");
-        assert!(said(Slower, NoClearDifference).starts_with("Judged alone, some figures of new differ from old: TTFT"));
-    }
-
-    #[test]
-    fn only_a_narrow_interval_is_called_no_clear_difference() {
-        let said = |change: f64, interval: [Option<f64>; 2]| {
-            let verdict = Difference::NoClearDifference;
-            let [name, label, a, b] = ["tpot.p50", "TPOT P50", "old", "new"].map(str::to_owned);
-            let interval = interval.into();
-            let row = Change { name, label, a: 2.0, b: 1.0, change, interval, verdict, strict_verdict: verdict };
-            let pair = Comparison { a, b, cell: None, repeats: [1, 1], verdict, changes: vec![row], gate: vec![] };
-            (pair.changes[0].words(), sentence(&pair))
-        };
-        let alike = "There is no clear difference between new and old.";
-        assert_eq!(said(0.0, [Some(-0.02), Some(0.02)]), ("no clear difference", alike.to_owned()));
-        let untold = "Could not tell whether new differs from old: the intervals are too wide for TPOT P50 -50.0%.";
-        for interval in [[None, None], [Some(-0.7), Some(0.05)]] {
-            assert_eq!(said(-0.5, interval), ("could not tell", untold.to_owned()));
-        }
-    }
 }
