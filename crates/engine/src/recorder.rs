@@ -24,6 +24,8 @@ pub struct StopRules<'a> {
     pub has_seen_enough: Option<&'a mut dyn FnMut(&Sample) -> bool>,
     /// When to cancel whatever is still in flight.
     pub deadline: Option<Nanos>,
+    /// How many measured requests there are, if unmeasured ones follow them only to keep up the load.
+    pub measured: Option<usize>,
 }
 
 pub struct Recorded {
@@ -124,6 +126,11 @@ impl Recorder {
         Ok(())
     }
 
+    /// From now on, unmeasured requests are sent around the measured ones.
+    pub fn pad(&mut self) {
+        self.manifest.is_padded = true;
+    }
+
     /// Why the run can't go on, if it can't.
     pub fn stop_reason(&self) -> Option<StopReason> {
         let unprompted = self.health.ran_out_of_tokens.then_some(StopReason::TokenCap);
@@ -194,6 +201,10 @@ impl Sink for Recording<'_, '_> {
         }
         recorder.tally.add(&record);
         recorder.order.push(&record);
+        self.rules.measured = self.rules.measured.map(|left| left.saturating_sub(1));
+        if self.rules.measured == Some(0) {
+            control.stop_sending();
+        }
     }
 
     fn take_warmup(&mut self, outcome: Outcome) {

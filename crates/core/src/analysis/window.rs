@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::analysis::backlog::Backlog;
 use crate::analysis::sample::Sample;
 use crate::spec::settings::{Load, Pace, Warmup};
-use crate::stats::{nearest_rank, sorted};
+use crate::stats::{chance_of_at_least, count_up_to, mean, nearest_rank, sorted};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -39,7 +39,13 @@ impl Window {
     }
 
     /// `samples` are in the order that they were due.
-    pub fn of(samples: &[Sample], load: &Load, backlog: Backlog, has_backed_off: bool) -> Option<Self> {
+    pub fn of(
+        samples: &[Sample],
+        load: &Load,
+        backlog: Backlog,
+        has_backed_off: bool,
+        turn_starts_s: &[f64],
+    ) -> Option<Self> {
         let start_s = samples.first()?.due_s;
         let count = samples.len() as f64;
         let end_s = samples.iter().map(Sample::end_s).fold(start_s, f64::max);
@@ -61,12 +67,30 @@ impl Window {
                 let typical_s = nearest_rank(&sorted(spans_s().collect()), 0.5)?;
                 // A burst shorter than a request shows nothing about what the server can sustain.
                 let is_sustained = arrivals_s > 2.0 * typical_s && !backlog.is_growing();
-                is_sustained
-                    .then(|| ((arrivals_s * count / (count - 1.0)).max(end_s - start_s - typical_s), Basis::Arrivals))
+                let seconds = arrivals_s * count / (count - 1.0) + behind_s(samples, turn_starts_s);
+                is_sustained.then(|| (seconds.max(end_s - start_s - typical_s), Basis::Arrivals))
             }
         };
         let (seconds, basis) = shorter.unwrap_or((end_s - start_s, Basis::WholeRun));
         (seconds > 0.0).then_some(Self { seconds, basis, start_s, end_s })
+    }
+}
+
+/// The time by which the server fell behind in the turns of an arm. Each starts with no queue, which would hide that.
+fn behind_s(samples: &[Sample], turn_starts_s: &[f64]) -> f64 {
+    let growth_s = |turn: &[Sample]| {
+        let (early, late) = turn.split_at(turn.len() / 2);
+        let span_s = |half: &[Sample]| mean(half.iter().map(|sample| f64::from(sample.span_ms) / 1e3));
+        Some(2.0 * (span_s(late)? - span_s(early)?))
+    };
+    let turns = samples.chunk_by(|a, b| count_up_to(turn_starts_s, a.due_s) == count_up_to(turn_starts_s, b.due_s));
+    let growths_s: Vec<f64> = turns.filter_map(growth_s).collect();
+    // Waits that only wander grow in half of the turns.
+    let growing = growths_s.iter().filter(|&&seconds| seconds > 0.0).count() as f64;
+    if chance_of_at_least(growing, growths_s.len() as f64, 0.5) < 0.05 {
+        growths_s.iter().sum::<f64>().max(0.0)
+    } else {
+        0.0
     }
 }
 
@@ -83,7 +107,7 @@ mod tests {
         };
         let samples: Vec<_> = (0..40).map(|index| sample(times(index.into()))).collect();
         let load = Load { warmup: Warmup::Requests(warmup), ..Load::at(pace) };
-        40.0 / Window::of(&samples, &load, Backlog::of(&samples), false).unwrap().seconds
+        40.0 / Window::of(&samples, &load, Backlog::of(&samples), false, &[]).unwrap().seconds
     }
 
     #[test]

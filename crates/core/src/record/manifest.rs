@@ -27,6 +27,9 @@ pub struct Manifest {
     /// Why each `--metrics-url` that gave no reading gave none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unread_metrics: Vec<String>,
+    /// Whether it is an arm of `ab` whose turns had unmeasured requests around them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_padded: bool,
     /// Where the records came from, if not from one run of tokenlag.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub provenance: Option<Provenance>,
@@ -69,6 +72,7 @@ impl Manifest {
             servers,
             ended: None,
             unread_metrics: Vec::new(),
+            is_padded: false,
             provenance: None,
         }
     }
@@ -110,7 +114,7 @@ impl Manifest {
             Some(Provenance::Imported { untimed_s, .. }) => untimed_s.is_none(),
             Some(Provenance::Merged { flaws, .. }) => flaws.is_empty(),
             Some(Provenance::Fit { .. }) => true,
-            None => self.settings.load.shard.is_none(),
+            None => self.settings.load.shard.is_none() && !self.is_padded,
         }
     }
 }

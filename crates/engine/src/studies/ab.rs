@@ -1,7 +1,6 @@
 //! An A/B test: arms that take turns, in a fresh random order each round.
 
 use anyhow::{Result, ensure};
-use tokenlag_core::plan::{Phase, Planned, Requests};
 use tokenlag_core::record::manifest::{FORMAT, StopReason};
 use tokenlag_core::spec::settings::{Load, Pace, Settings, Warmup};
 use tokenlag_core::studies::ab::{AbManifest, ArmEntry, rounds, usual_block};
@@ -10,22 +9,12 @@ use tokenlag_core::text::counted;
 use tokenlag_core::time::{Nanos, from_s};
 
 use super::Measured;
-use crate::recorder::{Recorder, StopRules};
-use crate::segment::Segment;
+use super::arm::Arm;
+use crate::recorder::Recorder;
 use crate::session::Session;
 use crate::spec::{Command, RunSpec};
 use crate::store::{Destination, MANIFEST};
 use crate::{Engine, Event};
-
-struct Arm<'a> {
-    session: Session<'a>,
-    recorder: Recorder,
-    settings: Settings,
-    /// The measured requests that are still to be sent.
-    requests: Requests,
-    /// How far its own clock has run.
-    clock_s: f64,
-}
 
 impl Engine<'_> {
     pub fn ab(self, spec: &RunSpec, destination: Destination) -> Result<Measured<ComparisonSummary>> {
@@ -59,8 +48,7 @@ impl Engine<'_> {
         let mut arms = Vec::new();
         for ((session, settings), entry) in opened.into_iter().zip(&entries) {
             let recorder = Recorder::start(&session, &settings, store.part(&entry.folder)?, started)?;
-            let requests = session.setup.requests(Phase::Measured, &settings);
-            arms.push(Arm { session, recorder, settings, requests, clock_s: 0.0 });
+            arms.push(Arm::new(session, recorder, settings));
         }
         let manifest = AbManifest {
             format: FORMAT,
@@ -92,7 +80,7 @@ impl Engine<'_> {
 
     /// Returns why it stopped early, if it did.
     fn take_turns(self, arms: &mut [Arm], load: &Load, block: u64) -> Result<Option<StopReason>> {
-        arms.iter_mut().try_for_each(Arm::warm_up)?;
+        arms.iter_mut().try_for_each(|arm| arm.warm_up(block))?;
         // An open loop's plan ends by itself.
         let seconds_each = load.duration_s.filter(|_| matches!(load.pace, Pace::Closed { .. }));
         let span = seconds_each.map_or(Nanos::MAX, |seconds| from_s(seconds * arms.len() as f64));
@@ -124,30 +112,4 @@ fn all_together(arm: &Settings, arms: usize) -> Settings {
         Warmup::Seconds(seconds) => Warmup::Seconds(seconds * arms as f64),
     };
     all
-}
-
-impl Arm<'_> {
-    fn warm_up(&mut self) -> Result<()> {
-        let mut segment = self.session.setup.whole(&self.settings);
-        segment.requests[1] = Box::new(std::iter::empty());
-        self.recorder.send(&mut self.session, segment, None, StopRules::default())
-    }
-
-    /// Returns false if it had nothing left to send.
-    fn take_turn(&mut self, block: u64) -> Result<bool> {
-        let mut requests: Vec<Result<Planned, String>> = self.requests.by_ref().take(block as usize).collect();
-        if requests.is_empty() {
-            return Ok(false);
-        }
-        let most_sent = requests.len() * usize::from(self.settings.workload.turns());
-        let last_due_s = requests.iter().flatten().filter_map(|planned| planned.at_s).next_back();
-        for at_s in requests.iter_mut().flatten().flat_map(|planned| &mut planned.at_s) {
-            *at_s -= self.clock_s;
-        }
-        let load = Load { duration_s: None, warmup: Warmup::Requests(0), ..self.settings.load };
-        let segment = Segment::of(Settings { load, ..self.settings.clone() }, Box::new(requests.into_iter()));
-        self.recorder.send(&mut self.session, segment, Some(self.clock_s), StopRules::default())?;
-        self.clock_s = last_due_s.unwrap_or_else(|| self.recorder.latest_end_s(most_sent));
-        Ok(true)
-    }
 }

@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 
 use serde_json::Value;
-use tokenlag_engine::backend::Simulated;
+use tokenlag_engine::backend::{Simulated, SimulatedServer};
 use tokenlag_engine::store::Destination;
-use tokenlag_sim::model::Unevenness;
+use tokenlag_sim::model::{Hardware, Speed, Unevenness};
 
-use crate::harness::{engine, fixed, spec};
+use crate::harness::{engine, fixed, run, spec};
 use crate::served::{Log, as_json, fired, logged, ms};
 
 /// The summary of a valid test.
@@ -26,6 +26,29 @@ fn drift_is_not_taken_for_a_difference() {
     assert_eq!([0, 1].map(|arm| &summary["arms"][arm]["requests"]["ok"]), [40, 40]);
     let times: Vec<_> = log.lines().iter().map(|line| line.last.unwrap() - line.arrived).collect();
     assert!(times[79] > 2 * times[0], "the server did not drift");
+}
+
+#[test]
+fn each_arm_has_the_throughput_of_a_long_run() {
+    let speeds = [8, 16].map(|max_batch| Speed::Batching(Hardware { max_batch, ..Hardware::default() }));
+    let servers = || {
+        Simulated::new(
+            ["a", "b"].into_iter().zip(&speeds).map(|(host, speed)| SimulatedServer::new(host, speed.model())),
+        )
+    };
+    for load in ["concurrency=16", "concurrency=40", "concurrency=3", "rate=8 arrival=constant", "rate=30"] {
+        for lengths in ["input-tokens=512 output-tokens=32", "input-tokens=100-900 output-tokens=8-64"] {
+            let mut keys = spec(&format!("vary=url=a,b {load} {lengths} timeout=1h"));
+            keys.target.urls.clear();
+            let summary = engine(&servers()).ab(&keys, Destination::Nowhere).unwrap().result;
+            for (arm, host) in summary.arms.iter().zip(["a", "b"]) {
+                let (long, _) =
+                    run(&servers(), &spec(&format!("url={host} {load} {lengths} requests=4000 timeout=1h")));
+                let [own, long] = [&arm.summary, &long.summary].map(|own| own.throughput.requests_per_s.unwrap());
+                assert!((own / long - 1.0).abs() < 0.05, "{load} {lengths} {host}: {own:.1} against {long:.1}");
+            }
+        }
+    }
 }
 
 #[test]
