@@ -5,8 +5,10 @@ use std::io::{IsTerminal, stderr};
 use std::time::Instant;
 
 use tokenlag_core::analysis::achieved::AchievedRate;
+use tokenlag_core::analysis::sample::Sample;
 use tokenlag_core::record::{Outcome, Record};
 use tokenlag_core::spec::settings::{Load, Pace, Settings, Warmup};
+use tokenlag_core::spec::slo::{Objective, Slo};
 use tokenlag_core::spec::workload::Source;
 use tokenlag_core::stats::{nearest_rank, sorted};
 use tokenlag_core::text::{clip, count, figure};
@@ -18,6 +20,8 @@ const REDRAW_S: f64 = 0.25;
 const PLAIN_LINE_S: f64 = 10.0;
 /// Rolling figures cover this many of the latest requests.
 const ROLLING: usize = 200;
+/// Enough for a P99.
+const JUDGED: usize = 2000;
 const BAR_CELLS: usize = 20;
 
 pub struct LiveView {
@@ -33,6 +37,9 @@ pub struct LiveView {
     last_error: Option<String>,
     /// The TTFT and TPOT of those that succeeded.
     recent: VecDeque<[Option<f64>; 2]>,
+    objectives: Vec<Objective>,
+    /// The latest requests, if there is an SLO to hold them against.
+    judged: VecDeque<Sample>,
     achieved: AchievedRate,
     /// Whether lines can be redrawn.
     redraws: bool,
@@ -57,6 +64,8 @@ impl LiveView {
             failed: 0,
             last_error: None,
             recent: VecDeque::new(),
+            objectives: settings.slo.iter().flat_map(Slo::objectives).collect(),
+            judged: VecDeque::new(),
             achieved: AchievedRate::new(
                 load.own_slots().filter(|_| matches!(load.pace, Pace::Closed { .. })).map(u64::from),
             ),
@@ -83,6 +92,8 @@ impl LiveView {
         }
         self.recent.push_back([record.ttft_ms, record.tpot_ms].map(|ms| ms.filter(|_| is_ok)));
         self.recent.drain(..self.recent.len().saturating_sub(ROLLING));
+        self.judged.extend((!self.objectives.is_empty()).then(|| Sample::of(record)));
+        self.judged.drain(..self.judged.len().saturating_sub(JUDGED));
     }
 
     pub fn update(&mut self, in_flight: usize) {
@@ -111,6 +122,9 @@ impl LiveView {
             format!("offered {offered}, achieved {achieved}"),
             rolling.join(", "),
         ];
+        let judged = Vec::from_iter(self.judged.iter().copied());
+        let limits: Vec<_> = self.objectives.iter().map(|own| own.seen_in(&judged).beside_limit()).collect();
+        lines.extend((!limits.is_empty()).then(|| limits.join(", ")));
         lines.extend(self.last_error.iter().map(|error| format!("last error {}", clip(error, 100))));
         lines
     }

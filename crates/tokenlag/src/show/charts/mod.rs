@@ -8,10 +8,13 @@ pub mod sketch;
 pub mod timeline;
 pub mod watch;
 
+use std::cmp::Ordering;
+
 use serde_json::{Value, json};
+use tokenlag_core::analysis::sample::Metric;
 use tokenlag_core::analysis::verdict::Judgement;
 use tokenlag_core::spec::settings::Pace;
-use tokenlag_core::spec::slo::SloMetric;
+use tokenlag_core::spec::slo::{Objective, SloMetric};
 use tokenlag_core::spec::workload::Workload;
 use tokenlag_core::stats::{Interval, PERCENTILES};
 use tokenlag_core::text::{clip, figure, printable, round_figure};
@@ -168,11 +171,12 @@ fn with_intervals(name: &str, colour: &str, points: &[Point]) -> Value {
     })
 }
 
-/// The position of the percentile to show beside the median: the SLO's if it has an interval, and else P99.
-pub fn tail_of(slo_percentile: Option<f64>) -> usize {
-    let is_judged =
-        |(_, share): &(&str, f64)| slo_percentile.is_some_and(|judged| (judged - share * 100.0).abs() < 1e-6);
-    PERCENTILES.iter().position(is_judged).unwrap_or(3)
+/// The position of the percentile of `figure` to show beside the median: the SLO's if it has an interval, and else P99.
+pub fn tail_of(objectives: impl Iterator<Item = Objective>, figure: Metric) -> usize {
+    let by_relevance = |own: &Objective| (own.metric == run::metric_of(figure), own.percentile);
+    let latencies = objectives.filter(|own| own.metric != SloMetric::Errors);
+    let judged = latencies.max_by(|a, b| by_relevance(a).partial_cmp(&by_relevance(b)).unwrap_or(Ordering::Equal));
+    PERCENTILES.iter().position(|(_, share)| judged.is_some_and(|own| (own.share() - share).abs() < 1e-8)).unwrap_or(3)
 }
 
 fn load_title(pace: Pace, workload: &Workload) -> String {
@@ -183,14 +187,16 @@ fn load_title(pace: Pace, workload: &Workload) -> String {
     }
 }
 
-/// A dashed line at the SLO's limit on `metric`, if it has one.
-fn limit_line(slo: Option<&Judgement>, metric: SloMetric, ends: [Value; 2]) -> Option<Value> {
-    let limit = slo?.limits.iter().find(|result| result.limit.metric == metric)?.limit;
-    Some(dashed_limit(slo?.percentile, limit.limit_ms, ends))
+/// A dashed line at each limit on `figure`.
+fn limit_lines(objectives: impl Iterator<Item = Objective>, figure: Metric, ends: [Value; 2]) -> Vec<Value> {
+    let dashed = |own: Objective| {
+        let mut trace = line(&format!("P{} limit", own.percentile), RED, ends.clone().map(|x| (x, Some(own.limit_ms))));
+        trace["line"] = json!({"color": RED, "width": 1.5, "dash": "dash"});
+        trace
+    };
+    objectives.filter(|own| own.metric == run::metric_of(figure)).map(dashed).collect()
 }
 
-fn dashed_limit(percentile: f64, limit_ms: f64, ends: [Value; 2]) -> Value {
-    let mut trace = line(&format!("P{percentile} limit"), RED, ends.map(|x| (x, Some(limit_ms))));
-    trace["line"] = json!({"color": RED, "width": 1.5, "dash": "dash"});
-    trace
+fn objectives(slo: Option<&Judgement>) -> impl Iterator<Item = Objective> {
+    slo.into_iter().flat_map(Judgement::objectives)
 }

@@ -6,8 +6,7 @@ use tokenlag_core::stats::PERCENTILES;
 use tokenlag_fit::model::Pair;
 use tokenlag_fit::prediction::AtLoad;
 
-use super::run::metric_of;
-use super::{BLUE, Chart, GREY, ORANGE, axis, colour, dashed_limit, dots, fitting_axis, line, load_title, tail_of};
+use super::{BLUE, Chart, GREY, ORANGE, axis, colour, dots, fitting_axis, limit_lines, line, load_title, tail_of};
 
 /// Each request that was held out of the fit.
 pub fn against_measured(pairs: &[Pair]) -> [Option<Chart>; 2] {
@@ -30,7 +29,7 @@ pub fn curves(steps: &[AtLoad]) -> [Option<Chart>; 2] {
 fn curve(steps: &[AtLoad], metric: Metric) -> Option<Chart> {
     let first = steps.first().filter(|_| steps.len() > 1)?;
     let workloads: Vec<&[AtLoad]> = steps.chunk_by(|a, b| a.workload == b.workload).collect();
-    let tail = tail_of(first.slo_percentile());
+    let tail = tail_of(first.objectives(), metric);
     let mut traces = Vec::new();
     for (number, steps) in workloads.iter().enumerate() {
         let mut steps: Vec<&AtLoad> = steps.iter().filter(|step| step.sustainable).collect();
@@ -49,10 +48,7 @@ fn curve(steps: &[AtLoad], metric: Metric) -> Option<Chart> {
     }
     let loads = || steps.iter().map(|step| step.load.offered.amount());
     let ends = [loads().reduce(f64::min)?, loads().reduce(f64::max)?].map(Value::from);
-    traces.extend(first.slo.as_ref().and_then(|judged| {
-        let limit = judged.slo.limits.iter().find(|limit| limit.metric == metric_of(metric))?;
-        Some(dashed_limit(judged.slo.percentile, limit.limit_ms, ends))
-    }));
+    traces.extend(limit_lines(first.objectives(), metric, ends));
     let title = format!("Predicted {} by load", metric.since_sent().label());
     let note = "A band is the range. It ends where the server may not sustain the load.";
     Chart::of_times(title, note, traces, axis(&load_title(first.load.offered, &first.workload)))

@@ -9,7 +9,9 @@ use tokenlag_core::analysis::verdict::Judgement;
 use tokenlag_core::spec::slo::SloMetric;
 use tokenlag_core::text::counted;
 
-use super::{BLUE, Chart, GREEN, GREY, ORANGE, Point, RED, VIOLET, axis, dots, limit_line, line, with_intervals};
+use super::{
+    BLUE, Chart, GREEN, GREY, ORANGE, Point, RED, VIOLET, axis, dots, limit_lines, line, objectives, with_intervals,
+};
 
 pub fn metric_of(figure: Metric) -> SloMetric {
     match figure {
@@ -35,9 +37,9 @@ pub fn percentiles(curve: &Curve, slo: Option<&Judgement>) -> Option<Chart> {
         })
         .collect();
     let ends = [points.first()?.x.clone(), points.last()?.x.clone()];
-    let traces = [with_intervals(curve.figure.label(), BLUE, &points)].into_iter().chain(limit_line(
-        slo,
-        metric_of(curve.figure),
+    let traces = [with_intervals(curve.figure.label(), BLUE, &points)].into_iter().chain(limit_lines(
+        objectives(slo),
+        curve.figure,
         ends,
     ));
     let ticks = [0.0, 0.5, 0.9, 0.99, 0.999, 0.9999, 0.99999];

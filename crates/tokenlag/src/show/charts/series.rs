@@ -10,7 +10,8 @@ use tokenlag_core::text::{count, figure};
 
 use super::run::metric_of;
 use super::{
-    BLUE, Chart, HOVER_TEXT, ORANGE, Point, VIOLET, axis, colour, fitting_axis, limit_line, line, with_intervals,
+    BLUE, Chart, HOVER_TEXT, ORANGE, Point, VIOLET, axis, colour, fitting_axis, limit_lines, line, objectives,
+    with_intervals,
 };
 
 /// The steps of each workload, by load.
@@ -89,7 +90,7 @@ impl<'a> Lines<'a> {
     /// The median and the tail.
     fn latency(&self, figure: Metric, against: &str, x_title: &str, x: Coordinate) -> Option<Chart> {
         let slo = self.steps().find_map(|step| step.summary.slo.as_ref());
-        let tail = super::tail_of(slo.map(|slo| slo.percentile));
+        let tail = super::tail_of(objectives(slo), figure);
         let point = |step: &Step, percentile: usize| {
             let metric = step.summary.all.metric(figure);
             Some(Point {
@@ -123,9 +124,9 @@ impl<'a> Lines<'a> {
             .unzip();
         traces.push(json!({"name": "knee", "x": knee_x, "y": knee_y, "mode": "markers", "hoverinfo": "skip", "marker": {"symbol": "diamond-open", "size": 15, "color": VIOLET, "line": {"width": 2}}}));
         let xs = || self.steps().filter_map(x);
-        traces.extend(limit_line(
-            slo,
-            metric_of(figure),
+        traces.extend(limit_lines(
+            objectives(slo),
+            figure,
             [xs().reduce(f64::min)?, xs().reduce(f64::max)?].map(Value::from),
         ));
         Chart::of_times(format!("{} by {against}", figure.label()), "", traces, fitting_axis(x_title, xs()))

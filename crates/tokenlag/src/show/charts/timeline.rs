@@ -8,8 +8,7 @@ use tokenlag_core::analysis::verdict::Judgement;
 use tokenlag_core::record::reading::Reading;
 use tokenlag_core::text::span;
 
-use super::run::metric_of;
-use super::{BLUE, Chart, GREEN, GREY, HOVER_TEXT, ORANGE, RED, axis, colour, dots, limit_line, line};
+use super::{BLUE, Chart, GREEN, GREY, HOVER_TEXT, ORANGE, RED, axis, colour, dots, limit_lines, line, objectives};
 
 const TIME: &str = "seconds into the run";
 
@@ -24,9 +23,9 @@ pub fn charts(chart_data: &ChartData, slo: Option<&Judgement>) -> Vec<Option<Cha
         } else {
             "Each request, when it was due."
         };
-        let traces = [dots("requests", BLUE, curve.dots.iter().copied())].into_iter().chain(limit_line(
-            slo,
-            metric_of(curve.figure),
+        let traces = [dots("requests", BLUE, curve.dots.iter().copied())].into_iter().chain(limit_lines(
+            objectives(slo),
+            curve.figure,
             ends.map(Value::from),
         ));
         Chart::of_times(curve.figure.label(), note, traces.collect(), time())

@@ -5,8 +5,9 @@ use tokenlag_core::analysis::groups::Group;
 use tokenlag_core::analysis::sample::Metric;
 use tokenlag_core::studies::watch::{Period, WEEKDAYS, WatchSummary, Watched};
 
-use super::run::metric_of;
-use super::{BLUE, Chart, GREEN, GREY, ORANGE, Point, RED, VIOLET, axis, limit_line, line, with_intervals};
+use super::{
+    BLUE, Chart, GREEN, GREY, ORANGE, Point, RED, VIOLET, axis, limit_lines, line, objectives, with_intervals,
+};
 
 /// The zone's own clock time. plotly.js would ignore an offset.
 fn local(time: &str) -> &str {
@@ -49,7 +50,7 @@ pub fn charts(watch: &WatchSummary, target: &Watched, first: Metric) -> Vec<Opti
     let latency = [over_time("slowest", GREY, |period| period.max_ms), over_time("P50", BLUE, |period| period.p50_ms)];
     let note =
         if target.identity_changes.is_empty() { "" } else { "A dotted line marks a change of model or fingerprint." };
-    let traces = latency.into_iter().chain(limit_line(target.slo.as_ref(), metric_of(first), ends)).collect();
+    let traces = latency.into_iter().chain(limit_lines(objectives(target.slo.as_ref()), first, ends)).collect();
     let timeline = Chart::of_times(format!("{label} over time"), note, traces, time()).map(|mut chart| {
         let mark = |at: &str| json!({"type": "line", "x0": at, "x1": at, "yref": "paper", "y0": 0, "y1": 1, "line": {"color": VIOLET, "dash": "dot", "width": 1.5}});
         chart.layout["shapes"] = target.identity_changes.iter().rev().take(50).map(|change| mark(local(&change.at))).collect();

@@ -4,11 +4,11 @@ use tokenlag_core::analysis::groups::Group;
 use tokenlag_core::analysis::sample::Metric;
 use tokenlag_core::analysis::summary::{Latencies, POOLED_GAPS};
 use tokenlag_core::analysis::tally::ErrorGroup;
-use tokenlag_core::analysis::verdict::{Judgement, Verdict};
+use tokenlag_core::analysis::verdict::{Judgement, LimitResult, Verdict};
 use tokenlag_core::stats::{Distribution, PERCENTILES};
-use tokenlag_core::text::{count, percent, round_figure};
+use tokenlag_core::text::{count, percent, round_figure, span};
 
-use crate::show::page::Block;
+use crate::show::page::{Block, Tile};
 use crate::show::table::{Table, cell, interval_cell};
 
 const ERRORS_SHOWN: usize = 5;
@@ -78,16 +78,68 @@ pub fn groups(kind: &str, groups: &[Group]) -> Table {
     table
 }
 
-pub fn verdict(slo: &Judgement, has_goodput: bool) -> String {
-    let word = slo.verdict.name().to_uppercase();
-    let attainment = slo.attainment.map_or("-".to_owned(), percent);
-    let goodput = if has_goodput { format!(", goodput {} requests/s", cell(slo.goodput_per_s)) } else { String::new() };
-    let guess = open_guess(slo).map(|sentence| format!(" {sentence}")).unwrap_or_default();
-    let preset = slo.preset.as_deref().map(|name| format!(" {}", unofficial(name))).unwrap_or_default();
-    format!(
-        "SLO {word}: {}, at {}% confidence. Attainment {attainment}{goodput}.{guess}{preset}",
-        slo.description, slo.confidence
-    )
+/// The verdict first, and then what qualifies it. `seconds` is how long the load lasted, if it was one.
+pub fn verdict(slo: &Judgement, seconds: Option<f64>) -> Vec<String> {
+    let (word, attainment) = (slo.verdict.name().to_uppercase(), slo.attainment.map_or("-".to_owned(), percent));
+    let goodput = seconds.map(|_| format!(", goodput {} requests/s", cell(slo.goodput_per_s))).unwrap_or_default();
+    let target = format!("{}, at {}% confidence", slo.description, slo.confidence);
+    let lead = match slo.verdict {
+        Verdict::Undecided => slo.limits.iter().map(with_headroom).collect::<Vec<_>>().join("; "),
+        _ => target,
+    };
+    let queue = slo.limits.iter().find_map(|limit| limit.may_queue_past).filter(|_| slo.verdict == Verdict::Undecided);
+    let queue = queue.map(|size| {
+        format!("The server was seen to take only {size} requests at once. If that is its limit, queues too rare for this run would miss the SLO.")
+    });
+    let needed = slo.requests_needed().map(|needed| {
+        let sent = slo.limits[0].count.max(1) as f64;
+        let longer = seconds
+            .map(|seconds| format!(", or {} more at this load", span((seconds * (needed as f64 / sent - 1.0)).ceil())));
+        format!(
+            "Deciding at {}% confidence takes about {} requests{}.",
+            slo.confidence,
+            count(needed),
+            longer.unwrap_or_default()
+        )
+    });
+    let assumption = slo.assumes().map(|assumption| assumption.sentence().to_owned());
+    let lead = format!("SLO {word}: {lead}. Attainment {attainment}{goodput}.");
+    [Some(lead), open_guess(slo), queue, needed, assumption, slo.preset.as_deref().map(unofficial)]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+/// As in "P99 TTFT was 210 ms, 53% under its limit of 450 ms".
+fn with_headroom(result: &LimitResult) -> String {
+    let (name, observed, limit) = (result.limit.label(), result.observed_text(), result.limit.limit_text());
+    match result.headroom() {
+        Some(share) => {
+            let side = if share < 0.0 { "over" } else { "under" };
+            format!(
+                "{name} measured {observed}, {} {side} the limit of {limit}",
+                percent((share.abs() * 100.0).round() / 100.0)
+            )
+        }
+        None if result.misses > 0 => format!("{name} fell among the failed requests, against a limit of {limit}"),
+        None => format!("{name} was not measured, against a limit of {limit}"),
+    }
+}
+
+pub fn limit_tiles(slo: &Judgement) -> impl Iterator<Item = Tile> {
+    slo.limits.iter().map(|result| Tile {
+        label: result.limit.label(),
+        value: result.observed_text(),
+        unit: "",
+        note: format!("limit {}: {}", result.limit.limit_text(), result.verdict.name()),
+    })
+}
+
+/// Says what a question mark in the table of percentiles means, if it has one.
+pub fn missing_bounds(all: &Latencies) -> Block {
+    let needed = Metric::ALL.iter().filter_map(|&figure| all.metric(figure).requests_needed.get("p99").copied()).min();
+    let key = |needed| format!("A ? is a bound that so few requests can't give. P99 takes about {}.", count(needed));
+    Block::Text(needed.map(key).unwrap_or_default())
 }
 
 /// Says so if a guess at TPOT is what leaves the SLO undecided.
@@ -104,21 +156,17 @@ pub fn unofficial(preset: &str) -> String {
 }
 
 pub fn limits(slo: &Judgement) -> Table {
-    let mut table = Table::new(["ms", "limit", &format!("P{}", slo.percentile), "misses", "of", "verdict"]);
+    let mut table = Table::new(["", "limit", "measured", "headroom", "misses", "of", "verdict"]);
     for result in &slo.limits {
-        let observed = if result.observed_ms.is_none() && result.count > 0 {
-            "failed".to_owned()
-        } else {
-            cell(result.observed_ms)
-        };
         let cells = [
-            round_figure(result.limit.limit_ms),
-            observed,
+            result.limit.limit_text(),
+            result.observed_text(),
+            result.headroom().map_or(cell(None), |share| format!("{:.0}%", share * 100.0)),
             count(result.misses),
             count(result.count),
             result.verdict.name().to_owned(),
         ];
-        table.add(result.limit.metric.label(), cells);
+        table.add(result.limit.label(), cells);
     }
     table
 }

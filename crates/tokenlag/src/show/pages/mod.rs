@@ -1,5 +1,6 @@
 //! Builds the page of each kind of result.
 
+mod capacity;
 mod close_look;
 pub mod comparison;
 pub mod fit;

@@ -7,8 +7,9 @@ use tokenlag_core::analysis::sample::Metric;
 use tokenlag_core::analysis::verdict::Verdict;
 use tokenlag_core::spec::limits::MOST_REPLICAS;
 use tokenlag_core::stats::{Distribution, PERCENTILES};
+use tokenlag_core::studies::replicas::Replicas;
 use tokenlag_core::text::{count, counted, figure, percent, round_figure};
-use tokenlag_fit::prediction::{AtLoad, PredictedCapacity, Prediction, Replicas};
+use tokenlag_fit::prediction::{AtLoad, PredictedCapacity, Prediction};
 use tokenlag_sim::model::Balancer;
 
 use super::tone_of;
@@ -90,10 +91,10 @@ fn add_load(page: &mut Page, at_load: &AtLoad) {
         let heading = "Predicted for the very requests that `run` would send with these flags";
         page.add(Reach::Terminal, heading, [Block::Table(latencies(&this_run.metrics))]);
     }
-    let tail = tail_of(at_load.slo_percentile());
-    let name = PERCENTILES[tail].0;
     let mut headline = Vec::new();
     for metric in [Metric::TtftFromDue, Metric::Tpot] {
+        let tail = tail_of(at_load.objectives(), metric);
+        let name = PERCENTILES[tail].0;
         let (own, label) =
             (&at_load.metrics[metric.key()], format!("{} {}", name.to_uppercase(), metric.since_sent().label()));
         let (value, range) = (cell(own.percentiles()[tail]), interval_cell(own.bounds(name)));
@@ -143,16 +144,16 @@ fn latencies(metrics: &BTreeMap<String, Distribution>) -> Table {
 }
 
 pub fn steps_table(steps: &[AtLoad]) -> Table {
-    let tail = tail_of(steps.first().and_then(AtLoad::slo_percentile));
-    let name = PERCENTILES[tail].0;
-    let upper = name.to_uppercase();
-    let header = ["load", "in/out", "tokens/s", "TTFT P50", &upper, "range", "TPOT P50", &upper, "range", "SLO"];
+    let shown = [Metric::TtftFromDue, Metric::Tpot]
+        .map(|metric| (metric, tail_of(steps.iter().take(1).flat_map(AtLoad::objectives), metric)));
+    let [ttft, tpot] = shown.map(|(_, tail)| PERCENTILES[tail].0.to_uppercase());
+    let header = ["load", "in/out", "tokens/s", "TTFT P50", &ttft, "range", "TPOT P50", &tpot, "range", "SLO"];
     let mut table = Table::new(header);
     for step in steps {
         let lengths = step.workload.mean_tokens().map(|tokens| count(tokens.round() as u64)).join("/");
         let tokens = step.throughput.map_or("overload".to_owned(), |all| count(all.output_tokens_per_s.round() as u64));
-        let figures = [Metric::TtftFromDue, Metric::Tpot].map(|metric| {
-            let own = &step.metrics[metric.key()];
+        let figures = shown.map(|(metric, tail)| {
+            let (own, name) = (&step.metrics[metric.key()], PERCENTILES[tail].0);
             let range = if own.count > 0 { interval_cell(own.bounds(name)) } else { cell(None) };
             [cell(own.p50), cell(own.percentiles()[tail]), range]
         });

@@ -12,7 +12,7 @@ use crate::show::page::{Block, Page, Reach};
 use crate::show::table::{Table, cell};
 
 pub fn page(prediction: &Prediction, sweep: &SeriesSummary) -> Page {
-    let tail = tail_of(prediction.steps.first().and_then(|step| step.slo_percentile()));
+    let tail = tail_of(prediction.steps.iter().take(1).flat_map(|step| step.objectives()), Metric::Ttft);
     let name = PERCENTILES[tail].0.to_uppercase();
     let mut table = Table::new([
         "ms",

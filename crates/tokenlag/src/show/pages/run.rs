@@ -22,7 +22,7 @@ pub fn page(manifest: &Manifest, summary: &Summary, chart_data: &ChartData) -> P
     let mut page = Page {
         title: format!("Latency of {}", method::models(&summary.servers)),
         caveats: caveats(summary),
-        verdict: vec![verdict],
+        verdict,
         tone,
         checks: summary.checks.clone(),
         tiles: tiles(summary),
@@ -42,7 +42,11 @@ pub fn page(manifest: &Manifest, summary: &Summary, chart_data: &ChartData) -> P
     page.add(
         Reach::Terminal,
         "Latency",
-        [Block::Table(percentiles), close_look::percentile_charts(summary, chart_data)],
+        [
+            Block::Table(percentiles),
+            latencies::missing_bounds(&summary.all),
+            close_look::percentile_charts(summary, chart_data),
+        ],
     );
     let explanation = &summary.explanation;
     let causes = explanation
@@ -81,17 +85,18 @@ pub fn page(manifest: &Manifest, summary: &Summary, chart_data: &ChartData) -> P
     page
 }
 
-fn verdict(summary: &Summary) -> (Tone, String) {
+fn verdict(summary: &Summary) -> (Tone, Vec<String>) {
+    let seconds = Some(summary.window.map_or(0.0, |window| window.seconds));
     let requests = &summary.all.requests;
     let what = if summary.stream { "first token" } else { "reply" };
     let wait = Metric::first_seen(summary.stream);
     let Some((p50, p99)) = summary.all.metric(wait).p50.zip(summary.all.metric(wait).p99) else {
-        let slo = summary.slo.as_ref().map(|slo| format!(" {}", latencies::verdict(slo, true))).unwrap_or_default();
+        let slo = summary.slo.iter().flat_map(|slo| latencies::verdict(slo, seconds));
         let why = if requests.total == 0 { ", as none was measured" } else { "" };
-        return (Tone::Bad, format!("No request succeeded{why}.{slo}"));
+        return (Tone::Bad, [format!("No request succeeded{why}.")].into_iter().chain(slo).collect());
     };
-    let (tone, sentence) = match &summary.slo {
-        Some(slo) => (tone_of(slo.verdict), latencies::verdict(slo, true)),
+    let (tone, mut sentences) = match &summary.slo {
+        Some(slo) => (tone_of(slo.verdict), latencies::verdict(slo, seconds)),
         None => {
             let (tone, lead) = match requests.failed {
                 0 => (Tone::Strong, "Half of the requests".to_owned()),
@@ -110,20 +115,19 @@ fn verdict(summary: &Summary) -> (Tone, String) {
                 .map(|rate| format!(" The median reply then came at {} tokens/s.", figure(rate)));
             (
                 tone,
-                format!(
+                vec![format!(
                     "{lead} had their {what} within {}, and {tail} within {}.{}",
                     span(p50 / 1e3),
                     span(p99 / 1e3),
                     pace.unwrap_or_default()
-                ),
+                )],
             )
         }
     };
-    if summary.valid {
-        (tone, sentence)
-    } else {
-        (Tone::Doubtful, format!("Not to be trusted, as the client spoiled the run: {sentence}"))
+    if !summary.valid {
+        sentences[0].insert_str(0, "Not to be trusted, as the client spoiled the run: ");
     }
+    (if summary.valid { tone } else { Tone::Doubtful }, sentences)
 }
 
 fn tiles(summary: &Summary) -> Vec<Tile> {
@@ -152,7 +156,11 @@ fn tiles(summary: &Summary) -> Vec<Tile> {
             note: format!("of {} requests", count(requests.total)),
         }),
     ];
-    [Metric::Ttft, Metric::Tpot, Metric::E2e].map(latency).into_iter().chain(others).flatten().collect()
+    let limits: Vec<Tile> = summary.slo.iter().flat_map(latencies::limit_tiles).collect();
+    // The limits take the places of the medians.
+    let medians = [Metric::Ttft, Metric::Tpot, Metric::E2e].map(latency).into_iter().flatten();
+    let medians = medians.take(3_usize.saturating_sub(limits.len()));
+    limits.into_iter().chain(medians).chain(others.into_iter().flatten()).collect()
 }
 
 fn caveats(summary: &Summary) -> Vec<String> {

@@ -3,13 +3,12 @@
 use tokenlag_core::analysis::chart_data::ChartData;
 use tokenlag_core::analysis::sample::Metric;
 use tokenlag_core::analysis::summary::Summary;
-use tokenlag_core::analysis::verdict::Verdict;
+use tokenlag_core::analysis::verdict::{LimitResult, Verdict};
 use tokenlag_core::record::manifest::Manifest;
-use tokenlag_core::studies::search::Conclusion;
-use tokenlag_core::studies::series::{Capacity, SeriesSummary, Step, could_show_knee};
+use tokenlag_core::studies::series::{SeriesSummary, Step, could_show_knee};
 use tokenlag_core::text::{count, counted, figure};
 
-use super::{caveats_of_whole, close_look, latencies, method, tone_of};
+use super::{capacity, caveats_of_whole, close_look, latencies, method, tone_of};
 use crate::show::charts::series::Lines;
 use crate::show::charts::{self, sketch};
 use crate::show::page::{Block, Page, Reach, Tile};
@@ -22,17 +21,21 @@ const MOST_DOTS: usize = 3000;
 /// One line on a step that has just ended.
 pub fn progress(step: &Step) {
     let summary = &step.summary;
-    let wait = Metric::first_seen(step.summary.stream);
     let requests = &summary.all.requests;
     let verdict = verdict_word(step).map(|word| format!("; {word}")).unwrap_or_default();
-    let [throughput, p50, p99] =
-        [summary.throughput.requests_per_s, summary.all.metric(wait).p50, summary.all.metric(wait).p99].map(cell);
     let counts = format!("{} ok, {} failed", count(requests.ok), count(requests.failed));
-    terminal::note(&format!(
-        "{}: {counts}, {throughput}/s; {} P50 {p50} ms, P99 {p99} ms{verdict}.",
-        step.entry.folder,
-        wait.label()
-    ));
+    let throughput = cell(summary.throughput.requests_per_s);
+    terminal::note(&format!("{}: {counts}, {throughput}/s; {}{verdict}.", step.entry.folder, telling_figures(summary)));
+}
+
+/// Those that the SLO limits, or else the first wait.
+fn telling_figures(summary: &Summary) -> String {
+    let wait = Metric::first_seen(summary.stream);
+    let [p50, p99] = [summary.all.metric(wait).p50, summary.all.metric(wait).p99].map(cell);
+    match &summary.slo {
+        Some(slo) => slo.limits.iter().map(LimitResult::beside_limit).collect::<Vec<_>>().join(", "),
+        None => format!("{} P50 {p50} ms, P99 {p99} ms", wait.label()),
+    }
 }
 
 /// `focus` is the step that the explanation looks at closely.
@@ -50,7 +53,7 @@ pub fn page(series: &SeriesSummary, focus: Option<(&Step, &Manifest, &ChartData)
         verdict: conclusions(series),
         tone: series.verdict.map_or(Tone::Strong, tone_of),
         checks: series.checks.clone(),
-        tiles: tiles(series),
+        tiles: series.capacity.as_ref().map_or_else(|| tiles(series), |found| capacity::tiles(series, found)),
         sheet: Sheet(series.steps.iter().map(|step| run_row(&step.entry.folder, &step.summary)).collect()),
         ..Page::default()
     };
@@ -104,10 +107,7 @@ pub fn page(series: &SeriesSummary, focus: Option<(&Step, &Manifest, &ChartData)
 }
 
 fn tiles(series: &SeriesSummary) -> Vec<Tile> {
-    let passes = series
-        .steps
-        .iter()
-        .filter(|step| verdict_word(step) == Some("pass") && step.entry.finding.is_some() == series.capacity.is_some());
+    let passes = series.steps.iter().filter(|step| verdict_word(step) == Some("pass"));
     let by_throughput = |a: &&Step, b: &&Step| {
         a.summary
             .throughput
@@ -122,13 +122,7 @@ fn tiles(series: &SeriesSummary) -> Vec<Tile> {
     ];
     let tile = |(label, step): (&str, Option<&Step>)| {
         let summary = &step?.summary;
-        let wait = Metric::first_seen(step?.summary.stream);
-        let note = format!(
-            "at {}, with {} P99 {} ms",
-            summary.load.offered.label(),
-            wait.label(),
-            cell(summary.all.metric(wait).p99)
-        );
+        let note = format!("at {}, with {}", summary.load.offered.label(), telling_figures(summary));
         Some(Tile {
             label: label.to_owned(),
             value: figure(summary.throughput.requests_per_s?),
@@ -163,10 +157,15 @@ fn verdict_word(step: &Step) -> Option<&'static str> {
 }
 
 fn steps(series: &SeriesSummary) -> Table {
-    let mut table = Table::new([
+    // An SLO's own figures take the place of the usual tails.
+    let objectives: Vec<_> =
+        series.steps.iter().take(1).flat_map(|step| &step.summary.slo).flat_map(|slo| slo.objectives()).collect();
+    let usual = [
         "load", "in", "out", "ok", "failed", "req/s", "tok/s", "TTFT P50", "P99", "TPOT P50", "P99", "E2E P50", "P99",
-        "cost/M", "SLO",
-    ]);
+        "cost/M",
+    ];
+    let limits = objectives.iter().map(|own| format!("{} ≤ {}", own.label(), own.limit_text()));
+    let mut table = Table::new(usual.map(str::to_owned).into_iter().chain(limits).chain(["SLO".to_owned()]));
     let mut steps: Vec<&Step> = series.steps.iter().collect();
     if series.capacity.is_some() {
         steps.sort_by(|a, b| {
@@ -186,6 +185,7 @@ fn steps(series: &SeriesSummary) -> Table {
             .chain([explanation.cost.map(|cost| cost.per_million_output_tokens)])
             .map(cell);
         let cells = lengths.into_iter().chain([all.requests.ok, all.requests.failed].map(count)).chain(figures);
+        let cells = cells.chain(step.summary.slo.iter().flat_map(|slo| &slo.limits).map(LimitResult::observed_text));
         let mark = if step.knee { " ◆" } else { "" };
         table.add(
             format!("{}{mark}", load.offered.label()),
@@ -194,6 +194,7 @@ fn steps(series: &SeriesSummary) -> Table {
     }
     let is_needless = |header: &str, cells: &[&str]| match header {
         "in" | "out" => has_one_workload(series),
+        "P99" | "E2E P50" if !objectives.is_empty() => true,
         _ => cells.iter().all(|cell| ["", "-", "0"].contains(cell)),
     };
     table.drop_columns(is_needless);
@@ -219,30 +220,13 @@ fn sketch_of(series: &SeriesSummary) -> Option<String> {
 fn conclusions(series: &SeriesSummary) -> Vec<String> {
     let guess = series.steps.iter().find_map(|step| latencies::open_guess(step.summary.slo.as_ref()?));
     let mut lines = match &series.capacity {
-        Some(capacity) => capacity_conclusions(capacity, guess.is_some()),
+        Some(found) => capacity::conclusions(series, found, guess.is_some()),
         None => sweep_conclusions(series),
     };
     lines.extend(guess.map(|sentence| format!("In an undecided step, {sentence}")));
     let preset = series.steps.iter().find_map(|step| step.summary.slo.as_ref()?.preset.as_ref());
     lines.extend(preset.map(|name| latencies::unofficial(name)));
     lines
-}
-
-fn capacity_conclusions(capacity: &Capacity, has_open_guess: bool) -> Vec<String> {
-    let note = match capacity.conclusion {
-        Some(Conclusion::BudgetSpent) if has_open_guess => None,
-        Some(Conclusion::BudgetSpent) if capacity.passed.is_some() => {
-            Some("The budget allowed no narrower bracket; raise --budget for one.")
-        }
-        Some(Conclusion::BudgetSpent) => {
-            Some("The budget was too short for a pass; raise --budget, or lower --percentile.")
-        }
-        Some(Conclusion::ClientLimit) => {
-            Some("This machine could not offer more load cleanly, so the server's own limit may be higher.")
-        }
-        _ => None,
-    };
-    [capacity.sentence.clone()].into_iter().chain(note.map(str::to_owned)).collect()
 }
 
 fn sweep_conclusions(series: &SeriesSummary) -> Vec<String> {
@@ -264,6 +248,8 @@ fn sweep_conclusions(series: &SeriesSummary) -> Vec<String> {
                 (!labels.is_empty()).then(|| format!("{word} {places}"))
             });
         lines.push(format!("SLO {}: {}.", slo.description, loads.collect::<Vec<_>>().join("; ")));
+        let assumption = series.steps.iter().filter_map(|step| step.summary.slo.as_ref()?.assumes()).max();
+        lines.extend(assumption.map(|assumption| assumption.sentence().to_owned()));
     }
     if let Some(knee) = series.steps.iter().find(|step| step.knee) {
         let place = if has_one_workload(series) {

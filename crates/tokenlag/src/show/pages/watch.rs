@@ -96,7 +96,7 @@ fn results(target: &Watched, first: Metric) -> Vec<String> {
         counted(requests.total, "probe"),
         counted(target.outage_count, "outage")
     );
-    target.slo.as_ref().map(|slo| latencies::verdict(slo, false)).into_iter().chain(hours).chain([health]).collect()
+    target.slo.iter().flat_map(|slo| latencies::verdict(slo, None)).chain(hours).chain([health]).collect()
 }
 
 fn tiles(target: &Watched, first: Metric) -> Vec<Tile> {

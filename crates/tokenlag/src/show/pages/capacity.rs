@@ -1,0 +1,76 @@
+//! The answer of a capacity search, in words and in tiles.
+
+use tokenlag_core::studies::replicas::Replicas;
+use tokenlag_core::studies::search::{Axis, Conclusion};
+use tokenlag_core::studies::series::{Capacity, SeriesSummary};
+use tokenlag_core::text::{count, counted, figure, round_figure};
+
+use super::latencies;
+use crate::show::page::Tile;
+
+/// The answer first, and then what qualifies it.
+pub fn conclusions(series: &SeriesSummary, capacity: &Capacity, has_open_guess: bool) -> Vec<String> {
+    let unit = series.steps.first().map_or("request", |step| step.summary.workload.unit());
+    let describe = |load: f64| capacity.over.describe(load, unit);
+    let details = [
+        capacity.goodput_per_s.map(|rate| format!("The proved load gave a goodput of {} requests/s.", figure(rate))),
+        capacity.failed.map(|load| format!("The lowest load that failed was {}.", describe(load))),
+        capacity.estimate.map(|_| match capacity.is_modelled {
+            true => "The estimate comes from a fitted model, corrected by the trials.".to_owned(),
+            false => "The estimate comes from the trials alone.".to_owned(),
+        }),
+    ];
+    let details = Some(details.into_iter().flatten().collect::<Vec<_>>().join(" ")).filter(|text| !text.is_empty());
+    let note = match capacity.conclusion {
+        Some(Conclusion::BudgetSpent) if !has_open_guess && capacity.passed.is_none() => {
+            Some("The budget was too short for a pass; raise --budget, or lower --percentile.")
+        }
+        Some(Conclusion::ClientLimit) => {
+            Some("This machine could not offer more load cleanly, so the server's own limit may be higher.")
+        }
+        _ => None,
+    };
+    let replicas = capacity.target_rate.zip(series.needed).map(|(rate, needed)| replicas(&describe(rate), needed));
+    let notes = capacity.assumes.map(|assumption| assumption.sentence()).into_iter().chain(note).map(str::to_owned);
+    [capacity.sentence.clone()].into_iter().chain(replicas).chain(details).chain(notes).collect()
+}
+
+fn replicas(target: &str, needed: Replicas) -> String {
+    let Some(replicas) = needed.replicas_needed else {
+        return format!("No number of replicas was shown to serve {target}.");
+    };
+    format!(
+        "Serving {target} takes {} (range {}). That assumes copies of this server which share nothing, each with an even part of the load arriving as it did here, and leaves none spare.",
+        counted(replicas.into(), "replica"),
+        replicas_range(needed)
+    )
+}
+
+fn replicas_range(needed: Replicas) -> String {
+    needed.replicas_range.ends().map(|end| end.map_or("?".to_owned(), |replicas| count(replicas.into()))).join(" to ")
+}
+
+pub fn tiles(series: &SeriesSummary, capacity: &Capacity) -> Vec<Tile> {
+    let unit = match (capacity.over, series.steps.first().is_some_and(|step| step.summary.workload.turns() > 1)) {
+        (Axis::Rate, false) => "requests/s",
+        (Axis::Rate, true) => "conversations/s",
+        (Axis::Concurrency, _) => "at a time",
+        (Axis::Speed, _) => "times the trace",
+    };
+    let tile =
+        |label: &str, load: f64, note: String| Tile { label: label.to_owned(), value: round_figure(load), unit, note };
+    let estimate = capacity.estimate.zip(capacity.range);
+    let estimate = estimate
+        .map(|(load, range)| tile("Capacity", load, format!("range {}", range.ends().map(round_figure).join(" to "))));
+    let failure = capacity.failed.map_or("no load failed".to_owned(), |load| format!("{} failed", round_figure(load)));
+    let proved = capacity.passed.map(|load| tile("Proved", load, failure));
+    let replicas = series.needed.and_then(|needed| {
+        let (value, note) = (count(needed.replicas_needed?.into()), format!("range {}", replicas_range(needed)));
+        Some(Tile { label: format!("Replicas for {}/s", round_figure(capacity.target_rate?)), value, unit: "", note })
+    });
+    let proof = series.telling_step().filter(|_| capacity.passed.is_some()).and_then(|step| step.summary.slo.as_ref());
+    let limits = proof.into_iter().flat_map(|slo| latencies::limit_tiles(slo).zip(slo.objectives()));
+    let limits =
+        limits.map(|(tile, own)| Tile { note: format!("at the proved load; limit {}", own.limit_text()), ..tile });
+    [estimate, proved, replicas].into_iter().flatten().chain(limits).collect()
+}
