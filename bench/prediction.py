@@ -8,18 +8,15 @@ Results that OUT already holds are kept, so a second call only predicts. All ser
 
 import argparse
 import json
-import os
-import signal
 import statistics
-import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-SERVE = Path(__file__).resolve().parent.parent / "scripts" / "serve"
+from servers import PREFILL_BOUND_DYNAMO, SMALL_BATCH_DYNAMO, serving, summary_of
+
 FIGURES = [(metric, percentile) for metric in ("ttft_ms", "tpot_ms") for percentile in ("p50", "p99")]
 
 
@@ -58,14 +55,10 @@ REAL_CASES = [
     Case("long-prompts", 0.25, "-i 200-400 -o 4-12"),
     Case("long-replies", 0.3, "-i 16-64 -o 40-80"),
 ]
-PREFILL_BOUND = Server(
-    "dynamo --max-num-seqs 48 --max-num-batched-tokens 2048 --no-enable-prefix-caching --num-gpu-blocks-override 4096",
-    MIXED,
-    MOCK_CASES,
-)
+PREFILL_BOUND = Server(PREFILL_BOUND_DYNAMO, MIXED, MOCK_CASES)
 SERVERS = {
     "dynamo-prefill": PREFILL_BOUND,
-    "dynamo-batch": Server("dynamo --max-num-seqs 8 --max-num-batched-tokens 512", MIXED, MOCK_CASES, "2m", 45, 12),
+    "dynamo-batch": Server(SMALL_BATCH_DYNAMO, MIXED, MOCK_CASES, "2m", 45, 12),
     "dynamo-kv": Server("dynamo --num-gpu-blocks-override 512", MIXED, MOCK_CASES, "2m", 45, 28),
     "dynamo-two": replace(
         PREFILL_BOUND,
@@ -79,29 +72,12 @@ SERVERS = {
 }
 
 
-@contextmanager
-def serving(server: Server, port: int, log: Path) -> Iterator[None]:
-    kind, *flags = server.command.split()
-    with log.open("w") as out:
-        process = subprocess.Popen([SERVE, kind, str(port), *flags], stdout=out, stderr=out, start_new_session=True)
-    try:
-        yield
-    finally:
-        os.killpg(process.pid, signal.SIGTERM)
-        process.wait()
-
-
 class Bench:
     def __init__(self, binary: Path, out: Path, port: int, seed: int) -> None:
         self.binary, self.out, self.port, self.seed = binary, out, port, seed
 
     def tokenlag(self, flags: str, *paths: str | Path) -> Any:
-        command: list[str | Path] = [self.binary, *flags.split(), *paths, "--json"]
-        # A missed limit or an invalid run still has a result.
-        done = subprocess.run(command, check=False, capture_output=True, text=True, cwd=self.out)
-        if not done.stdout:
-            raise RuntimeError(f"tokenlag {flags} failed: {done.stderr[-600:]}")
-        return json.loads(done.stdout)
+        return summary_of(self.binary, self.out, flags, *paths)
 
     def saved(self, name: str, part: str) -> Any:
         return json.loads((self.out / name / part / "summary.json").read_text())
@@ -123,10 +99,10 @@ class Bench:
         folder.mkdir(parents=True, exist_ok=True)
         if all((folder / part).exists() for part, _ in self.commands(name)):
             return
-        with serving(SERVERS[name], self.port, folder / "server.log"):
+        with serving(SERVERS[name].command, self.port, folder / "server.log") as target:
             for part, flags in self.commands(name):
                 if not (folder / part).exists():
-                    self.tokenlag(f"{flags} 127.0.0.1:{self.port} --wait 10m --no-server-metrics --out", folder / part)
+                    self.tokenlag(f"{flags} {target} --out", folder / part)
 
     def compare(self, name: str) -> None:
         server = SERVERS[name]

@@ -1,10 +1,14 @@
 //! The studies against simulated servers, on a simulated clock, through the product's own run loop.
 
+mod answers;
 mod capacity_search;
+mod decisiveness;
 mod explanation;
 mod fit;
 mod harness;
 mod load;
+mod oddities;
+mod population;
 mod prediction;
 mod quirks;
 mod series;

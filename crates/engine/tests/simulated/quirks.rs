@@ -1,18 +1,19 @@
 //! Servers that are more than one plain engine. Each is predicted, or is said not to be.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use tokenlag_core::record::{Outcome, Record};
-use tokenlag_core::time::{MILLISECOND, Nanos, SECOND};
+use tokenlag_core::time::{MILLISECOND, SECOND};
 use tokenlag_engine::backend::{Simulated, SimulatedServer};
 use tokenlag_fit::learn::learn;
 use tokenlag_fit::model::ServerModel;
 use tokenlag_fit::quirk::Quirk;
-use tokenlag_sim::model::{Balancer, Batching, Costs, Gauges, Job, Model, Profile, Token, Unevenness};
+use tokenlag_sim::model::{Balancer, Batching, Costs, Model, Profile, Token, Unevenness};
 
 use crate::fit::{MIXED, alone, gpu, probed, serving};
+use crate::oddities::{delayed, shared};
 use crate::prediction::{expect_like, predict};
 
 fn fit_of(model: impl Model + Send + 'static) -> ServerModel {
@@ -32,78 +33,6 @@ fn defeating(model: &ServerModel) -> Quirk {
         model.quirks
     );
     *model.quirks.iter().find(|quirk| quirk.defeats_model()).unwrap()
-}
-
-/// Delivers each token of an engine at the time that `when` gives it.
-struct Delayed<F> {
-    engine: Batching,
-    when: F,
-    held: BTreeMap<(Nanos, u64, u32), Token>,
-}
-
-fn delayed<F: FnMut(Token) -> Nanos>(when: F) -> Delayed<F> {
-    Delayed { engine: plain(), when, held: BTreeMap::new() }
-}
-
-impl<F: FnMut(Token) -> Nanos> Model for Delayed<F> {
-    fn submit(&mut self, job: Job, at: Nanos) {
-        self.engine.submit(job, at);
-    }
-
-    fn cancel(&mut self, job: u64) {
-        self.engine.cancel(job);
-    }
-
-    fn next_event(&self) -> Option<Nanos> {
-        self.held.keys().map(|key| key.0).take(1).chain(self.engine.next_event()).min()
-    }
-
-    fn advance(&mut self, emit: &mut dyn FnMut(Token)) {
-        if self.engine.next_event() == self.next_event() {
-            return self.engine.advance(&mut |token| {
-                let at = (self.when)(token);
-                self.held.insert((at, token.job, token.number), Token { at, ..token });
-            });
-        }
-        emit(self.held.pop_first().unwrap().1);
-    }
-
-    fn gauges(&self) -> Gauges {
-        self.engine.gauges()
-    }
-}
-
-/// An engine that another tenant sends a prompt to at even intervals.
-struct Shared {
-    engine: Batching,
-    every: Nanos,
-    next: Nanos,
-}
-
-impl Model for Shared {
-    fn submit(&mut self, job: Job, at: Nanos) {
-        self.engine.submit(job, at);
-    }
-
-    fn cancel(&mut self, job: u64) {
-        self.engine.cancel(job);
-    }
-
-    fn next_event(&self) -> Option<Nanos> {
-        Some(self.engine.next_event().unwrap_or(self.next).min(self.next))
-    }
-
-    fn advance(&mut self, emit: &mut dyn FnMut(Token)) {
-        if self.engine.next_event().is_some_and(|at| at <= self.next) {
-            return self.engine.advance(emit);
-        }
-        self.engine.submit(Job { id: u64::MAX, prompt_tokens: 3000, output_tokens: 20, ..Job::default() }, self.next);
-        self.next += self.every;
-    }
-
-    fn gauges(&self) -> Gauges {
-        self.engine.gauges()
-    }
 }
 
 #[test]
@@ -133,7 +62,7 @@ fn prefill_that_runs_apart_from_decoding_is_said() {
 
 #[test]
 fn another_tenant_is_said_and_a_busy_one_leaves_no_prediction() {
-    let beside = |every| fit_of(Shared { engine: plain(), every, next: 0 });
+    let beside = |every| fit_of(shared(plain(), 3000, move || every));
     let light = beside(SECOND);
     assert!(
         matches!(light.quirks[..], [Quirk::Pauses { share: 0.08..0.2 }]) && light.fitted.is_some(),
@@ -160,7 +89,7 @@ fn drift_widens_the_ranges_and_much_drift_leaves_no_prediction() {
 #[test]
 fn a_proxy_that_buffers_is_said() {
     let flushed = |token: Token| (token.at / (250 * MILLISECOND) + 1) * 250 * MILLISECOND;
-    assert!(matches!(defeating(&fit_of(delayed(flushed))), Quirk::Buffered { .. }));
+    assert!(matches!(defeating(&fit_of(delayed(plain(), flushed))), Quirk::Buffered { .. }));
 }
 
 #[test]
@@ -169,7 +98,7 @@ fn a_hosted_api_with_waits_of_its_own_gets_no_number() {
     let late = move |token: Token| {
         token.at + *waits.entry(token.job).or_insert_with(|| random.random_range(0..900 * MILLISECOND))
     };
-    defeating(&fit_of(delayed(late)));
+    defeating(&fit_of(delayed(plain(), late)));
 }
 
 #[test]

@@ -1,0 +1,121 @@
+//! How often a search with a short budget answers, and how often it is right. Run with `--nocapture` for the figures.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use tokenlag_core::stats::median;
+use tokenlag_core::studies::series::Capacity;
+use tokenlag_core::time::to_s;
+use tokenlag_engine::backend::{Backend, Simulated, SimulatedServer};
+use tokenlag_engine::store::Destination;
+
+use crate::harness::{engine, spec};
+use crate::population::{LimitedBy, Server};
+
+struct Answer {
+    server: Server,
+    found: Capacity,
+}
+
+impl Answer {
+    fn of(seed: u64, server: &Server, budget_s: f64) -> Self {
+        let backend = Simulated::new([SimulatedServer::new("sim", server.model(seed))]);
+        let spec = spec(&format!("{} seed={seed} budget={budget_s}s", server.keys()));
+        let summary = engine(&backend).capacity(&spec, Destination::Nowhere).unwrap().result;
+        assert!(summary.valid && !summary.partial && to_s(backend.now()) <= budget_s + 1.0, "seed {seed}");
+        let answer = Self { server: server.clone(), found: summary.capacity.unwrap() };
+        if !answer.holds_truth() {
+            let Server { limited_by, oddity, capacity, .. } = server;
+            println!(
+                "seed {seed}, {limited_by:?}, {oddity:?}, {capacity:.1}/s, {budget_s} s: {:.60}",
+                answer.found.sentence
+            );
+        }
+        answer
+    }
+
+    fn holds_truth(&self) -> bool {
+        self.found.range.is_some_and(|range| (range.low..=range.high).contains(&self.server.capacity))
+    }
+}
+
+/// Shares of searches, and medians over them.
+#[derive(Debug)]
+struct Score {
+    is_near: f64,
+    holds_truth: f64,
+    width: f64,
+    proves: f64,
+    proved: f64,
+    passes_wrongly: f64,
+}
+
+fn score(name: &str, answers: &[Answer], is_counted: impl Fn(&Answer) -> bool) -> Score {
+    let answers: Vec<_> = answers.iter().filter(|answer| is_counted(answer)).collect();
+    let share =
+        |holds: fn(&Answer) -> bool| answers.iter().filter(|own| holds(own)).count() as f64 / answers.len() as f64;
+    let typical = |value: fn(&Answer) -> f64| median(answers.iter().map(|own| value(own))).unwrap_or(0.0);
+    let score = Score {
+        is_near: share(|own| own.found.estimate.is_some_and(|load| (load / own.server.capacity - 1.0).abs() <= 0.1)),
+        holds_truth: share(Answer::holds_truth),
+        width: typical(|own| own.found.range.map_or(f64::INFINITY, |range| range.high / range.low)),
+        proves: share(|own| own.found.passed.is_some()),
+        proved: typical(|own| own.found.passed.unwrap_or(0.0) / own.server.capacity),
+        passes_wrongly: share(|own| own.found.passed > Some(own.server.capacity)),
+    };
+    println!("{name:24}{:4} {score:.3?}", answers.len());
+    score
+}
+
+/// One list of answers for each budget.
+fn search<const N: usize>(seeds: std::ops::Range<u64>, budgets_s: [f64; N]) -> [Vec<Answer>; N] {
+    let next = AtomicU64::new(seeds.start);
+    let work = || {
+        let own =
+            std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|seed| seeds.contains(seed));
+        let answers = |seed: u64| {
+            let server = Server::of(seed);
+            budgets_s.map(|budget_s| Answer::of(seed, &server, budget_s))
+        };
+        own.map(answers).collect::<Vec<_>>()
+    };
+    let mut answers = budgets_s.map(|_| Vec::new());
+    std::thread::scope(|scope| {
+        let threads: Vec<_> =
+            (0..std::thread::available_parallelism().unwrap().get()).map(|_| scope.spawn(work)).collect();
+        for of_server in threads.into_iter().flat_map(|thread| thread.join().unwrap()) {
+            answers.iter_mut().zip(of_server).for_each(|(list, answer)| list.push(answer));
+        }
+    });
+    answers
+}
+
+/// Over all of them, and the worst share of wrong passes for any way of being limited.
+fn report(name: &str, answers: &[Answer]) -> (Score, f64) {
+    let all = score(name, answers, |_| true);
+    let by_limit =
+        LimitedBy::ALL.map(|own| score(&format!("  {own:?}"), answers, |answer| answer.server.limited_by == own));
+    score("  with an oddity", answers, |answer| answer.server.oddity.is_some());
+    score("  with no model", answers, |answer| !answer.found.is_modelled);
+    (all, by_limit.iter().map(|score| score.passes_wrongly).fold(0.0, f64::max))
+}
+
+fn expect_decisive(score: &Score) {
+    assert!(score.is_near >= 0.9 && score.holds_truth >= 0.95 && score.width < 1.3, "{score:?}");
+    assert!(score.proves >= 0.9 && score.proved >= 0.75 && score.passes_wrongly <= 0.05, "{score:?}");
+}
+
+#[test]
+fn five_minutes_give_an_estimate_and_a_proof_on_each_kind_of_server() {
+    let [answers] = search(0..48, [300.0]);
+    expect_decisive(&report("5 minutes", &answers).0);
+}
+
+#[test]
+#[ignore = "the manual's table, which bench/capacity.py runs"]
+fn four_hundred_servers() {
+    let [five, fifteen] = search(1000..1400, [300.0, 900.0]);
+    for (score, worst) in [report("5 minutes", &five), report("15 minutes", &fifteen)] {
+        expect_decisive(&score);
+        assert!(worst <= 0.05);
+    }
+}
