@@ -22,6 +22,7 @@ fn shortening(command: &str, line: &str) -> Option<&'static str> {
         _ if names_another_host => panic!("only `run` can be tried without its server: {line}"),
         "run" | "sweep" | "ab" => "--requests 2 --warmup 0",
         "capacity" => "--budget 2s",
+        "fit" if line.contains("localhost") => "--budget 1ms",
         "watch" => "--every 100ms --requests 2",
         "sim" => "--port 0 --log sim.jsonl",
         _ => "",
@@ -46,6 +47,8 @@ const UNDECIDED: [&str; 11] = [
 fn status_of(line: &str) -> i32 {
     match line {
         _ if line.starts_with("sim ") => 130,
+        // Cut short, it has too few records.
+        _ if line.starts_with("fit ") => 3,
         _ if UNDECIDED.iter().any(|start| line.starts_with(start)) => 3,
         _ => 0,
     }
@@ -79,6 +82,9 @@ fn follow(page: &str, sims: &[Simulator; 2]) -> usize {
                 running.finish().exits(status_of(line))
             });
             assert!(!ran.stdout.is_empty() && !ran.stdout.contains("No request succeeded"), "{line}\n{}", ran.stdout);
+            if line.starts_with("fit ") && line.contains("--out my-fit") {
+                std::fs::copy(crate::prediction::fixture().join("model.json"), home.path("my-fit/model.json")).unwrap();
+            }
             count += 1;
         }
     }
