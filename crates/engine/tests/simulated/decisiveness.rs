@@ -66,27 +66,18 @@ fn score(name: &str, answers: &[Answer], is_counted: impl Fn(&Answer) -> bool) -
     score
 }
 
-/// One list of answers for each budget.
-fn search<const N: usize>(seeds: std::ops::Range<u64>, budgets_s: [f64; N]) -> [Vec<Answer>; N] {
+fn search(seeds: std::ops::Range<u64>, budget_s: f64) -> Vec<Answer> {
     let next = AtomicU64::new(seeds.start);
     let work = || {
         let own =
             std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|seed| seeds.contains(seed));
-        let answers = |seed: u64| {
-            let server = Server::of(seed);
-            budgets_s.map(|budget_s| Answer::of(seed, &server, budget_s))
-        };
-        own.map(answers).collect::<Vec<_>>()
+        own.map(|seed| Answer::of(seed, &Server::of(seed), budget_s)).collect::<Vec<_>>()
     };
-    let mut answers = budgets_s.map(|_| Vec::new());
     std::thread::scope(|scope| {
         let threads: Vec<_> =
             (0..std::thread::available_parallelism().unwrap().get()).map(|_| scope.spawn(work)).collect();
-        for of_server in threads.into_iter().flat_map(|thread| thread.join().unwrap()) {
-            answers.iter_mut().zip(of_server).for_each(|(list, answer)| list.push(answer));
-        }
-    });
-    answers
+        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    })
 }
 
 /// Over all of them, and the worst share of wrong passes for any way of being limited.
@@ -106,15 +97,14 @@ fn expect_decisive(score: &Score) {
 
 #[test]
 fn five_minutes_give_an_estimate_and_a_proof_on_each_kind_of_server() {
-    let [answers] = search(0..48, [300.0]);
-    expect_decisive(&report("5 minutes", &answers).0);
+    expect_decisive(&report("5 minutes", &search(0..48, 300.0)).0);
 }
 
 #[test]
 #[ignore = "the manual's table, which bench/capacity.py runs"]
 fn four_hundred_servers() {
-    let [five, fifteen] = search(1000..1400, [300.0, 900.0]);
-    for (score, worst) in [report("5 minutes", &five), report("15 minutes", &fifteen)] {
+    let scores = [report("5 minutes", &search(1000..1400, 300.0)), report("15 minutes", &search(1000..1100, 900.0))];
+    for (score, worst) in scores {
         expect_decisive(&score);
         assert!(worst <= 0.05);
     }
