@@ -77,7 +77,7 @@ fn follow(
     sender: &Sender<Reading>,
     end: &AtomicI64,
 ) -> Option<String> {
-    let (request, mut has_worked, mut misses) = (page.endpoint.request(&page.url, None), false, 0);
+    let (request, mut has_worked, mut misses) = (page.endpoint.request(&page.url, None, None), false, 0);
     let mut problem = "no answer before the run ended".to_owned();
     loop {
         let is_last = end.load(Relaxed) < Nanos::MAX;

@@ -20,7 +20,8 @@ pub fn fit_to_context(settings: &Settings, listed: Option<u32>, file: Option<&Ro
         );
         return Ok(settings);
     };
-    let too_long_rows = file.map_or(0, |file| file.rows_longer_than(context, &workload.source));
+    let [too_long_rows, too_long_requests] =
+        file.map_or([0; 2], |file| file.rows_longer_than(context, &workload.source));
     let (what, fits) = match &mut workload.source {
         Source::Synthetic { classes } => {
             let needed =
@@ -29,12 +30,13 @@ pub fn fit_to_context(settings: &Settings, listed: Option<u32>, file: Option<&Ro
         }
         Source::Dataset { file, .. } | Source::Trace { file, .. } => {
             file.too_long_rows = too_long_rows;
+            file.sessions.iter_mut().for_each(|sessions| sessions.too_long_requests = too_long_requests);
             (format!("every row of {} is too long", file.path), too_long_rows < file.rows)
         }
     };
     ensure!(
         fits || workload.too_long == TooLong::Clip,
-        "{what} and the context holds {}; ask for less, or pass --too-long clip",
+        "{what} and the context holds {}; ask for less, or pass --too-long clip or, for a trace, --length-scale",
         count(context.into())
     );
     if takes_each_row_once {

@@ -58,6 +58,7 @@ impl Session<'_> {
             return Ok(SegmentEnd { was_cancelled: true, ..SegmentEnd::default() });
         }
         let composer = Composer { salt: segment.settings.workload.salt, ..setup.composer.clone() };
+        let is_logged = segment.settings.workload.sends_logged_bodies();
         let control = self.link.start(RunConfig {
             keep_text: setup.tokenizer.is_some() || segment.settings.workload.turns() > 1,
             settings: segment.settings,
@@ -82,6 +83,7 @@ impl Session<'_> {
                 }
                 let recount = setup.recount(&finished, &composer, &self.servers[usize::from(finished.target)].server);
                 let record = finished.into_record(recount, &self.secrets);
+                let record = if is_logged { record.without_servers_words() } else { record };
                 observer.observe(Event::RequestEnded(&record));
                 sink.take(record, &control);
             }

@@ -38,6 +38,7 @@ impl<'a> Setup<'a> {
             stream: settings.stream,
             extra_body: resolved.spec.target.extra_body.clone(),
             marks_rows: resolved.marks_rows,
+            session_header: settings.session_header.clone(),
         };
         Ok(Self { engine, resolved, composer, tokenizer, tokens_per_word })
     }

@@ -68,7 +68,8 @@ impl Target {
     pub fn request(&self, composer: &Composer, planned: &Planned) -> (Vec<u8>, Asked) {
         let url = self.endpoint.address.generation(&self.model, composer.stream);
         let body = composer.body(planned, &self.server, &self.model);
-        (self.endpoint.request(&url, Some(body.to_string().as_bytes())), composer.asked(planned, &self.server, &body))
+        let request = self.endpoint.request(&url, composer.session_line(planned), Some(body.to_string().as_bytes()));
+        (request, composer.asked(planned, &self.server, &body))
     }
 }
 
@@ -123,12 +124,12 @@ impl Endpoint {
     }
 
     /// The bytes of a POST of `body` to `url`, or of a GET if there is no body.
-    pub fn request(&self, url: &Url, body: Option<&[u8]>) -> Vec<u8> {
+    pub fn request(&self, url: &Url, own_header: Option<String>, body: Option<&[u8]>) -> Vec<u8> {
         let asks_proxy = self.proxy.is_some() && self.route.tunnel.is_none();
         let target =
             if asks_proxy { &url[..Position::AfterQuery] } else { &url[Position::BeforePath..Position::AfterQuery] };
         let mut head = format!("{} {target} HTTP/1.1\r\n", if body.is_some() { "POST" } else { "GET" });
-        head.extend(self.headers.iter().map(Header::line));
+        head.extend(self.headers.iter().map(Header::line).chain(own_header));
         head.extend(body.map(|body| format!("Content-Length: {}\r\n", body.len())));
         [head.as_bytes(), b"\r\n", body.unwrap_or_default()].concat()
     }

@@ -12,6 +12,8 @@ use super::{Encoder, RunConfig};
 /// How far ahead to work, beyond one request for each slot: so many requests, or so many bytes.
 const JOBS_AHEAD: usize = 512;
 const BYTES_AHEAD: usize = 32 << 20;
+/// The same for the one request of each slot.
+const FIRST_WAVE_BYTES: usize = 64 << 20;
 /// It is woken only for a conversation's next turn, because waking it costs a worker a system call.
 const PAUSE: Duration = Duration::from_millis(10);
 
@@ -38,8 +40,10 @@ impl Feeder {
         let slots = self.config.settings.load.own_slots().unwrap_or(1) as usize;
         let shared = self.shared.clone();
         for (number, lane) in [&shared.warmup, &shared.measured].into_iter().enumerate() {
-            let has_room =
-                |(jobs, bytes)| jobs < slots.min(JOBS_AHEAD) || (jobs < slots + JOBS_AHEAD && bytes < BYTES_AHEAD);
+            let has_room = |(jobs, bytes): (usize, usize)| {
+                bytes < if jobs < slots.min(JOBS_AHEAD) { FIRST_WAVE_BYTES } else { BYTES_AHEAD }
+                    && jobs < slots + JOBS_AHEAD
+            };
             while has_room(lane.stock()) && !shared.cancelled.load(Relaxed) {
                 self.follow_up();
                 let next = self.config.requests[number].next().filter(|_| shared.plan_fault.get().is_none());
@@ -53,9 +57,9 @@ impl Feeder {
     }
 
     pub fn follow_up(&self) {
-        while let Some(FollowUp { planned, reply, target, due, inbox }) = self.shared.follow_ups.pop() {
-            let next = self.config.composer.next_turn(&planned, &reply, &self.config.servers[target]);
-            inbox.push((due, self.prepare(next.expect("workers ask only for turns that were planned"))));
+        while let Some(FollowUp { planned, turn, reply, target, due, inbox }) = self.shared.follow_ups.pop() {
+            let next = self.config.composer.later_turn(&planned, turn, &reply, &self.config.servers[target]);
+            inbox.push((due, self.prepare(next)));
         }
     }
 

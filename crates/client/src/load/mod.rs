@@ -2,6 +2,7 @@
 
 mod feeder;
 mod inline;
+mod sessions;
 mod supply;
 mod threads;
 mod wire;

@@ -16,6 +16,9 @@ use tokenlag_core::time::{Nanos, from_s};
 
 use super::RunConfig;
 
+/// How soon to look again when the feeder is behind.
+pub const RETRY: Nanos = 200_000;
+
 /// A request that is ready to be written.
 pub struct Job {
     pub planned: Planned,
@@ -27,9 +30,11 @@ pub struct Job {
 /// A worker's later turns, each with when it is due.
 pub type Inbox = SegQueue<(Nanos, Job)>;
 
-/// A turn that has ended, from which the feeder builds the next.
+/// A turn that has ended, from which the feeder builds a later one.
 pub struct FollowUp {
     pub planned: Planned,
+    /// The number of the later one.
+    pub turn: u16,
     pub reply: LastReply,
     pub target: usize,
     pub due: Nanos,

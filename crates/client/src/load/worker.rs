@@ -1,10 +1,9 @@
 //! The one loop that sends every shape of load. Nothing in it blocks.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::thread::Thread;
 
 use tokenlag_core::pacing::backoff::Backoff;
 use tokenlag_core::record::Outcome;
@@ -12,12 +11,10 @@ use tokenlag_core::record::finished::{Finished, Timeline};
 use tokenlag_core::record::reply::Observed;
 use tokenlag_core::time::{Nanos, from_s};
 
-use super::supply::{FollowUp, Inbox, Job, Next, Shared};
+use super::sessions::Sessions;
+use super::supply::{Job, Next, RETRY, Shared};
 use super::{Health, InFlight, RunConfig, Wire};
 use crate::transport::{Answer, Call, Expect};
-
-/// How soon to look again when the feeder is behind.
-const RETRY: Nanos = 200_000;
 
 pub struct Worker<W> {
     shared: Arc<Shared>,
@@ -30,10 +27,7 @@ pub struct Worker<W> {
     free_slots: Option<VecDeque<Option<Nanos>>>,
     /// A worker takes a request only while it has a slot for it, so none waits while another worker is free.
     next: Option<Job>,
-    /// Conversations between turns keep their slots. Their next turns come through the inbox, and then wait here.
-    inbox: Arc<Inbox>,
-    next_turns: BTreeMap<(Nanos, u64), Job>,
-    between_turns: usize,
+    sessions: Sessions,
     backoff: Backoff,
     plan_ended: bool,
     stopped: bool,
@@ -52,9 +46,7 @@ impl<W: Wire> Worker<W> {
             origin: config.origin,
             free_slots: slots.map(|slots| vec![None; slots].into()),
             next: None,
-            inbox: Arc::default(),
-            next_turns: BTreeMap::new(),
-            between_turns: 0,
+            sessions: Sessions::default(),
             backoff: Backoff::default(),
             plan_ended: false,
             stopped: false,
@@ -76,7 +68,7 @@ impl<W: Wire> Worker<W> {
             has_ended_one = true;
         }
         let wake_by = self.send_next_turns().min(self.send_if_due());
-        if (self.stopped || self.plan_ended && self.between_turns == 0) && self.wire.in_flight() == 0 {
+        if (self.stopped || self.plan_ended && !self.sessions.has_waiting_turns()) && self.wire.in_flight() == 0 {
             return Ok(false);
         }
         // An inline caller sees each end, and builds any next turn, before the clock moves on.
@@ -126,18 +118,14 @@ impl<W: Wire> Worker<W> {
 
     /// The same for the later turns of conversations.
     fn send_next_turns(&mut self) -> Nanos {
-        if self.between_turns == 0 || self.stopped {
-            return Nanos::MAX;
+        while self.sessions.has_waiting_turns() && !self.stopped {
+            let now = self.wire.now();
+            match self.sessions.next_due(now, &self.shared) {
+                Ok((due, job)) => self.send(job, due, now - due, now),
+                Err(later) => return later,
+            }
         }
-        self.next_turns
-            .extend(std::iter::from_fn(|| self.inbox.pop()).map(|(due, job)| ((due, job.planned.index), job)));
-        while let Some(entry) = self.next_turns.first_entry().filter(|entry| entry.key().0 <= self.wire.now()) {
-            let (((due, _), job), now) = (entry.remove_entry(), self.wire.now());
-            self.between_turns -= 1;
-            self.send(job, due, now - due, now);
-        }
-        let when_built = if self.between_turns > self.next_turns.len() { self.wire.now() + RETRY } else { Nanos::MAX };
-        self.next_turns.first_key_value().map_or(when_built, |((due, _), _)| when_built.min(*due))
+        Nanos::MAX
     }
 
     fn send(&mut self, job: Job, due: Nanos, send_lag: Nanos, now: Nanos) {
@@ -157,8 +145,7 @@ impl<W: Wire> Worker<W> {
             let outcome =
                 if now - deadline < self.wire.longest_pause() { Outcome::Cancelled } else { Outcome::Timeout };
             finished.seen = Observed::failure(outcome, "still waiting to be sent when time was up".to_owned());
-            self.free_slot(now);
-            return self.shared.finished.push(finished);
+            return self.end(finished, now);
         }
         let Some(charge) = self.shared.budget.charge(asked) else {
             (self.health.ran_out_of_tokens, self.stopped) = (true, true);
@@ -183,25 +170,22 @@ impl<W: Wire> Worker<W> {
             self.health.ran_out_of_sockets = true;
             self.shared.stopped.store(true, Relaxed);
         }
-        let next_due =
-            request.planned.later_turn().filter(|_| seen.outcome == Outcome::Ok).map(|turn| end + from_s(turn.think_s));
-        // A conversation whose next turn would come too late keeps its slot until time is up.
-        let cut_at = self.shared.time_up().filter(|&up| next_due >= Some(up));
-        let next_due = next_due.filter(|_| cut_at.is_none() && !self.stopped);
         // An open loop keeps its schedule, as its users would.
         let backoff = if self.shared.is_closed { self.backoff.after(&seen, end) } else { 0 };
-        let free_at = cut_at.unwrap_or((end + backoff).min(self.shared.time_up().unwrap_or(Nanos::MAX)));
-        match next_due {
-            Some(due) => {
-                let (planned, target, inbox) = (request.planned.clone(), request.target.into(), self.inbox.clone());
-                self.between_turns += 1;
-                self.shared.follow_ups.push(FollowUp { planned, reply: seen.as_last_reply(), target, due, inbox });
-                self.shared.feeder.get().map(Thread::unpark);
-            }
-            None => self.free_slot(free_at.max(end)),
-        }
         self.shared.in_flight.fetch_sub(1, Relaxed);
         let timeline = Timeline { connect, sent, end, backoff, ..request.timeline };
-        self.shared.finished.push(Finished { timeline, seen, goes_on: next_due.is_some(), ..request });
+        self.end(
+            Finished { timeline, seen, ..request },
+            (end + backoff).min(self.shared.time_up().unwrap_or(Nanos::MAX)),
+        );
+    }
+
+    /// Frees its slot at `free_at` or later, unless its session goes on.
+    fn end(&mut self, request: Finished, free_at: Nanos) {
+        let over_at = self.sessions.end_turn(&request, self.shared.time_up(), self.stopped);
+        if let Some(over_at) = over_at {
+            self.free_slot(over_at.max(free_at));
+        }
+        self.shared.finished.push(Finished { goes_on: over_at.is_none(), ..request });
     }
 }

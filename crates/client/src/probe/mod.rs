@@ -151,7 +151,7 @@ impl Probe<'_> {
 
     /// Finds an address that answers, and asks it for a page.
     fn reach(&self, endpoint: &mut Endpoint, url: &Url) -> Result<Answer> {
-        let request = endpoint.request(url, None);
+        let request = endpoint.request(url, None, None);
         let answer = endpoint
             .call(&request, Expect::Document, self.timeout.min(QUICK), self.interrupted)?
             .context(INTERRUPTED)?;

@@ -16,35 +16,39 @@ pub struct Conversations {
     pub failed: u64,
     /// Of completed ones, from the first turn being due to the last token of the last.
     pub duration_ms: Distribution,
-    /// The same without the time between turns.
+    /// The time that their turns took, added up.
     pub waiting_ms: Distribution,
 }
 
-/// Takes each conversation's turns in their order.
+/// Takes turns in any order, since those of subagents run beside each other.
 #[derive(Default)]
 pub struct ConversationTally {
-    /// When each unfinished one began, and how long it has waited so far.
-    open: HashMap<u64, (f64, f64)>,
+    unfinished: HashMap<u64, SoFar>,
     /// When each completed one began, its duration and its wait.
     completed: Vec<[f64; 3]>,
-    total: u64,
-    failed: u64,
+}
+
+struct SoFar {
+    from_s: f64,
+    to_s: f64,
+    waited_s: f64,
+    successes: u16,
+    has_failed: bool,
 }
 
 impl ConversationTally {
     pub fn add(&mut self, record: &Record) {
         let Some(place) = record.conversation else { return };
-        self.total += u64::from(place.turn == 1);
-        let (began_s, waited_s) = self.open.remove(&place.id).unwrap_or((record.due_s, 0.0));
-        let last_s = record.last_s.unwrap_or(record.end_s);
-        let waited_s = waited_s + last_s - record.due_s;
-        match record.outcome {
-            Outcome::Ok if place.turn == place.of => {
-                self.completed.push([began_s, (last_s - began_s) * 1e3, waited_s * 1e3])
-            }
-            Outcome::Ok if !place.is_last => _ = self.open.insert(place.id, (began_s, waited_s)),
-            Outcome::Ok | Outcome::Cancelled => {}
-            _ => self.failed += 1,
+        let (due_s, last_s) = (record.due_s, record.last_s.unwrap_or(record.end_s));
+        let start = SoFar { from_s: due_s, to_s: last_s, waited_s: 0.0, successes: 0, has_failed: false };
+        let own = self.unfinished.entry(place.id).or_insert(start);
+        (own.from_s, own.to_s) = (own.from_s.min(due_s), own.to_s.max(last_s));
+        own.waited_s = own.waited_s + last_s - due_s;
+        own.successes = own.successes.saturating_add((record.outcome == Outcome::Ok).into());
+        own.has_failed |= !matches!(record.outcome, Outcome::Ok | Outcome::Cancelled);
+        if own.successes == place.of {
+            self.completed.push([own.from_s, (own.to_s - own.from_s) * 1e3, own.waited_s * 1e3]);
+            self.unfinished.remove(&place.id);
         }
     }
 
@@ -53,10 +57,11 @@ impl ConversationTally {
         completed.sort_by(|a, b| a[0].total_cmp(&b[0]));
         let [duration_ms, waiting_ms] =
             [1, 2].map(|column| Distribution::of(&completed.iter().map(|row| row[column]).collect::<Vec<_>>()));
-        (self.total > 0).then_some(Conversations {
-            total: self.total,
+        let total = (completed.len() + self.unfinished.len()) as u64;
+        (total > 0).then_some(Conversations {
+            total,
             completed: completed.len() as u64,
-            failed: self.failed,
+            failed: self.unfinished.values().filter(|own| own.has_failed).count() as u64,
             duration_ms,
             waiting_ms,
         })

@@ -11,6 +11,7 @@ use crate::analysis::sample::{Band, Sample};
 use crate::analysis::tally::LengthTally;
 use crate::record::manifest::Manifest;
 use crate::spec::settings::Pace;
+use crate::spec::workload::Workload;
 use crate::time::from_s;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -42,6 +43,14 @@ fn banded(samples: &[Sample], band_at: impl Fn(usize) -> Option<Band>) -> Vec<Gr
     // Collecting would first hold a band for every sample.
     bands.extend((0..samples.len()).filter_map(&band_at));
     split(bands.into_iter().map(|band| (Some(band), band.label())).collect(), samples, band_at)
+}
+
+/// Recorded sessions run to hundreds of turns, so theirs are in powers of two.
+pub fn by_turn(samples: &[Sample], workload: &Workload) -> Vec<Group> {
+    match workload.sessions() {
+        Some(_) => banded(samples, |place| Some(Band::of(u32::from(samples[place].turn) + 1))),
+        None => named((1..=workload.turns()).map(|turn| turn.to_string()), samples, |sample| sample.turn.into()),
+    }
 }
 
 pub fn by_length(samples: &[Sample], lengths: &LengthTally, band: impl Fn(&Sample) -> Option<Band>) -> Vec<Group> {

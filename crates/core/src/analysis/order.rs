@@ -2,7 +2,7 @@
 //!
 //! Failures come back sooner than slow successes, so a decision taken on whatever has ended so far would be biased.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::analysis::sample::Sample;
 use crate::record::Record;
@@ -10,8 +10,10 @@ use crate::spec::shard::Shard;
 
 /// Releases each sample once all earlier ones have been released.
 pub struct InOrder {
-    /// By conversation and turn, each with whether it is its conversation's last.
-    waiting: BTreeMap<(u64, u16), (Sample, bool)>,
+    /// By conversation and turn.
+    waiting: BTreeMap<(u64, u16), Sample>,
+    /// The conversations of which no more will come.
+    ended: BTreeSet<u64>,
     next: (u64, u16),
     stride: u64,
 }
@@ -20,22 +22,29 @@ impl InOrder {
     /// For the requests of a shard, or else all.
     pub fn new(shard: Option<Shard>) -> Self {
         let Shard { index, count } = shard.unwrap_or(Shard { index: 0, count: 1 });
-        Self { waiting: BTreeMap::new(), next: (index.into(), 0), stride: count.into() }
+        Self { waiting: BTreeMap::new(), ended: BTreeSet::new(), next: (index.into(), 0), stride: count.into() }
     }
 
     pub fn push(&mut self, record: &Record) {
         let sample = Sample::of(record);
         let place = record.conversation;
-        self.waiting.insert(
-            (place.map_or(record.index, |place| place.id), sample.turn),
-            (sample, place.is_none_or(|place| place.is_last)),
-        );
+        let id = place.map_or(record.index, |place| place.id);
+        self.waiting.insert((id, sample.turn), sample);
+        self.ended.extend(place.is_none_or(|place| place.is_last).then_some(id));
     }
 
     pub fn pop(&mut self) -> Option<Sample> {
-        let (sample, is_last) = self.waiting.remove(&self.next)?;
-        self.next = if is_last { (self.next.0 + self.stride, 0) } else { (self.next.0, self.next.1 + 1) };
-        Some(sample)
+        let (id, has_ended) = (self.next.0, self.ended.contains(&self.next.0));
+        // A failed subagent leaves a gap in its session's turns.
+        let until = if has_ended { (id, u16::MAX) } else { self.next };
+        let (&key, _) = self.waiting.range(self.next..=until).next()?;
+        let sample = self.waiting.remove(&key);
+        self.next = (id, key.1.saturating_add(1));
+        if has_ended && self.waiting.range(self.next..=until).next().is_none() {
+            self.ended.remove(&id);
+            self.next = (id + self.stride, 0);
+        }
+        sample
     }
 }
 

@@ -143,7 +143,6 @@ impl Summary {
         let fingerprints: BTreeSet<&String> = tally.names.values().flat_map(|names| &names.fingerprints).collect();
         let urls = manifest.servers.iter().map(|server| server.url.clone());
         let classes = workload.source.classes().iter().map(|class| class.name.clone());
-        let turns = (1..=workload.turns()).map(|turn| turn.to_string());
         Self {
             format: FORMAT,
             valid: !checks.iter().any(|check| check.invalidates),
@@ -167,7 +166,7 @@ impl Summary {
             lengths: Lengths::of(tally),
             by_url: groups::named(urls, samples, |sample| sample.target.into()),
             by_class: groups::named(classes, samples, |sample| sample.class.into()),
-            by_turn: groups::named(turns, samples, |sample| sample.turn.into()),
+            by_turn: groups::by_turn(samples, workload),
             by_input_tokens: groups::by_length(samples, &tally.input, |sample| sample.input_band),
             by_output_tokens: groups::by_length(samples, &tally.output, |sample| sample.output_band),
             by_in_flight: groups::by_in_flight(samples, manifest),

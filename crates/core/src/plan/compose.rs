@@ -9,7 +9,7 @@ use crate::api::{BodyInput, Extra, Message, MessageContent, Part, Role, merge};
 use crate::plan::asked::{Asked, prompt_tokens_in};
 use crate::plan::prompt::Vocabulary;
 use crate::plan::server::Server;
-use crate::plan::{Content, Phase, Planned, estimate_tokens};
+use crate::plan::{Content, Phase, Planned, Prompt, estimate_tokens};
 
 const MARK_WORDS: usize = 3;
 /// Allowed for a chat template whose length the server has not shown.
@@ -24,6 +24,8 @@ pub struct Composer {
     pub extra_body: Option<Value>,
     /// Opens a dataset's prompts with a few salted words, so that arms which send the same rows share no cached prefix.
     pub marks_rows: bool,
+    /// The header that names each request's session, if there is to be one.
+    pub session_header: Option<String>,
 }
 
 /// What a conversation's next turn needs of the one before, with the counts that the server gave.
@@ -79,23 +81,27 @@ impl Composer {
         Asked::of(body, input_tokens)
     }
 
-    /// The turn after `planned`, whose history ends with the reply that the server really gave.
-    pub fn next_turn(&self, planned: &Planned, reply: &LastReply, server: &Server) -> Option<Planned> {
+    /// The line of the header that names the session of `planned`. A lone request is a session of its own.
+    pub fn session_line(&self, planned: &Planned) -> Option<String> {
+        let name = self.session_header.as_ref()?;
+        Some(format!("{name}: {:012x}-{}-{}\r\n", self.salt, planned.phase as u8, planned.index))
+    }
+
+    /// A turn that follows `planned`. An appended message comes after the reply that the server really gave.
+    pub fn later_turn(&self, planned: &Planned, turn: u16, reply: &LastReply, server: &Server) -> Planned {
+        let later = &planned.later_turns[usize::from(turn) - 1];
+        let Prompt::Appended(text) = &later.prompt else { return planned.later_turn(turn, 0) };
         let prompt_tokens = reply.input_tokens.unwrap_or(planned.input_tokens);
         let reply_tokens = reply.output_tokens.unwrap_or(estimate_tokens(&reply.text));
-        let mut next = planned.next_turn(prompt_tokens.saturating_add(reply_tokens))?;
+        let mut next = planned.later_turn(turn, prompt_tokens.saturating_add(reply_tokens));
         // A turn adds about one more template and an end token, and a reply's text may count higher when it is read back.
         let unknown_tokens = if server.calibration.from_server { 0 } else { UNKNOWN_TEMPLATE_TOKENS };
         let margin = server.calibration.template_tokens as u32 + unknown_tokens + 4 + reply_tokens / 8;
         if let Some(clipped) = next.clipped(margin) {
-            return Some(Planned {
-                input_tokens: clipped.input_tokens.saturating_sub(unknown_tokens).max(1),
-                ..clipped
-            });
+            return Planned { input_tokens: clipped.input_tokens.saturating_sub(unknown_tokens).max(1), ..clipped };
         }
-        let later = planned.later_turn()?;
-        let words = (f64::from(later.message_tokens) / server.calibration.tokens_per_word).round() as usize;
-        let text = later.text.clone().unwrap_or_else(|| self.vocabulary.prompt(self.salt, &next, words));
+        let words = (f64::from(later.input_tokens) / server.calibration.tokens_per_word).round() as usize;
+        let text = text.clone().unwrap_or_else(|| self.vocabulary.prompt(self.salt, &next, words));
         let mut history = self.content(planned, server).into_owned();
         // A request may end with the start of its own reply, which the server then went on from.
         let start = history.messages.pop_if(|last| last.is_from(Role::Assistant)).map(|last| last.text());
@@ -104,7 +110,7 @@ impl Composer {
             Message::new(Role::User, text),
         ]);
         next.given = Some(Arc::new(history));
-        Some(next)
+        next
     }
 
     fn marked(&self, given: &Content) -> Content {

@@ -2,7 +2,7 @@
 
 use super::{LaterTurn, Planned, Row};
 use crate::spec::length::Length;
-use crate::spec::workload::{TooLong, Workload};
+use crate::spec::workload::{Source, TooLong, Workload};
 
 /// The prompt and reply lengths that fit. The prompt gives way first, but keeps at least half of the context.
 pub fn clip(input_tokens: u32, output_tokens: u32, context: u32) -> (u32, u32) {
@@ -16,13 +16,13 @@ impl Workload {
         self.context_tokens.filter(|_| self.too_long == rule)
     }
 
-    /// Whether a row is skipped. A reply length that is yet to be drawn counts as its mean, so that the rows which
+    /// Whether a row, or a whole session, is skipped. A reply length that is yet to be drawn counts as its mean, so that the rows which
     /// are sent are those that were counted beforehand.
     pub(super) fn skips(&self) -> impl Fn(&Row) -> bool + Send + use<> {
         let context = self.context_under(TooLong::Skip);
         let replaced = self.source.replaced_output().map(Length::mean);
         move |row| {
-            let needed = row.input_tokens.saturating_add(replaced.unwrap_or(row.output_tokens));
+            let needed = replaced.map_or_else(|| row.most_tokens(), |tokens| row.input_tokens.saturating_add(tokens));
             context.is_some_and(|context| needed > context)
         }
     }
@@ -32,7 +32,7 @@ impl Workload {
         let Some(context) = self.context_under(TooLong::Skip) else { return };
         let mut needed = first.input_tokens.saturating_add(first.output_tokens);
         later.retain(|turn| {
-            needed = needed.saturating_add(turn.message_tokens).saturating_add(turn.output_tokens);
+            needed = needed.saturating_add(turn.input_tokens).saturating_add(turn.output_tokens);
             needed <= context
         });
     }
@@ -40,7 +40,7 @@ impl Workload {
     /// See [`Planned::clips_at`]. Skipping is decided without the chat template, so a turn that is kept can still
     /// be a few tokens over.
     pub(super) fn clips_turns_at(&self) -> Option<u32> {
-        self.context_tokens.filter(|_| self.too_long != TooLong::Send && self.source.file().is_none())
+        self.context_tokens.filter(|_| self.too_long != TooLong::Send && !matches!(self.source, Source::Dataset { .. }))
     }
 }
 

@@ -4,13 +4,16 @@ pub mod asked;
 pub mod compose;
 mod context;
 mod planned;
+pub mod profile;
 pub mod prompt;
 mod rows;
 mod schedule;
 pub mod server;
+mod session;
 
-pub use planned::{Block, LaterTurn, Phase, Planned};
+pub use planned::{Block, Phase, Planned};
 pub use rows::{Content, Row, RowSource, Rows, USUAL_BLOCK_TOKENS, estimate_tokens};
+pub use session::{BlockIds, BlockNaming, LaterTurn, Progress, Prompt, Wait, pauses_s};
 
 use std::sync::Arc;
 
@@ -40,6 +43,8 @@ pub struct Plan {
     random: ChaCha8Rng,
     source: Option<RowSource>,
     rows: Option<Rows>,
+    /// How often the file has been begun again.
+    lap: u64,
     seen_blocks: SeenBlocks,
     next_index: u64,
     count: u64,
@@ -77,6 +82,7 @@ impl Plan {
             random: stream(1),
             source,
             rows: None,
+            lap: 0,
             seen_blocks: SeenBlocks::default(),
             next_index: 0,
             count: count.unwrap_or(u64::MAX),
@@ -106,7 +112,7 @@ impl Plan {
         }
     }
 
-    /// The next row and its class. A dataset starts again at its end.
+    /// The next row and its class. A dataset starts again at its end, as do sessions that keep no times of their own.
     fn next_row(&mut self) -> Option<Result<(Row, u8), String>> {
         let (first_row, repeats) = match &self.workload.source {
             Source::Synthetic { classes } => {
@@ -123,7 +129,7 @@ impl Plan {
             Source::Dataset { first_row, .. } if self.phase == Phase::Measured => {
                 (first_row % self.workload.usable_rows()?.max(1), true)
             }
-            source => (0, matches!(source, Source::Dataset { .. })),
+            _ => (0, self.workload.rows_to_end(self.pace).is_none()),
         };
         let source = self.source.as_ref()?;
         let usable_from = |first_row: u64| -> Rows {
@@ -131,7 +137,11 @@ impl Plan {
             Box::new(source().filter(move |row| !row.as_ref().is_ok_and(&skips)).skip(first_row as usize))
         };
         let rows = self.rows.get_or_insert_with(|| usable_from(first_row));
-        let row = rows.next().or_else(|| repeats.then(|| self.rows.insert(usable_from(0)).next())?)?;
+        let mut row = rows.next();
+        if row.is_none() && repeats {
+            (row, self.lap) = (self.rows.insert(usable_from(0)).next(), self.lap + 1);
+        }
+        let row = row?;
         Some(row.map(|row| (row, 0)))
     }
 
@@ -151,18 +161,23 @@ impl Plan {
         }
         if let Some(context) = self.workload.context_under(TooLong::Clip) {
             (row.input_tokens, row.output_tokens) = context::clip(row.input_tokens, row.output_tokens, context);
+            for turn in row.session.iter_mut().filter(|turn| matches!(turn.prompt, Prompt::Blocks { .. })) {
+                (turn.input_tokens, turn.output_tokens) = context::clip(turn.input_tokens, turn.output_tokens, context);
+            }
         }
         Some(row)
     }
 
     fn later_turns(&mut self, row: &mut Row, class: u8) -> Arc<[LaterTurn]> {
-        let Some(conversation) = self.workload.conversation.filter(|_| self.phase == Phase::Measured) else {
-            return Arc::default();
+        let conversation = match self.workload.conversation {
+            _ if self.phase != Phase::Measured => return Arc::default(),
+            None => return self.recorded_turns(row),
+            Some(conversation) => conversation,
         };
         let class = self.workload.source.classes().get(usize::from(class));
         let random = &mut self.random;
         let mut written = row.later.take().map(Vec::into_iter);
-        let turn = |_| {
+        let turn = |number| {
             let (text, message_tokens, output_tokens) = match written.as_mut() {
                 Some(written) => written
                     .next()
@@ -174,16 +189,38 @@ impl Plan {
                 }
             };
             let [least_s, most_s] = conversation.think_s;
-            Some(LaterTurn {
-                think_s: least_s + (most_s - least_s) * random.random::<f64>(),
-                text,
-                message_tokens,
-                output_tokens,
-            })
+            let think_s = least_s + (most_s - least_s) * random.random::<f64>();
+            Some(LaterTurn::appended(number, think_s, text, [message_tokens, output_tokens]))
         };
         let mut later = (1..conversation.turns).map_while(turn).collect();
         self.workload.skip_long_turns(row, &mut later);
         later.into()
+    }
+
+    /// Call it after [`Self::shared`], so that the first turn's blocks count as sent.
+    fn recorded_turns(&mut self, row: &mut Row) -> Arc<[LaterTurn]> {
+        let (naming, mut before) = (self.naming(row), std::mem::take(&mut row.block_ids));
+        for turn in &mut row.session {
+            if let Pace::Trace { speed, .. } = self.pace {
+                turn.hasten(speed);
+            }
+            if let Prompt::Blocks { ids, cached_tokens } = &mut turn.prompt {
+                let own = ids.ids();
+                let known = own.iter().zip(&before).take_while(|(own, earlier)| own == earlier).count();
+                let repeats = self.seen_blocks.leading_repeats(&own, known, naming);
+                (ids.naming, *cached_tokens, before) = (naming, naming.tokens_in(repeats).min(turn.input_tokens), own);
+            }
+        }
+        std::mem::take(&mut row.session).into()
+    }
+
+    /// A session that is sent again gets new words, or it would find all of itself in the cache.
+    fn naming(&self, row: &Row) -> BlockNaming {
+        let file = self.workload.source.file();
+        let tokens = file.and_then(|file| file.block_tokens).unwrap_or(USUAL_BLOCK_TOKENS);
+        let scale = file.and_then(|file| file.replay.length_scale).unwrap_or(1.0);
+        let scope = if row.has_local_ids { !self.next_index } else { self.lap };
+        BlockNaming { scope, tokens: f64::from(tokens) * scale }
     }
 
     /// The blocks that a prompt opens with, and how many of their tokens are meant to be cached.
@@ -196,10 +233,8 @@ impl Plan {
             // A warm-up must not put a trace's own blocks in the cache.
             None if self.phase != Phase::Measured => (Vec::new(), 0),
             None => {
-                let tokens =
-                    self.workload.source.file().and_then(|file| file.block_tokens).unwrap_or(USUAL_BLOCK_TOKENS);
-                let blocks = row.block_ids.iter().map(|&id| Block { id, tokens }).collect();
-                (blocks, self.seen_blocks.leading_repeats(&row.block_ids).saturating_mul(tokens))
+                let (naming, ids) = (self.naming(row), &row.block_ids);
+                (naming.blocks(ids), naming.tokens_in(self.seen_blocks.leading_repeats(ids, 0, naming)))
             }
         };
         (blocks, cached.min(row.input_tokens))
@@ -245,7 +280,7 @@ impl Iterator for Plan {
             // A warm-up sends synthetic words in place of a dataset's, which would else be cached when measured.
             given: row.given.filter(|_| self.phase == Phase::Measured),
             turn: 0,
-            most_turns: self.workload.conversation.map_or(0, |conversation| conversation.turns),
+            most_turns: Some(self.workload.turns()).filter(|&turns| turns > 1).unwrap_or(0),
             later_turns,
             clips_at: self.workload.clips_turns_at(),
         }))

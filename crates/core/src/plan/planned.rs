@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Content;
+use super::{Content, LaterTurn, Prompt};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Phase {
@@ -17,16 +17,6 @@ pub enum Phase {
 pub struct Block {
     pub id: u64,
     pub tokens: u32,
-}
-
-/// A turn after the first.
-#[derive(Clone, Debug, PartialEq)]
-pub struct LaterTurn {
-    pub think_s: f64,
-    /// The user's message, or `None` for synthetic words.
-    pub text: Option<String>,
-    pub message_tokens: u32,
-    pub output_tokens: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -67,20 +57,25 @@ impl Planned {
         self.index * u64::from(self.most_turns.max(1)) + u64::from(self.turn)
     }
 
-    pub fn later_turn(&self) -> Option<&LaterTurn> {
-        self.later_turns.get(usize::from(self.turn))
+    /// What the turn with this number needs of this one, which it follows. Only an appended message needs its prompt.
+    pub fn before(&self, turn: u16) -> Planned {
+        match self.later_turns[usize::from(turn) - 1].prompt {
+            Prompt::Appended(_) => self.clone(),
+            _ => Planned { shared: Vec::new(), given: None, later_turns: self.later_turns.clone(), ..*self },
+        }
     }
 
-    /// The next turn, all but its messages, after a prompt and reply of `history_tokens`.
-    pub fn next_turn(&self, history_tokens: u32) -> Option<Planned> {
-        let later = self.later_turn()?;
-        Some(Planned {
-            at_s: None,
-            input_tokens: history_tokens.saturating_add(later.message_tokens),
-            output_tokens: later.output_tokens,
-            intended_cached_tokens: history_tokens,
-            turn: self.turn + 1,
-            ..self.clone()
-        })
+    /// A later turn, all but an appended message, after a prompt and reply of `history_tokens`.
+    pub fn later_turn(&self, turn: u16, history_tokens: u32) -> Planned {
+        let later = &self.later_turns[usize::from(turn) - 1];
+        let (input_tokens, output_tokens) = (later.prompt_tokens(history_tokens), later.output_tokens);
+        let next = Planned { at_s: None, input_tokens, output_tokens, turn, ..self.before(turn) };
+        match &later.prompt {
+            Prompt::Appended(_) => Planned { intended_cached_tokens: history_tokens, ..next },
+            Prompt::Blocks { ids, cached_tokens } => {
+                Planned { shared: ids.naming.blocks(&ids.ids()), intended_cached_tokens: *cached_tokens, ..next }
+            }
+            Prompt::Given(content) => Planned { given: Some(content.clone()), intended_cached_tokens: 0, ..next },
+        }
     }
 }

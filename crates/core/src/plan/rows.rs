@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
+use super::{BlockNaming, LaterTurn};
 use crate::api::Message;
 
 /// Each id of a Mooncake trace stands for this many prompt tokens.
@@ -26,6 +27,27 @@ pub struct Row {
     pub given: Option<Arc<Content>>,
     /// The user's further messages, each with its reply's length, if the row is a conversation.
     pub later: Option<Vec<(String, u32)>>,
+    /// The further turns, if the row is the first of a recorded session.
+    pub session: Vec<LaterTurn>,
+    /// Whether its hash ids mean nothing outside its session.
+    pub has_local_ids: bool,
+}
+
+impl Row {
+    /// The prompt and reply lengths of each turn, if each reply is as long as was asked.
+    pub fn lengths(&self) -> impl Iterator<Item = [u32; 2]> {
+        let first = [self.input_tokens, self.output_tokens];
+        let later = self.session.iter().scan(first, |before, turn| {
+            *before = [turn.prompt_tokens(before[0].saturating_add(before[1])), turn.output_tokens];
+            Some(*before)
+        });
+        [first].into_iter().chain(later)
+    }
+
+    /// The most that any turn's prompt and reply need.
+    pub fn most_tokens(&self) -> u32 {
+        self.lengths().map(|[input, output]| input.saturating_add(output)).fold(0, u32::max)
+    }
 }
 
 /// A request as its user wrote it.
@@ -34,6 +56,12 @@ pub struct Content {
     pub messages: Vec<Message>,
     /// Tools and other fields of the body.
     pub fields: Map<String, Value>,
+}
+
+impl Content {
+    pub fn is_only_text(&self) -> bool {
+        !self.fields.contains_key("tools") && self.messages.iter().all(Message::is_only_text)
+    }
 }
 
 /// A row is an error if the file has changed since it was checked.
@@ -55,13 +83,14 @@ pub(super) struct SeenBlocks {
 }
 
 impl SeenBlocks {
-    /// Remembers `ids`, and returns how many leading ones had been seen.
-    pub fn leading_repeats(&mut self, ids: &[u64]) -> u32 {
-        let repeats = ids.iter().take_while(|id| self.recent.contains(id) || self.older.contains(id)).count();
+    /// Remembers `ids`, and returns how many leading ones had been seen. The first `known` of them surely had.
+    pub fn leading_repeats(&mut self, ids: &[u64], known: usize, naming: BlockNaming) -> usize {
+        let rest = || ids[known..].iter().map(|&id| naming.scoped(id));
+        let repeats = rest().take_while(|id| self.recent.contains(id) || self.older.contains(id)).count();
         if self.recent.len() > REMEMBERED_BLOCKS {
             self.older = std::mem::take(&mut self.recent);
         }
-        self.recent.extend(ids);
-        repeats as u32
+        self.recent.extend(rest());
+        known + repeats
     }
 }

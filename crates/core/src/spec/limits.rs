@@ -19,6 +19,8 @@ pub const REQUESTS: RangeInclusive<u64> = 1..=10_000_000_000;
 pub const WARMUP_REQUESTS: RangeInclusive<u64> = 0..=10_000_000;
 pub const SECONDS: RangeInclusive<f64> = 0.0..=LONGEST_S;
 pub const TURNS: RangeInclusive<u16> = 1..=1000;
+pub const SESSION_TURNS: RangeInclusive<u16> = 2..=20_000;
+pub const LENGTH_SCALE: RangeInclusive<f64> = 0.0001..=100.0;
 pub const PREFIX_TOKENS: RangeInclusive<u32> = 0..=MOST_TOKENS;
 pub const PREFIX_GROUPS: RangeInclusive<u32> = 1..=u32::MAX;
 pub const CONTEXT_TOKENS: RangeInclusive<u32> = 2..=u32::MAX;
@@ -113,7 +115,9 @@ impl Workload {
     }
 
     fn validate_shape(&self) -> Result<(), String> {
-        expect("turns", [self.turns()], TURNS)?;
+        expect("turns", self.conversation.map(|conversation| conversation.turns), TURNS)?;
+        expect("the turns of a session", self.sessions().map(|sessions| sessions.most_turns), SESSION_TURNS)?;
+        expect("length-scale", self.source.file().and_then(|file| file.replay.length_scale), LENGTH_SCALE)?;
         expect("think-time", self.conversation.iter().flat_map(|conversation| conversation.think_s), SECONDS)?;
         expect("prefix-tokens", self.prefix.map(|prefix| prefix.tokens), PREFIX_TOKENS)?;
         expect("prefix-groups", self.prefix.map(|prefix| prefix.groups), PREFIX_GROUPS)?;

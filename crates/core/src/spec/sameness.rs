@@ -102,7 +102,8 @@ impl CellKey {
             *first_row = 0;
         }
         if let Source::Dataset { file, .. } | Source::Trace { file, .. } = &mut source {
-            *file = FileFacts { path: std::mem::take(&mut file.path), ..FileFacts::default() };
+            *file =
+                FileFacts { path: std::mem::take(&mut file.path), replay: file.replay.clone(), ..FileFacts::default() };
         }
         let ramp_to = if let Pace::Open { ramp_to, .. } = pace { ramp_to } else { None };
         Self {

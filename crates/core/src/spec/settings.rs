@@ -33,6 +33,9 @@ pub struct Settings {
     /// Whether each request had a new connection.
     #[serde(default)]
     pub fresh_connections: bool,
+    /// The header that gave each session an id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session_header: Option<String>,
 }
 
 /// When requests are sent, and for how long. The run ends at whichever of `requests` and `duration_s` comes first.
@@ -180,6 +183,7 @@ impl Settings {
             hardware,
             has_fixed_salt: false,
             fresh_connections: false,
+            session_header: None,
         }
     }
 

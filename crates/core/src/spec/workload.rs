@@ -4,7 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::spec::length::Length;
-use crate::text::counted;
+use crate::spec::settings::Pace;
+use crate::text::{counted, round_figure};
 
 pub const DEFAULT_INPUT_TOKENS: u32 = 256;
 pub const DEFAULT_OUTPUT_TOKENS: u32 = 64;
@@ -57,7 +58,7 @@ pub struct Class {
 pub struct FileFacts {
     pub path: String,
     pub format: String,
-    /// Rows that give a request, within a trace's window.
+    /// Rows that give a request, or else sessions, within a trace's window.
     pub rows: u64,
     /// Rows that hold nothing to send.
     pub unusable_rows: u64,
@@ -73,6 +74,38 @@ pub struct FileFacts {
     /// Fields or columns that can change the load and are not used, such as those of sessions, images and models.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unused_fields: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sessions: Option<Sessions>,
+    #[serde(flatten)]
+    pub replay: Replay,
+}
+
+/// Of a trace whose requests wait for each other.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Sessions {
+    pub requests: u64,
+    /// Those in the sessions that are too long.
+    pub too_long_requests: u64,
+    pub most_turns: u16,
+    /// How long a session lasts on average if replies take no time.
+    pub mean_pauses_s: f64,
+}
+
+/// How a trace's rows were turned into requests.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Replay {
+    /// What its lengths were multiplied by.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub length_scale: Option<f64>,
+    /// The longest pause that was kept within a session.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_idle_s: Option<f64>,
+    /// Whether a log's own requests are sent.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub bodies: bool,
+    /// As in `input=usage.tokens_in`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fields: Vec<String>,
 }
 
 /// An opening that requests share. It is part of their length.
@@ -132,8 +165,45 @@ impl Workload {
         Self { source, prefix: None, conversation: None, context_tokens: None, too_long: TooLong::Send, salt: 0 }
     }
 
+    pub fn sessions(&self) -> Option<Sessions> {
+        self.source.file()?.sessions
+    }
+
+    /// The most in any conversation or session.
     pub fn turns(&self) -> u16 {
-        self.conversation.map_or(1, |conversation| conversation.turns)
+        let recorded = self.sessions().map(|sessions| sessions.most_turns);
+        recorded.or(self.conversation.map(|conversation| conversation.turns)).unwrap_or(1)
+    }
+
+    pub fn mean_turns(&self) -> f64 {
+        let recorded = self.sessions().and(self.usable_requests().zip(self.usable_rows()));
+        recorded.map_or(self.turns().into(), |(requests, sessions)| requests.max(1) as f64 / sessions.max(1) as f64)
+    }
+
+    /// The mean time that a conversation or session spends between turns, for each of them.
+    pub fn mean_think_s(&self) -> f64 {
+        let recorded = self.sessions().map(|sessions| sessions.mean_pauses_s / self.mean_turns());
+        recorded.or(self.conversation.map(|own| own.think_s[0].midpoint(own.think_s[1]))).unwrap_or(0.0)
+    }
+
+    /// How many rows it ends after, if it is a trace. Sessions that start at a pace of the user's go round again.
+    pub fn rows_to_end(&self, pace: Pace) -> Option<u64> {
+        let Source::Trace { file, .. } = &self.source else { return None };
+        (file.sessions.is_none() || matches!(pace, Pace::Trace { .. })).then_some(file.rows)
+    }
+
+    /// How many of its file's requests are not skipped.
+    pub fn usable_requests(&self) -> Option<u64> {
+        let Some(sessions) = self.sessions() else { return self.usable_rows() };
+        Some(sessions.requests.saturating_sub(if self.too_long == TooLong::Skip {
+            sessions.too_long_requests
+        } else {
+            0
+        }))
+    }
+
+    pub fn sends_logged_bodies(&self) -> bool {
+        self.source.file().is_some_and(|file| file.replay.bodies)
     }
 
     /// How many of its file's rows are not skipped.
@@ -144,10 +214,14 @@ impl Workload {
 
     /// What the load counts.
     pub fn unit(&self) -> &'static str {
-        if self.turns() > 1 { "conversation" } else { "request" }
+        match (self.sessions(), self.conversation) {
+            (Some(_), _) => "session",
+            (_, Some(_)) => "conversation",
+            _ => "request",
+        }
     }
 
-    /// The mean prompt and reply lengths of a first turn.
+    /// The mean prompt and reply lengths of a first turn, or of any turn of a recorded session.
     pub fn mean_tokens(&self) -> [f64; 2] {
         match &self.source {
             Source::Synthetic { classes } => {
@@ -173,7 +247,8 @@ impl Workload {
             .conversation
             .and_then(|conversation| conversation.turn_tokens)
             .map_or(input, |length| length.mean().into());
-        (0..self.turns()).map(move |turn| input + output + f64::from(turn) * (later + output))
+        (0..self.conversation.map_or(1, |conversation| conversation.turns))
+            .map(move |turn| input + output + f64::from(turn) * (later + output))
     }
 
     /// About how many tokens one request, or one whole conversation, is billed for.
@@ -184,7 +259,7 @@ impl Workload {
             TooLong::Skip if turn > 0 && tokens > context => 0.0,
             TooLong::Clip | TooLong::Skip => tokens.min(context),
         };
-        self.mean_turn_tokens().enumerate().map(spend).sum()
+        self.mean_turn_tokens().enumerate().map(spend).sum::<f64>() * self.sessions().map_or(1.0, |_| self.mean_turns())
     }
 
     pub fn describe(&self) -> String {
@@ -194,7 +269,11 @@ impl Workload {
                 .iter()
                 .map(|class| format!("{} prompt and {} output tokens", class.input_tokens, class.output_tokens))
                 .collect(),
-            Source::Dataset { file, .. } | Source::Trace { file, .. } => format!("the rows of {}", file.path),
+            Source::Dataset { file, .. } | Source::Trace { file, .. } => {
+                let scale = file.replay.length_scale.map(|scale| format!(" at {}× their lengths", round_figure(scale)));
+                let what = if file.sessions.is_some() { "sessions" } else { "rows" };
+                format!("the {what} of {}{}", file.path, scale.unwrap_or_default())
+            }
         };
         let prefix = self.prefix.map(|prefix| {
             format!(", sharing {} of {} tokens", counted(prefix.groups.into(), "opening"), prefix.tokens)

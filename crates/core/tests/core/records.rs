@@ -75,7 +75,7 @@ fn instants_count_from_the_start_of_the_run_and_waits_from_sending() {
 
 #[test]
 fn turns_count_from_one_and_a_cap_is_no_asked_length() {
-    let later_turns = vec![LaterTurn { think_s: 0.0, text: None, message_tokens: 1, output_tokens: 1 }; 2].into();
+    let later_turns = vec![LaterTurn::appended(1, 0.0, None, [1, 1]); 2].into();
     let record =
         record(Planned { turn: 1, most_turns: 3, later_turns, output_is_cap: true, ..Planned::default() }, SECOND);
     let turn = record.conversation.unwrap();

@@ -119,18 +119,18 @@ macro_rules! field {
             copy: |to, from| to.$part.$name.clone_from(&from.$part.$name),
         }
     };
-    ($part:ident.$name:ident, $read:expr) => {
-        field!($part.$name, $read, ToString::to_string)
+    ($($name:ident).+, $read:expr) => {
+        field!($($name).+, $read, ToString::to_string)
     };
-    ($part:ident.$name:ident, $read:expr, $write:expr) => {
+    ($($name:ident).+, $read:expr, $write:expr) => {
         $crate::spec::key::Field {
             read: |spec, text| {
                 let value = $read(text.to_str().ok_or("it must be UTF-8")?)?;
-                $crate::spec::key::Slot::put(&mut spec.$part.$name, value);
+                $crate::spec::key::Slot::put(&mut spec.$($name).+, value);
                 Ok(())
             },
-            written: |spec| $crate::spec::key::Slot::values(&spec.$part.$name).iter().map($write).collect(),
-            copy: |to, from| to.$part.$name.clone_from(&from.$part.$name),
+            written: |spec| $crate::spec::key::Slot::values(&spec.$($name).+).iter().map($write).collect(),
+            copy: |to, from| Clone::clone_from(&mut to.$($name).+, &from.$($name).+),
         }
     };
 }

@@ -24,7 +24,7 @@ use tokenlag_core::spec::hardware::HardwareAndPrices;
 use tokenlag_core::spec::length::Length;
 use tokenlag_core::spec::settings::Warmup;
 use tokenlag_core::spec::slo::{Rule, Slo};
-use tokenlag_core::spec::workload::{Class, TooLong};
+use tokenlag_core::spec::workload::{Class, Replay, TooLong};
 use tokenlag_core::studies::compare::Allowance;
 use tokenlag_core::studies::search::Axis;
 use tokenlag_sim::model::Balancer;
@@ -56,6 +56,7 @@ pub struct TargetSpec {
     pub timeout_s: Option<f64>,
     pub wait_s: Option<f64>,
     pub fresh_connections: bool,
+    pub session_header: Option<String>,
     pub ca_cert: Option<PathBuf>,
     pub insecure: bool,
     pub no_probe: bool,
@@ -102,6 +103,7 @@ pub struct WorkloadSpec {
     pub window_s: Option<(f64, Option<f64>)>,
     pub time_unit_s: Option<f64>,
     pub block_tokens: Option<u32>,
+    pub replay: Replay,
     pub too_long: Option<TooLong>,
     pub context_tokens: Option<u32>,
     pub prefix_tokens: Option<u32>,

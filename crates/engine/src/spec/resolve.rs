@@ -82,6 +82,7 @@ impl RunSpec {
             hardware: self.hardware,
             has_fixed_salt: self.workload.salt.is_some(),
             fresh_connections: target.fresh_connections,
+            session_header: target.session_header.clone(),
         };
         let mut withheld = Vec::new();
         if targets.addresses.iter().any(|address| address.is_typed_with_secret) {
@@ -174,6 +175,13 @@ impl TargetSpec {
         let api_key = self.api_key.clone().or(named.transpose()?).or_else(|| variable("TOKENLAG_API_KEY"));
         api_key.iter().for_each(|key| secrets.add(key));
         let headers = self.headers.iter().map(|header| Header::parse(header, secrets)).collect::<Result<_>>()?;
+        if let Some(name) = &self.session_header {
+            let header = Header::parse(&format!("{name}: 1"), &mut Secrets::default()).ok();
+            ensure!(
+                header.is_some_and(|header| header.name == *name),
+                "--session-header takes only a header's name, such as X-Session-Id"
+            );
+        }
         let trust =
             if self.insecure { Trust::Anyone } else { self.ca_cert.clone().map_or(Trust::System, Trust::AlsoFile) };
         Ok(Access {
@@ -215,17 +223,21 @@ impl LoadSpec {
     pub(crate) fn at(&self, pace: Pace, workload: &Workload) -> Load {
         let streams = if let Pace::Closed { concurrency } = pace { Some(u64::from(concurrency)) } else { None };
         let enough = streams.map(|streams| ENOUGH_REQUESTS.max(streams * ENOUGH_A_STREAM));
+        let rows = workload.rows_to_end(pace);
         let (requests, duration_s) = match (self.requests, self.duration_s, &workload.source) {
-            (None, None, Source::Trace { .. }) => (None, None),
+            (None, None, Source::Trace { .. }) if rows.is_some() => (None, None),
+            // Each session once, or as many as fill the streams.
+            (None, None, Source::Trace { file, .. }) => (Some(file.rows.max(streams.unwrap_or(0))), None),
             // Each row once at most, since a repeat would hit the cache.
             (None, None, Source::Dataset { file, .. }) => (Some(file.rows), Some(DEFAULT_DURATION_S)),
             (None, None, _) => (enough, Some(DEFAULT_DURATION_S)),
             (requests, duration_s, _) => (requests, duration_s),
         };
         // A closed loop starts all its streams at once, which no later moment resembles.
-        let rows = if let Source::Trace { file, .. } = &workload.source { Some(file.rows) } else { None };
         let busy_streams = requests.into_iter().chain(rows).fold(streams.unwrap_or(0), u64::min);
-        let warmup = self.warmup.unwrap_or(Warmup::Requests(busy_streams));
+        // A session's first request is as cold as any, and far too long to send in vain.
+        let warmup =
+            self.warmup.unwrap_or(Warmup::Requests(if workload.sessions().is_some() { 0 } else { busy_streams }));
         Load { pace, requests, duration_s, warmup, seed: self.seed.unwrap_or(0), shard: None }
     }
 }

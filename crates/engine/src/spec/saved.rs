@@ -29,6 +29,7 @@ impl RunSpec {
             stream: Some(settings.stream),
             timeout_s: Some(settings.timeout_s),
             fresh_connections: settings.fresh_connections,
+            session_header: settings.session_header,
             max_total_tokens: settings.max_total_tokens,
             ..TargetSpec::default()
         };
@@ -105,6 +106,7 @@ fn workload_spec(workload: Workload) -> Result<WorkloadSpec> {
             spec.trace = Some(file.path.as_str().into());
             spec.window_s = Some((from_s, to_s));
             spec.block_tokens = file.block_tokens;
+            spec.replay = file.replay;
             ensure!(
                 spec.read_file()?.is_some_and(|now| (now.facts.span_s - file.span_s).abs() < 1e-6),
                 "{} has changed, or was read with --time-unit, which run.json does not hold; use the flags",

@@ -15,7 +15,13 @@ use crate::input::{RowFile, TraceOptions};
 impl WorkloadSpec {
     pub(super) fn read_file(&self) -> Result<Option<RowFile>> {
         let (from_s, to_s) = self.window_s.unwrap_or_default();
-        let options = TraceOptions { from_s, to_s, unit_s: self.time_unit_s, block_tokens: self.block_tokens };
+        let options = TraceOptions {
+            from_s,
+            to_s,
+            unit_s: self.time_unit_s,
+            block_tokens: self.block_tokens,
+            replay: self.replay.clone(),
+        };
         let trace = self.trace.as_ref().map(|path| RowFile::trace(path, options));
         trace.or(self.dataset.as_deref().map(|path| self.read_dataset(path))).transpose()
     }

@@ -7,7 +7,7 @@ use tokenlag_client::load::Control;
 use tokenlag_core::record::Record;
 use tokenlag_core::spec::settings::{Load, Pace, Settings, Warmup};
 use tokenlag_core::spec::slo::Slo;
-use tokenlag_core::spec::workload::{Conversation, Source, Workload};
+use tokenlag_core::spec::workload::{Conversation, Workload};
 use tokenlag_core::studies::search::Axis;
 use tokenlag_core::text::count;
 use tokenlag_core::time::LONGEST_S;
@@ -64,7 +64,7 @@ impl Sink for Collecting {
 
 /// Whether it can go on for ever, and so has a long run.
 pub fn is_steady(settings: &Settings) -> bool {
-    settings.load.pace.is_steady() && !matches!(settings.workload.source, Source::Trace { .. })
+    settings.load.pace.is_steady() && settings.workload.rows_to_end(settings.load.pace).is_none()
 }
 
 /// The same requests, for the simulated server.
@@ -123,8 +123,8 @@ impl<'a> Forecaster<'a> {
 
     fn long_run(&mut self, settings: &Settings, on: Deployment, effort: f64) -> Result<Simulation> {
         let (workload, (tokens, [fewest, most])) = (&settings.workload, LONG_RUN);
-        let ([input, output], turns) = (workload.mean_tokens(), f64::from(workload.turns()));
-        let think_s = workload.conversation.map_or(0.0, |conversation| conversation.think_s[1]);
+        let ([input, output], turns) = (workload.mean_tokens(), workload.mean_turns());
+        let think_s = workload.conversation.map_or(workload.mean_think_s(), |conversation| conversation.think_s[1]);
         let in_flight = match settings.load.pace {
             Pace::Closed { concurrency } => concurrency.into(),
             // Streams are slower in company.
@@ -152,6 +152,13 @@ impl<'a> Forecaster<'a> {
         let concurrency = match slots.map(|slots| slots.ceil() as u32) {
             // A conversation keeps its slot while it thinks, so few slots may be the limit.
             Some(slots) if thinks && slots <= MOST_THINKING_SLOTS => slots,
+            // Recorded pauses stay, so it takes as many more sessions as are pausing at any time.
+            slots if workload.sessions().is_some() => {
+                let [input, output] = workload.mean_tokens();
+                let reply_s = output * on.likeness.fitted.profile.costs.decode(1.0, input);
+                let sessions = f64::from(enough) * (1.0 + workload.mean_think_s() / reply_s);
+                slots.unwrap_or(u32::MAX).min(sessions as u32).min(MOST_THINKING_SLOTS)
+            }
             slots => {
                 workload.conversation = workload.conversation.map(|turns| Conversation { think_s: [0.0; 2], ..turns });
                 slots.unwrap_or(enough).min(enough)

@@ -80,8 +80,11 @@ impl<'a> Guide<'a> {
         let mut slowness = self.trials.last().map_or(0.0, |trial| trial.slowness.ln());
         for replay in 1..=REPLAYS {
             let pace = self.load.pace(self.axis, load.pace.amount() * self.stretch(slowness.exp()))?;
+            // Sessions that time cut short must be cut here too.
+            let duration_s =
+                load.duration_s.filter(|_| load.requests.is_none()).map(|seconds| seconds / slowness.exp());
             let settings = Settings {
-                load: Load { pace, requests, duration_s: None, ..load.clone() },
+                load: Load { pace, requests, duration_s, ..load.clone() },
                 workload: workload.clone(),
                 ..self.base.clone()
             };

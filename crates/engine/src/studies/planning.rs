@@ -1,7 +1,7 @@
 //! What a run or a sweep would send, without contacting any server.
 
 use anyhow::{Result, anyhow, ensure};
-use tokenlag_core::plan::{Phase, Plan, Planned};
+use tokenlag_core::plan::{Phase, Plan, Planned, Prompt};
 use tokenlag_core::spec::settings::{Pace, Settings};
 
 use crate::context::fit_to_context;
@@ -54,6 +54,7 @@ impl Planning {
 }
 
 fn next_turn(planned: &Planned) -> Option<Planned> {
-    let next = planned.next_turn(planned.input_tokens.saturating_add(planned.output_tokens))?;
-    Some(next.clipped(0).unwrap_or(next))
+    let later = planned.later_turns.get(usize::from(planned.turn))?;
+    let next = planned.later_turn(planned.turn + 1, planned.input_tokens.saturating_add(planned.output_tokens));
+    Some(next.clipped(0).filter(|_| matches!(later.prompt, Prompt::Appended(_))).unwrap_or(next))
 }

@@ -106,8 +106,8 @@ impl Searcher<'_, '_> {
             let pace = load.pace(search.axis, trial.load)?;
             // Each trial needs arrivals of its own, or a lucky schedule would be lucky every time.
             let seed = self.base.load.seed.wrapping_add((search.results.len() as u64) << 32);
-            let requests = Some(trial.requests.div_ceil(self.base.workload.turns().into()));
-            let load = Load { requests, duration_s: Some(trial.seconds), seed, ..load.at(pace, &self.base.workload) };
+            let (requests, duration_s) = search.extent(trial);
+            let load = Load { requests, duration_s: Some(duration_s), seed, ..load.at(pace, &self.base.workload) };
             let mut test = SequentialTest::new(&search, trial, pace);
             let end = self.measure(load.clone(), &mut |sample| test.add(sample))?;
             match end {
@@ -148,11 +148,11 @@ impl Searcher<'_, '_> {
     /// `None` if there is to be no fit.
     fn fit_budget(&self, baseline: Baseline) -> Option<Allowance> {
         let target = &self.spec.target;
-        let trace = self.base.workload.source.file().filter(|_| self.searched.over == Axis::Speed);
+        let replayed = self.base.workload.usable_requests().filter(|_| self.searched.over == Axis::Speed);
         let is_of_use = target.urls.len() == 1
             && self.base.stream
             && !baseline.is_hopeless
-            && trace.is_none_or(|file| file.rows <= MOST_GUIDED_ROWS);
+            && replayed.is_none_or(|requests| requests <= MOST_GUIDED_ROWS);
         let [least_s, most_s] = FIT_LATENCIES.map(|latencies| latencies * baseline.latency_s);
         let seconds = (FIT_SHARE * self.searched.budget_s).min(most_s.max(SHORTEST_FIT_S)).floor();
         let tokens = FIT_SHARE * self.series.session.setup.resolved.budget.left();

@@ -3,7 +3,6 @@
 use tokenlag_core::plan::server::Server;
 use tokenlag_core::record::{Outcome, Record};
 use tokenlag_core::spec::settings::{Settings, Warmup};
-use tokenlag_core::spec::workload::Source;
 use tokenlag_core::text::{count, counted, figure, round_figure, span};
 use tokenlag_engine::input::RowFile;
 
@@ -29,13 +28,16 @@ pub fn file(file: &RowFile) {
     let length = if facts.span_s > 0.0 { format!(" over {}", span(facts.span_s)) } else { String::new() };
     let notes: String = file.notes.iter().map(|note| format!("; {note}")).collect();
     let say = if facts.unusable_rows > 0 { terminal::warning } else { terminal::note };
-    say(&format!("Read {} ({}): {}{length}{notes}.", facts.path, facts.format, counted(facts.rows, "row")));
+    let rows = facts.sessions.map_or(counted(facts.rows, "row"), |sessions| {
+        format!("{} in {}", counted(sessions.requests, "request"), counted(facts.rows, "session"))
+    });
+    say(&format!("Read {} ({}): {rows}{length}{notes}.", facts.path, facts.format));
 }
 
 pub fn plan(label: &str, settings: &Settings) {
     let (load, workload) = (&settings.load, &settings.workload);
     let scheduled = |seconds: f64| settings.offered_rate().map(|rate| (rate * seconds).ceil() as u64);
-    let rows = if let Source::Trace { file, .. } = &workload.source { Some(file.rows) } else { None };
+    let rows = workload.rows_to_end(load.pace);
     let measured = load.requests.into_iter().chain(load.duration_s.and_then(scheduled)).chain(rows).min();
     let warmup = match load.warmup {
         Warmup::Requests(requests) => Some(requests),

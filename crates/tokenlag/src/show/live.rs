@@ -9,7 +9,6 @@ use tokenlag_core::analysis::sample::Sample;
 use tokenlag_core::record::{Outcome, Record};
 use tokenlag_core::spec::settings::{Load, Pace, Settings, Warmup};
 use tokenlag_core::spec::slo::{Objective, Slo};
-use tokenlag_core::spec::workload::Source;
 use tokenlag_core::stats::{nearest_rank, sorted};
 use tokenlag_core::text::{clip, count, figure};
 
@@ -48,10 +47,9 @@ pub struct LiveView {
 impl LiveView {
     pub fn start(title: &str, settings: &Settings) -> Self {
         let mut load = settings.load.clone();
-        if let Source::Trace { file, .. } = &settings.workload.source {
-            load.requests = Some(file.rows.min(load.requests.unwrap_or(u64::MAX)));
-        }
-        load.requests = load.requests.map(|count| load.own_share(count) * u64::from(settings.workload.turns()));
+        let units = load.requests.into_iter().chain(settings.workload.rows_to_end(load.pace)).min();
+        load.requests =
+            units.map(|count| (load.own_share(count) as f64 * settings.workload.mean_turns()).round() as u64);
         let redraws = stderr().is_terminal() && !terminal::is_dumb();
         Self {
             title: title.to_owned(),

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::analysis::verdict::Verdict;
 use crate::spec::slo::{Rule, Slo};
-use crate::spec::workload::{TooLong, Workload};
+use crate::spec::workload::Workload;
 use crate::stats::trials_needed;
 use crate::text::three_digits;
 use trial::settling_s;
@@ -139,6 +139,17 @@ impl Search {
     pub fn left_s(&self, spent_s: f64) -> f64 {
         let draining_s = (3.0 * self.typical_s(f64::INFINITY)).min(self.budget_s / 10.0);
         self.budget_s - spent_s - draining_s.max(self.baseline.latency_s)
+    }
+
+    /// The requests, conversations or sessions that a trial starts, and the seconds for which it does.
+    ///
+    /// Recorded sessions are long and unlike, and the load would ebb as they ended. So only time ends their trials.
+    pub fn extent(&self, trial: Trial) -> (Option<u64>, f64) {
+        match (self.workload.sessions(), self.axis) {
+            (None, _) => (Some(trial.requests.div_ceil(self.workload.turns().into())), trial.seconds),
+            (Some(_), Axis::Speed) => (None, trial.seconds),
+            (Some(_), _) => (None, trial.seconds.min(1.3 * trial.requests as f64 / self.rate(trial.load))),
+        }
     }
 
     /// The fewest requests in which a trial can pass.
@@ -353,20 +364,16 @@ impl Search {
 
     /// About how many requests a second `load` sends.
     pub fn rate(&self, load: f64) -> f64 {
-        let think_s = self
-            .workload
-            .conversation
-            .map_or(0.0, |conversation| conversation.think_s[0].midpoint(conversation.think_s[1]));
+        let (think_s, turns) = (self.workload.mean_think_s(), self.workload.mean_turns());
         match (self.axis, self.workload.source.file()) {
             (Axis::Concurrency, _) => load / (self.typical_s(load) + think_s),
-            (Axis::Speed, Some(file)) => load * file.rows as f64 / file.span_s.max(1e-3),
-            _ => load * f64::from(self.workload.turns()),
+            (Axis::Speed, Some(file)) => load * turns * file.rows as f64 / file.span_s.max(1e-3),
+            _ => load * turns,
         }
     }
 
     /// The requests in every trial, when trials replay a trace.
     fn whole_trace(&self) -> Option<u64> {
-        let file = self.workload.source.file().filter(|_| self.axis == Axis::Speed)?;
-        Some(file.rows - if self.workload.too_long == TooLong::Skip { file.too_long_rows } else { 0 })
+        self.workload.usable_requests().filter(|_| self.axis == Axis::Speed)
     }
 }

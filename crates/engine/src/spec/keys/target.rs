@@ -46,6 +46,11 @@ pub const TARGET: &[Key] = &[
         ..Key::new("header", field!(target.headers, values::text))
     },
     Key {
+        help: "Give each session or conversation an id in this header, for routers that keep them together",
+        value_name: "NAME",
+        ..Key::new("session-header", field!(target.session_header, values::text))
+    },
+    Key {
         help: "Merge this JSON into every body. A null removes a field",
         value_name: "JSON",
         is_private: true,

@@ -42,7 +42,7 @@ pub const WORKLOAD: &[Key] = &[
     },
     Key {
         help: "Send your own prompts\n\n\
-            Text, CSV, JSON, JSON Lines, ShareGPT or an OpenAI batch file, gzipped or not",
+            Text, CSV, JSON, JSON Lines, ShareGPT or an OpenAI batch file, as it is or in gzip or zstd; Parquet; or a folder of such files",
         value_name: "FILE",
         is_common: true,
         is_path: true,
@@ -52,8 +52,9 @@ pub const WORKLOAD: &[Key] = &[
     },
     Key {
         help: "Replay the times and lengths of real traffic\n\n\
-            An Azure, BurstGPT, Mooncake or Qwen Bailian trace, or any table of times, prompt lengths and reply \
-            lengths",
+            An Azure, BurstGPT, Mooncake, Qwen Bailian or Weka trace, AIPerf's multi_turn, a gateway's log, \
+            OpenTelemetry spans, any table of times and lengths, or a folder of such files. Sessions start at their \
+            recorded times, at --rate, or --concurrency at once",
         value_name: "FILE",
         is_common: true,
         is_path: true,
@@ -80,6 +81,37 @@ pub const WORKLOAD: &[Key] = &[
         requires: Some("trace"),
         commands: Command::PLANNING,
         ..Key::new("block-tokens", field!(workload.block_tokens, within(1..=MOST_TOKENS)))
+    },
+    Key {
+        help: "Multiply --trace's lengths by this, as in 0.05 for a small model. Shared prefixes stay shared",
+        value_name: "X",
+        requires: Some("trace"),
+        conflicts: &["bodies"],
+        commands: Command::PLANNING,
+        ..Key::new("length-scale", field!(workload.replay.length_scale, within(limits::LENGTH_SCALE)))
+    },
+    Key {
+        help: "Cut each pause within --trace's sessions to at most this",
+        value_name: "TIME",
+        requires: Some("trace"),
+        commands: Command::PLANNING,
+        ..Key::new("max-idle", field!(workload.replay.max_idle_s, values::patience, values::seconds_text))
+    },
+    Key {
+        help: "Send the requests that --trace logged, in place of synthetic text of their lengths",
+        arity: Arity::Switch,
+        requires: Some("trace"),
+        conflicts: &["prefix-tokens"],
+        commands: Command::PLANNING,
+        ..Key::new("bodies", field!(workload.replay.bodies, values::switch))
+    },
+    Key {
+        help: "Where --trace has its time, input, output or body, as in input=usage.tokens_in",
+        value_name: "ROLE=PATH",
+        arity: Arity::List,
+        requires: Some("trace"),
+        commands: Command::PLANNING,
+        ..Key::new("trace-field", field!(workload.replay.fields, values::text))
     },
     Key {
         help: "What to do with a request that needs more than the context [default: send]",

@@ -51,9 +51,10 @@ fn replicas_range(needed: Replicas) -> String {
 }
 
 pub fn tiles(series: &SeriesSummary, capacity: &Capacity) -> Vec<Tile> {
-    let unit = match (capacity.over, series.steps.first().is_some_and(|step| step.summary.workload.turns() > 1)) {
-        (Axis::Rate, false) => "requests/s",
-        (Axis::Rate, true) => "conversations/s",
+    let unit = match (capacity.over, series.steps.first().map(|step| step.summary.workload.unit())) {
+        (Axis::Rate, Some("conversation")) => "conversations/s",
+        (Axis::Rate, Some("session")) => "sessions/s",
+        (Axis::Rate, _) => "requests/s",
         (Axis::Concurrency, _) => "at a time",
         (Axis::Speed, _) => "times the trace",
     };

@@ -36,7 +36,10 @@ pub fn page(manifest: &Manifest, summary: &Summary, chart_data: &ChartData) -> P
     page.add(Reach::Terminal, "Errors", latencies::errors(&summary.errors, &summary.all));
     let mut percentiles = latencies::percentiles(&summary.all, summary.stream);
     if let Some(conversations) = summary.conversations.as_ref().filter(|_| summary.all.requests.ok > 0) {
-        percentiles.add("Conversation", latencies::row(&conversations.duration_ms));
+        percentiles.add(
+            if summary.workload.sessions().is_some() { "Session" } else { "Conversation" },
+            latencies::row(&conversations.duration_ms),
+        );
         percentiles.add("  waiting only", latencies::row(&conversations.waiting_ms));
     }
     page.add(
@@ -222,8 +225,9 @@ fn facts(summary: &Summary) -> Vec<(&'static str, String)> {
         (
             "Turns",
             format!(
-                "{} conversations completed, {} ended by a failed turn, {} cut short",
+                "{} {}s completed, {} ended by a failed turn, {} cut short",
                 count(all.completed),
+                summary.workload.unit(),
                 count(all.failed),
                 count(cut)
             ),

@@ -1,0 +1,89 @@
+//! A worker's conversations and sessions between their turns. Each keeps its slot until its last turn has ended.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::thread::Thread;
+
+use tokenlag_core::plan::Progress;
+use tokenlag_core::record::Outcome;
+use tokenlag_core::record::finished::Finished;
+use tokenlag_core::time::{MILLISECOND, Nanos};
+
+use super::supply::{FollowUp, Inbox, Job, RETRY, Shared};
+
+/// A turn's body is built so long before it is due. An agent's is large, and most agents are thinking at any time.
+const LEAD: Nanos = 500 * MILLISECOND;
+
+struct Session {
+    progress: Progress,
+    /// Its turns that are due or in flight.
+    open: usize,
+    /// When time is up, if one of its turns would have come after that.
+    cut_at: Option<Nanos>,
+}
+
+#[derive(Default)]
+pub struct Sessions {
+    by_index: HashMap<u64, Session>,
+    /// Later turns wait here, then go to the feeder, come back through the inbox, and wait in `built`.
+    thinking: BTreeMap<(Nanos, u64, u16), FollowUp>,
+    building: usize,
+    inbox: Arc<Inbox>,
+    built: BTreeMap<(Nanos, u64), Job>,
+}
+
+impl Sessions {
+    pub fn has_waiting_turns(&self) -> bool {
+        self.thinking.len() + self.building + self.built.len() > 0
+    }
+
+    /// Plans what follows a request. If nothing of its session is left, gives the earliest that its slot is free.
+    pub fn end_turn(&mut self, request: &Finished, time_up: Option<Nanos>, is_stopped: bool) -> Option<Nanos> {
+        let (planned, end) = (&request.planned, request.timeline.end);
+        if planned.later_turns.is_empty() {
+            return Some(end);
+        }
+        let start =
+            || Session { progress: Progress::new(request.timeline.due, &planned.later_turns), open: 1, cut_at: None };
+        let session = self.by_index.entry(planned.index).or_insert_with(start);
+        session.open -= 1;
+        let goes_on = request.seen.outcome == Outcome::Ok && !is_stopped;
+        let next = if goes_on { session.progress.after(planned.turn, end, &planned.later_turns) } else { Vec::new() };
+        for (turn, due) in next {
+            if time_up.is_some_and(|up| due >= up) {
+                session.cut_at = time_up;
+                continue;
+            }
+            session.open += 1;
+            let (reply, target, inbox) = (request.seen.as_last_reply(), request.target.into(), self.inbox.clone());
+            let follow_up = FollowUp { planned: planned.before(turn), turn, reply, target, due, inbox };
+            self.thinking.insert((due, planned.index, turn), follow_up);
+        }
+        // One that was cut keeps its slot until time is up.
+        let free_at = (session.open == 0).then(|| session.cut_at.unwrap_or(end).max(end))?;
+        self.by_index.remove(&planned.index);
+        Some(free_at)
+    }
+
+    /// A turn that is due and when it was, or else when to ask again.
+    pub fn next_due(&mut self, now: Nanos, shared: &Shared) -> Result<(Nanos, Job), Nanos> {
+        while let Some(entry) = self.thinking.first_entry().filter(|entry| entry.key().0 - LEAD <= now) {
+            self.building += 1;
+            shared.follow_ups.push(entry.remove());
+            shared.feeder.get().map(Thread::unpark);
+        }
+        while let Some((due, job)) = self.inbox.pop() {
+            self.building -= 1;
+            self.built.insert((due, job.planned.request_index()), job);
+        }
+        if let Some(entry) = self.built.first_entry().filter(|entry| entry.key().0 <= now) {
+            return Ok((entry.key().0, entry.remove()));
+        }
+        let times = [
+            self.thinking.keys().next().map(|key| key.0 - LEAD),
+            (self.building > 0).then_some(now + RETRY),
+            self.built.keys().next().map(|key| key.0),
+        ];
+        Err(times.into_iter().flatten().min().unwrap_or(Nanos::MAX))
+    }
+}
