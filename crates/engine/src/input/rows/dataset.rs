@@ -4,8 +4,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
+use tokenlag_core::plan::Row;
 
 use super::columns::is_trace_header;
+use super::files::{Files, is_named};
 use super::json_rows::JsonRows;
 use super::request::{self, PROMPT_NAMES, Parsed, SENT_FIELDS};
 use super::table::{Header, TableRows};
@@ -20,6 +22,7 @@ enum Layout {
 }
 
 struct DatasetRows {
+    files: Files,
     source: Layout,
     line: u64,
     unused: Unused,
@@ -30,7 +33,6 @@ struct DatasetRows {
 pub fn check(path: &Path, output_tokens: Option<u32>) -> Result<RowFile> {
     let mut rows = DatasetRows::open(path)?;
     let mut counts = RowCounts::default();
-    let mut has_more_than_text = false;
     let mut most_turns = 0;
     let mut format = None;
     while let Some(parsed) = rows.next_parsed()? {
@@ -38,12 +40,14 @@ pub fn check(path: &Path, output_tokens: Option<u32>) -> Result<RowFile> {
             Parsed::Unusable(why) => counts.remark(Remark::LeftOut(why), rows.line),
             Parsed::DatasetRow(request) => {
                 let row = request.row;
-                counts.add(row.input_tokens, if output_tokens.is_some() { 0 } else { row.output_tokens });
+                most_turns = most_turns.max(row.later.as_ref().map_or(0, |later| later.len() + 1));
+                counts.add_row(&Row {
+                    output_tokens: if output_tokens.is_some() { 0 } else { row.output_tokens },
+                    ..row
+                });
                 if let Some(how) = request.change {
                     counts.remark(Remark::Changed(how), rows.line);
                 }
-                has_more_than_text |= request.has_more_than_text;
-                most_turns = most_turns.max(row.later.map_or(0, |later| later.len() + 1));
                 format = format.or(request.format);
             }
         }
@@ -65,20 +69,21 @@ pub fn check(path: &Path, output_tokens: Option<u32>) -> Result<RowFile> {
     })?;
     file.facts.mean_output_tokens = output_tokens.unwrap_or(file.facts.mean_output_tokens);
     file.facts.unused_fields = rows.unused.changing_load;
+    file.notes.extend(rows.files.note());
     if rows.has_unread_header {
         file.notes.push("took its first line for a prompt; if that is a header, name the file .csv".to_owned());
     }
     if !rows.unused.others.is_empty() {
         file.notes.push(format!("did not use `{}`", rows.unused.others.join("`, `")));
     }
-    Ok(RowFile { has_more_than_text, most_turns, ..file })
+    Ok(RowFile { most_turns, ..file })
 }
 
-impl DatasetRows {
-    fn open(path: &Path) -> Result<Self> {
+impl Layout {
+    /// With whether a text file opens as a table would.
+    fn of(path: &Path) -> Result<(Self, bool)> {
         let file = Opened::new(path)?;
-        let name = path.to_string_lossy().to_lowercase();
-        let is_named = |endings: &[&str]| endings.iter().any(|ending| name.trim_end_matches(".gz").ends_with(ending));
+        let is_named = |endings: &[&str]| is_named(path, endings);
         let is_table = is_named(&[".csv", ".tsv"]);
         let is_text = is_named(&[".txt"]);
         // A prompt may look like JSON, so in a text file the rest must be JSON too.
@@ -102,10 +107,28 @@ impl DatasetRows {
             None if is_named(&[".json", ".jsonl", ".ndjson"]) => Layout::Json(JsonRows::new(file.reader(0))),
             None => Layout::Text(TextRows::new(file.reader(0))),
         };
-        Ok(Self { source, line: 0, unused: Unused::default(), has_unread_header })
+        Ok((source, has_unread_header))
+    }
+}
+
+impl DatasetRows {
+    fn open(path: &Path) -> Result<Self> {
+        let files = Files::at(path)?;
+        let (source, has_unread_header) = files.naming(Layout::of(files.current()))?;
+        Ok(Self { files, source, line: 0, unused: Unused::default(), has_unread_header })
     }
 
     fn next_parsed(&mut self) -> Result<Option<Parsed>> {
+        loop {
+            let parsed = self.next_in_file();
+            match self.files.naming(parsed)? {
+                None if self.files.advance() => self.source = self.files.naming(Layout::of(self.files.current()))?.0,
+                parsed => return Ok(parsed),
+            }
+        }
+    }
+
+    fn next_in_file(&mut self) -> Result<Option<Parsed>> {
         let Some(value) = self.next_value()? else { return Ok(None) };
         request::parse(value, &mut self.unused).map(Some).with_context(|| format!("line {}", self.line))
     }

@@ -7,38 +7,41 @@ mod columns;
 mod dataset;
 mod dialogue;
 mod fields;
+mod files;
 mod json;
+mod json_cells;
 mod json_rows;
+mod linked;
+mod log;
+mod nested;
+mod parquet;
+mod replay;
 mod request;
 mod table;
 mod text;
 mod trace;
 mod trace_rows;
 mod unused;
+mod weka;
 
 pub use trace::TraceOptions;
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::{BufRead, BufReader, Cursor, Read};
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
-use flate2::bufread::MultiGzDecoder;
-use serde::de::IgnoredAny;
-use tokenlag_core::plan::{Row, RowSource, Rows};
+use anyhow::{Context, Result, ensure};
+use tokenlag_core::plan::{Content, Prompt, Row, RowSource, Rows, pauses_s};
 use tokenlag_core::spec::length::Length;
-use tokenlag_core::spec::workload::{FileFacts, Source};
+use tokenlag_core::spec::limits::SESSION_TURNS;
+use tokenlag_core::spec::workload::{FileFacts, Sessions, Source};
 use tokenlag_core::text::{count, counted};
 
-use super::as_utf8;
+use files::{Opened, Reader};
 
 /// The longest row, which leaves room for images.
 const LONGEST_ROW: usize = 64 << 20;
 const TOO_LONG: &str = "the row is longer than the limit of 64 MiB; check for a missing quote or bracket";
-/// How much of a file's start is looked at to tell its format.
-const HEAD_BYTES: u64 = 64 << 10;
 
 /// A file that has been checked.
 #[derive(Clone)]
@@ -51,8 +54,9 @@ pub struct RowFile {
     pub has_more_than_text: bool,
     /// The most turns in any of its conversations, or zero if it has none.
     pub most_turns: usize,
-    /// How many rows need each number of tokens. A reply counts only if its length is the row's own.
-    sizes: HashMap<u32, u64>,
+    /// How many rows need each number of tokens, and the requests in them. A reply counts only if its length is the
+    /// row's own.
+    sizes: HashMap<u32, [u64; 2]>,
 }
 
 impl RowFile {
@@ -62,12 +66,21 @@ impl RowFile {
     }
 
     pub fn trace(path: &Path, options: TraceOptions) -> Result<Self> {
-        trace::check(path, options).with_context(|| format!("cannot use {}", path.display()))
+        let (replay, check) = (options.replay.clone(), if weka::is_weka(path) { weka::check } else { trace::check });
+        let mut file = check(path, options).with_context(|| format!("cannot use {}", path.display()))?;
+        ensure!(
+            replay.max_idle_s.is_none() || file.facts.sessions.is_some(),
+            "--max-idle cuts the pauses within sessions, and {} has none; use --speed",
+            path.display()
+        );
+        file.facts.replay = replay;
+        Ok(file)
     }
 
-    pub fn rows_longer_than(&self, context_tokens: u32, source: &Source) -> u64 {
+    /// With the requests in them.
+    pub fn rows_longer_than(&self, context_tokens: u32, source: &Source) -> [u64; 2] {
         let room = context_tokens.saturating_sub(source.replaced_output().map_or(0, Length::mean));
-        self.sizes.iter().filter(|(tokens, _)| **tokens > room).map(|(_, rows)| rows).sum()
+        [0, 1].map(|part| self.sizes.iter().filter(|(tokens, _)| **tokens > room).map(|(_, counts)| counts[part]).sum())
     }
 }
 
@@ -75,8 +88,14 @@ impl RowFile {
 #[derive(Default)]
 struct RowCounts {
     rows: u64,
+    requests: u64,
     token_sums: [u64; 2],
-    sizes: HashMap<u32, u64>,
+    sizes: HashMap<u32, [u64; 2]>,
+    most_turns: u16,
+    pauses_s: f64,
+    /// When the last session would end if replies took no time.
+    span_s: f64,
+    has_more_than_text: bool,
     /// For each reason to leave a row out or change it: how many, and the first one's line.
     remarks: Vec<(Remark, u64, u64)>,
 }
@@ -88,10 +107,19 @@ enum Remark {
 }
 
 impl RowCounts {
-    fn add(&mut self, input_tokens: u32, output_tokens: u32) {
-        self.rows += 1;
-        self.token_sums = [self.token_sums[0] + u64::from(input_tokens), self.token_sums[1] + u64::from(output_tokens)];
-        *self.sizes.entry(input_tokens.saturating_add(output_tokens)).or_default() += 1;
+    fn add_row(&mut self, row: &Row) {
+        let (turns, pauses_s) = (row.session.len() as u64 + 1, pauses_s(&row.session));
+        (self.rows, self.requests) = (self.rows + 1, self.requests + turns);
+        for lengths in row.lengths() {
+            self.token_sums = [0, 1].map(|part| self.token_sums[part] + u64::from(lengths[part]));
+        }
+        let counts = self.sizes.entry(row.most_tokens()).or_default();
+        *counts = [counts[0] + 1, counts[1] + turns];
+        self.most_turns = self.most_turns.max(turns as u16);
+        (self.pauses_s, self.span_s) = (self.pauses_s + pauses_s, self.span_s.max(row.at_s + pauses_s));
+        let later =
+            row.session.iter().filter_map(|turn| if let Prompt::Given(own) = &turn.prompt { Some(own) } else { None });
+        self.has_more_than_text |= row.given.iter().chain(later).any(|content| !Content::is_only_text(content));
     }
 
     fn remark(&mut self, remark: Remark, line: u64) {
@@ -123,7 +151,7 @@ impl RowCounts {
             notes.iter().map(|note| format!("; {note}")).collect::<String>()
         );
         let [mean_input_tokens, mean_output_tokens] =
-            self.token_sums.map(|sum| (sum as f64 / self.rows as f64).round() as u32);
+            self.token_sums.map(|sum| (sum as f64 / self.requests as f64).round() as u32);
         let unusable_rows = self
             .remarks
             .iter()
@@ -138,6 +166,13 @@ impl RowCounts {
             unusable_rows,
             mean_input_tokens,
             mean_output_tokens,
+            span_s: self.span_s,
+            sessions: (self.most_turns > 1).then_some(Sessions {
+                requests: self.requests,
+                too_long_requests: 0,
+                most_turns: self.most_turns,
+                mean_pauses_s: self.pauses_s / self.rows as f64,
+            }),
             ..FileFacts::default()
         };
         let rows = move || -> Rows {
@@ -148,61 +183,23 @@ impl RowCounts {
                 Err(error) => Box::new(std::iter::once(Err(changed(error)))),
             }
         };
-        Ok(RowFile { facts, rows: Arc::new(rows), notes, has_more_than_text: false, most_turns: 0, sizes: self.sizes })
+        Ok(RowFile {
+            facts,
+            rows: Arc::new(rows),
+            notes,
+            has_more_than_text: self.has_more_than_text,
+            most_turns: 0,
+            sizes: self.sizes,
+        })
     }
 }
 
-/// A file as UTF-8, unzipped if need be, with its start set aside to be looked at.
-struct Opened {
-    head: Vec<u8>,
-    rest: Box<dyn Read + Send>,
+/// The number of a session's next turn, after so many.
+fn turn_number(turns: usize) -> Result<u16> {
+    let most = *SESSION_TURNS.end();
+    ensure!(turns < most.into(), "a session has more than the limit of {} requests; split it", count(most.into()));
+    Ok(turns as u16)
 }
-
-impl Opened {
-    fn new(path: &Path) -> Result<Self> {
-        ensure!(!path.is_dir(), "it is a folder; name one file");
-        ensure!(path.metadata()?.is_file(), "it is not a plain file, and it has to be read twice");
-        let mut file = BufReader::new(File::open(path)?);
-        let mut rest: Box<dyn Read + Send> = match file.fill_buf()? {
-            [0x1f, 0x8b, ..] => Box::new(as_utf8(MultiGzDecoder::new(file))),
-            [b'P', b'K', 3, 4, ..] => bail!("it is a zip file or a workbook; unpack it, or save it as CSV"),
-            [b'P', b'A', b'R', b'1', ..] => bail!("it is Parquet; save it as JSON Lines or CSV"),
-            _ => Box::new(as_utf8(file)),
-        };
-        let mut head = Vec::new();
-        rest.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
-        ensure!(!head.contains(&0), "it is not text; save it as UTF-8");
-        ensure!(
-            !head.starts_with(b"version https://git-lfs"),
-            "it is only a Git LFS pointer; fetch the file itself with `git lfs pull`"
-        );
-        Ok(Self { head, rest })
-    }
-
-    /// Text such as `[INST] …` or `{name} …` is not taken for JSON.
-    fn is_json(&self) -> bool {
-        let mut marks = self.head.iter().filter(|byte| !byte.is_ascii_whitespace());
-        matches!(
-            (marks.next(), marks.next()),
-            (Some(b'{'), Some(b'"' | b'}' | b'\'')) | (Some(b'['), Some(b'{' | b'"' | b'[' | b']'))
-        )
-    }
-
-    /// Whether all of its start is JSON values, of which the last may go on beyond it.
-    fn is_json_throughout(&self) -> bool {
-        let is_cut = self.head.len() as u64 == HEAD_BYTES;
-        let mut values = serde_json::Deserializer::from_slice(&self.head).into_iter::<IgnoredAny>();
-        values.find_map(Result::err).is_none_or(|error| is_cut && error.is_eof())
-    }
-
-    /// Reads on from so many bytes into the file.
-    fn reader(mut self, from: usize) -> Reader {
-        self.head.drain(..from);
-        BufReader::with_capacity(1 << 18, Cursor::new(self.head).chain(self.rest))
-    }
-}
-
-type Reader = BufReader<std::io::Chain<Cursor<Vec<u8>>, Box<dyn Read + Send>>>;
 
 /// A column's name with case, spaces and punctuation taken out. No name that matters is long.
 fn plain_name(name: &str) -> String {

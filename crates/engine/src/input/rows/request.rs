@@ -45,7 +45,6 @@ pub enum Parsed {
 
 pub struct DatasetRow {
     pub row: Row,
-    pub has_more_than_text: bool,
     /// How it differs from the file, if it does.
     pub change: Option<&'static str>,
     /// The name of its format, if it shows one.
@@ -91,7 +90,6 @@ pub fn parse(value: Value, unused: &mut Unused) -> Result<Parsed> {
     tidy(&mut fields)?;
 
     let Dialogue { messages, later, change, .. } = dialogue;
-    let has_more_than_text = fields.contains_key("tools") || !messages.iter().all(Message::is_only_text);
     let format = match later {
         _ if is_batch => Some("OpenAI batch file"),
         Some(_) if name == "turns" => Some("dataset of conversations"),
@@ -110,7 +108,7 @@ pub fn parse(value: Value, unused: &mut Unused) -> Result<Parsed> {
     };
     let change =
         change.or((route == Route::OtherText).then_some("left the route to --api, though `url` is not chat's,"));
-    Ok(Parsed::DatasetRow(DatasetRow { row, has_more_than_text, change, format }))
+    Ok(Parsed::DatasetRow(DatasetRow { row, change, format }))
 }
 
 fn no_prompt(fields: &Map<String, Value>) -> anyhow::Error {
