@@ -29,7 +29,7 @@ const UNITS: [(&str, f64); 9] = [
     ("us", 1e-6),
     ("ns", 1e-9),
 ];
-const INPUTS: [&str; 13] = [
+pub const INPUTS: [&str; 13] = [
     "contexttokens",
     "requesttokens",
     "inputlength",
@@ -44,7 +44,7 @@ const INPUTS: [&str; 13] = [
     "isl",
     "input",
 ];
-const OUTPUTS: [&str; 11] = [
+pub const OUTPUTS: [&str; 11] = [
     "generatedtokens",
     "responsetokens",
     "outputlength",
@@ -57,7 +57,7 @@ const OUTPUTS: [&str; 11] = [
     "osl",
     "output",
 ];
-pub const NEEDED: &str = "a trace needs columns for a time, a prompt length and a reply length, such as timestamp, input_tokens and output_tokens";
+pub const NEEDED: &str = "a trace needs columns for a time, a prompt length and a reply length, such as timestamp, input_tokens and output_tokens; --trace-field names others";
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Format {
@@ -65,6 +65,7 @@ pub enum Format {
     BurstGpt,
     Mooncake,
     Bailian,
+    Log,
     #[default]
     Other,
 }
@@ -76,6 +77,7 @@ impl Format {
             Format::BurstGpt => "BurstGPT trace",
             Format::Mooncake => "Mooncake trace",
             Format::Bailian => "Qwen Bailian trace",
+            Format::Log => "log",
             Format::Other => "trace",
         }
     }
@@ -85,7 +87,7 @@ impl Format {
         match self {
             Format::BurstGpt | Format::Bailian => Some(1.0),
             Format::Mooncake => Some(1e-3),
-            Format::Azure | Format::Other => None,
+            Format::Azure | Format::Log | Format::Other => None,
         }
     }
 }
@@ -113,9 +115,8 @@ impl Columns {
             [&[time.as_str()][..], &INPUTS, &OUTPUTS, &["hashids"], &["blocksize"], &[date]]
                 .map(|wanted| find_column(&names, wanted));
         let places = [time?, input?, output?, blocks?, block_size?, date?];
-        let [Some(_), Some(input), Some(_), blocks, ..] = places else {
-            bail!(session_refusal(&names).unwrap_or(NEEDED))
-        };
+        let is_timed = places[0].is_some() || is_json && is_turn(&names);
+        let ([_, Some(input), Some(_), blocks, ..], true) = (places, is_timed) else { bail!(NEEDED) };
         let has_chats = names.iter().any(|name| name == "chatid" || name == "parentchatid");
         let format = match names[input].as_str() {
             "contexttokens" => Format::Azure,
@@ -139,19 +140,25 @@ pub fn is_trace_header(names: &[String]) -> bool {
     has_lengths(names) && Columns::find(names, false).is_ok()
 }
 
-/// Why a row with these plain names can't be replayed, if it is because the row belongs to a session.
+/// The seconds in the unit that a time's plain name gives, or zero if it gives none. `None` if it is no time's name.
+pub fn time_unit_in(name: &str) -> Option<f64> {
+    let units = TIMES.iter().filter_map(|time| name.strip_prefix(time));
+    units.filter_map(|unit| UNITS.iter().find(|(known, _)| *known == unit)).map(|(_, seconds)| *seconds).next()
+}
+
+/// Whether a row with these plain names is a turn of a session, and not a logged request that only names its own.
+pub fn is_turn(names: &[String]) -> bool {
+    let has = |wanted: &[&str]| names.iter().any(|name| wanted.contains(&name.as_str()));
+    let is_timed = names.iter().any(|name| time_unit_in(name).is_some());
+    has(&["sessionid"])
+        && (has(&["inputlength", "outputlength", "delay", "textinput", "text"])
+            || !is_timed && has(&["messages", "payload"]))
+}
+
+/// Why a row with these plain names is no dataset's, if it is because the row belongs to a session.
 pub fn session_refusal(names: &[String]) -> Option<&'static str> {
     let has = |wanted: &str| names.iter().any(|name| name == wanted);
-    let is_timed = names.iter().any(|name| TIMES.contains(&name.as_str()));
-    if has("requests") && (has("blocksize") || has("hashidscope")) {
-        Some(
-            "it is a session of Weka's, whose requests each wait for the one before, and sessions can't be replayed; write one row a request, with a timestamp, input_length and output_length",
-        )
-    } else if has_lengths(names) && !is_timed && (has("delay") || has("sessionid")) {
-        Some(
-            "it is a turn of a session, timed from the reply before it, and sessions can't be replayed; give every row a timestamp",
-        )
-    } else {
-        None
-    }
+    let is_wekas = has("requests") && (has("blocksize") || has("hashidscope"));
+    (is_wekas || has_lengths(names) && (has("delay") || has("sessionid")))
+        .then_some("it holds the lengths of a session, not prompts; pass it with --trace")
 }

@@ -73,9 +73,13 @@ impl JsonValues {
     }
 
     /// The keys of the latest value, each with its own value still as text.
-    pub fn fields(&self) -> Result<Vec<(String, &RawValue)>> {
+    pub fn fields(&self) -> Result<Fields<'_>> {
         ensure!(self.is_object(), "line {}: this is not a JSON object; repair or remove the line", self.line);
-        self.parse().map(|Fields(fields)| fields)
+        self.parse().map(|FewFields(fields)| fields)
+    }
+
+    pub fn text(&self) -> Result<&str> {
+        str::from_utf8(&self.value).with_context(|| format!("line {}: it is not UTF-8; save it as UTF-8", self.line))
     }
 
     /// Where one of [`Self::fields`] lies in the latest value.
@@ -92,7 +96,7 @@ impl JsonValues {
         Self { next_line, ..Self::new(Opened { head, rest: Box::new(io::empty()) }.reader(place.start)) }
     }
 
-    fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+    pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
         serde_json::from_slice(&self.value).map_err(|error| {
             let (line, cause) = (self.line + error.line().saturating_sub(1) as u64, error.to_string());
             let start = if line == self.line {
@@ -141,16 +145,23 @@ impl JsonValues {
     }
 }
 
-/// As a map of raw values, but with a limit on its keys.
-struct Fields<'a>(Vec<(String, &'a RawValue)>);
+/// The keys of an object, each with its value still as text.
+pub type Fields<'a> = Vec<(String, &'a RawValue)>;
 
-impl<'de> Deserialize<'de> for Fields<'de> {
+pub fn fields_of(object: &[u8]) -> serde_json::Result<Fields<'_>> {
+    serde_json::from_slice(object).map(|FewFields(fields)| fields)
+}
+
+/// As a map of raw values, but with a limit on its keys.
+struct FewFields<'a>(Fields<'a>);
+
+impl<'de> Deserialize<'de> for FewFields<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Fields(Vec::new()))
+        deserializer.deserialize_map(FewFields(Vec::new()))
     }
 }
 
-impl<'de> Visitor<'de> for Fields<'de> {
+impl<'de> Visitor<'de> for FewFields<'de> {
     type Value = Self;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
