@@ -1,26 +1,34 @@
-//! Traces: Azure's, BurstGPT, Mooncake, Qwen Bailian, and any table of a time, a prompt length and a reply length.
+//! Traces: Azure's, BurstGPT, Mooncake, Qwen Bailian, logs, and any table of a time, a prompt length and a reply length.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
 use tokenlag_core::plan::{Row, USUAL_BLOCK_TOKENS};
+use tokenlag_core::spec::workload::Replay;
 use tokenlag_core::text::span;
 use tokenlag_core::time::{Nanos, from_s, to_s};
 
 use super::block_size::{BlockEvidence, BlockSize};
 use super::cells::Convention;
 use super::columns::Format;
+use super::json_cells::Link;
+use super::replay::adjusted;
 use super::trace_rows::{Entry, TraceRows};
-use super::{Remark, RowCounts, RowFile};
+use super::{Remark, RowCounts, RowFile, linked, plain_name};
 
 /// The most rows held back to put a trace in order.
 const MOST_REORDERED: u64 = 1_000_000;
+const NONE_IN_WINDOW: &str = "no row falls within --window";
 const BAILIAN_BLOCK_TOKENS: u32 = 16;
 /// Milliseconds with fractions that are closer than this on average are more likely seconds.
 const LEAST_MEAN_GAP_S: f64 = 0.005;
 
-#[derive(Clone, Copy)]
+/// Plain names of the fields that tie a session together.
+const LINKS: [&str; 5] = ["sessionid", "delay", "chatid", "parentchatid", "turn"];
+
+#[derive(Clone)]
 pub struct TraceOptions {
     /// The part to replay, in seconds from the first row.
     pub from_s: f64,
@@ -29,6 +37,7 @@ pub struct TraceOptions {
     pub unit_s: Option<f64>,
     /// The tokens that a hash id stands for, if the user said.
     pub block_tokens: Option<u32>,
+    pub replay: Replay,
 }
 
 /// What one pass over the file found.
@@ -43,6 +52,8 @@ struct Survey {
     /// Over the whole file, whatever the window.
     mean_gap_s: Option<f64>,
     blocks: BlockEvidence,
+    /// Whether any row waits for another.
+    has_links: bool,
     rows: TraceRows,
 }
 
@@ -59,35 +70,84 @@ struct Reading {
 }
 
 pub fn check(path: &Path, options: TraceOptions) -> Result<RowFile> {
-    let reading = |convention| Reading { path: path.to_owned(), options, convention, origin: None, disorder: 0 };
+    let reading =
+        |convention| Reading { path: path.to_owned(), options: options.clone(), convention, origin: None, disorder: 0 };
     let american = survey(reading(Convention::American));
     let is_settled = american.as_ref().is_ok_and(|survey| survey.rows.debatable.is_none());
     let chosen = if is_settled { american } else { choose(american, survey(reading(Convention::European))) };
     let mut chosen = chosen.map_err(|(_, error)| error)?;
-    if chosen.reading.origin != Some(chosen.first) {
-        chosen = survey(Reading { origin: Some(chosen.first), ..chosen.reading }).map_err(|(_, error)| error)?;
+    let has_moved = chosen.reading.origin.replace(chosen.first) != Some(chosen.first);
+    if has_moved && chosen.reading.has_window() {
+        chosen = survey(chosen.reading).map_err(|(_, error)| error)?;
     }
     let (block_tokens, block_note) = chosen.block_tokens()?.unzip();
     let unit_note = chosen.unit_note(block_tokens)?;
-    let Survey { counts, reading, first, last, rows, .. } = chosen;
-    ensure!(counts.rows > 0 || !counts.remarks.is_empty() || options.from_s == 0.0, "no row falls within --window");
-    let span_s = to_s(last.saturating_sub(first)) - options.from_s;
+    let Survey { counts, reading, first, last, rows, has_links, .. } = chosen;
+    let format = rows.reading.columns.format.name();
+    let mut unused_fields = rows.reading.unused.changing_load;
+    let mut file = if has_links {
+        unused_fields.retain(|title| !LINKS.contains(&plain_name(title).as_str()));
+        of_sessions(reading, format)?
+    } else {
+        of_requests(reading, format, counts, to_s(last.saturating_sub(first)) - options.from_s)?
+    };
+    file.facts.block_tokens = block_tokens;
+    file.facts.unused_fields = unused_fields;
+    file.notes.extend([unit_note, block_note.flatten(), rows.files.note()].into_iter().flatten());
+    Ok(file)
+}
+
+/// They are read again as they are sent.
+fn of_requests(reading: Reading, format: &str, counts: RowCounts, span_s: f64) -> Result<RowFile> {
+    ensure!(counts.rows > 0 || !counts.remarks.is_empty() || reading.options.from_s == 0.0, NONE_IN_WINDOW);
     let held_back = (counts.rows as f64 * (to_s(reading.disorder) / span_s).min(1.0)) as u64;
     ensure!(held_back <= MOST_REORDERED, "its rows are too far out of order to replay; sort it by time");
-
     let disorder = (reading.disorder > 0)
         .then(|| format!("put the rows in order, which some were out of by {}", span(to_s(reading.disorder))));
-    let mut file = counts.into_file(path, rows.columns.format.name(), move || InOrder::new(reading.clone()))?;
+    let mut file = counts.into_file(&reading.path.clone(), format, move || InOrder::new(reading.clone()))?;
     file.facts.span_s = span_s;
-    file.facts.block_tokens = block_tokens;
-    file.facts.unused_fields = rows.unused.changing_load;
-    file.notes.extend([unit_note, block_note.flatten(), disorder].into_iter().flatten());
+    file.notes.extend(disorder);
+    Ok(file)
+}
+
+/// A session is in the window if it starts there. One with no time starts with the first.
+fn of_sessions(reading: Reading, format: &str) -> Result<RowFile> {
+    let (mut rows, mut entries, mut counts) = (reading.open()?, Vec::new(), RowCounts::default());
+    while let Some(mut entry) = rows.next()? {
+        linked::expect_room(entries.len())?;
+        match (entry.flaw, &entry.link) {
+            (None, _) => entries.push(entry),
+            (Some(why), None) => counts.remark(Remark::LeftOut(why), entry.line),
+            // Others may wait for it.
+            (Some(_), Some(_)) => {
+                counts.remark(Remark::Changed("took a length of zero to be one token"), entry.line);
+                (entry.row.input_tokens, entry.row.output_tokens) =
+                    (entry.row.input_tokens.max(1), entry.row.output_tokens.max(1));
+                entries.push(entry);
+            }
+        }
+    }
+    let linked = linked::sessions(entries)?;
+    let placed = |(time, row): (Option<Nanos>, Row)| {
+        let at_s = to_s(reading.offset(time.or(reading.origin)?)?);
+        Some(adjusted(Row { at_s, ..row }, &reading.options.replay))
+    };
+    let mut sessions: Vec<Row> = linked.sessions.into_iter().filter_map(placed).collect();
+    ensure!(!sessions.is_empty(), NONE_IN_WINDOW);
+    sessions.sort_by(|a, b| a.at_s.total_cmp(&b.at_s));
+    sessions.iter().for_each(|session| counts.add_row(session));
+    let sessions = Arc::new(sessions);
+    let mut file = counts.into_file(&reading.path, format, move || {
+        let sessions = sessions.clone();
+        Ok((0..sessions.len()).map(move |place| Ok(sessions[place].clone())))
+    })?;
+    file.notes.extend(linked.notes);
     Ok(file)
 }
 
 impl Survey {
     fn usual_block_tokens(&self) -> u32 {
-        if self.rows.columns.format == Format::Bailian { BAILIAN_BLOCK_TOKENS } else { USUAL_BLOCK_TOKENS }
+        if self.rows.reading.columns.format == Format::Bailian { BAILIAN_BLOCK_TOKENS } else { USUAL_BLOCK_TOKENS }
     }
 
     /// The size of a block if there are any, with a note unless it was stated or is the format's own.
@@ -107,7 +167,7 @@ impl Survey {
     /// Mooncake's and Bailian's columns are alike, and their times differ a thousandfold.
     fn unit_note(&self, block_tokens: Option<u32>) -> Result<Option<String>> {
         let Some(unit_s) = self.rows.assumed_unit_s() else { return Ok(None) };
-        let format = self.rows.columns.format;
+        let format = self.rows.reading.columns.format;
         let has_formats_unit = format.unit_s() == Some(unit_s);
         let has_other_blocks = block_tokens.is_some_and(|size| size != self.usual_block_tokens());
         let is_dense = self.mean_gap_s.is_some_and(|gap_s| gap_s < LEAST_MEAN_GAP_S);
@@ -151,39 +211,47 @@ fn choose(american: Surveyed, european: Surveyed) -> Surveyed {
 }
 
 fn survey(mut reading: Reading) -> Surveyed {
-    let mut rows =
-        TraceRows::open(&reading.path, reading.convention, reading.options.unit_s).map_err(|error| (0, error))?;
+    let mut rows = reading.open().map_err(|error| (0, error))?;
     let (mut counts, mut first, mut last, mut latest, mut digest, mut seen) =
         (RowCounts::default(), Nanos::MAX, Nanos::MIN, Nanos::MIN, 0_i64, 0);
-    let mut blocks = BlockEvidence::default();
-    while let Some(Entry { line, time, row }) = rows.next().map_err(|error| (seen, error))? {
+    let (mut blocks, mut has_links) = (BlockEvidence::default(), false);
+    while let Some(Entry { line, time, row, link, flaw, is_estimate }) = rows.next().map_err(|error| (seen, error))? {
+        blocks.add(&row);
+        has_links |= matches!(link, Some(Link::Turn { .. } | Link::Chat { parent: Some(_), .. }));
+        let Some(time) = time else {
+            flaw.into_iter().for_each(|why| counts.remark(Remark::LeftOut(why), line));
+            continue;
+        };
         let origin = *reading.origin.get_or_insert(time);
         (first, latest, seen) = (first.min(time), latest.max(time), seen + 1);
         reading.disorder = reading.disorder.max(latest.saturating_sub(time));
         digest = digest.wrapping_mul(31).wrapping_add(time.wrapping_sub(origin));
-        blocks.add(&row);
-        match (reading.offset(time), flaw(&row)) {
-            (None, _) => {}
-            (Some(_), Some(why)) => counts.remark(Remark::LeftOut(why), line),
-            (Some(_), None) => {
-                counts.add(row.input_tokens, row.output_tokens);
+        match (!reading.has_window() || reading.offset(time).is_some(), flaw) {
+            (false, _) => {}
+            (true, Some(why)) => counts.remark(Remark::LeftOut(why), line),
+            (true, None) => {
+                counts.add_row(&adjusted(row, &reading.options.replay));
+                if is_estimate {
+                    counts.remark(Remark::Changed("estimated the prompt's length from its text"), line);
+                }
                 last = last.max(time);
             }
         }
     }
     reading.origin.get_or_insert(first);
     let mean_gap_s = (seen > 1).then(|| to_s(latest.saturating_sub(first)) / (seen - 1) as f64);
-    Ok(Survey { counts, reading, first, last, digest, mean_gap_s, blocks, rows })
-}
-
-/// BurstGPT marks a failed request with an empty reply.
-fn flaw(row: &Row) -> Option<&'static str> {
-    (row.output_tokens == 0)
-        .then_some("with no output tokens")
-        .or((row.input_tokens == 0).then_some("with no prompt tokens"))
+    Ok(Survey { counts, reading, first, last, digest, mean_gap_s, blocks, has_links, rows })
 }
 
 impl Reading {
+    fn open(&self) -> Result<TraceRows> {
+        TraceRows::open(&self.path, self.convention, &self.options)
+    }
+
+    fn has_window(&self) -> bool {
+        self.options.from_s > 0.0 || self.options.to_s.is_some()
+    }
+
     /// The time from the start of the window, if it is inside it.
     fn offset(&self, time: Nanos) -> Option<Nanos> {
         let since = time.saturating_sub(self.origin?);
@@ -208,7 +276,7 @@ struct InOrder {
 
 impl InOrder {
     fn new(reading: Reading) -> Result<Self> {
-        let rows = Some(TraceRows::open(&reading.path, reading.convention, reading.options.unit_s)?);
+        let rows = Some(reading.open()?);
         Ok(Self { reading, rows, held: BTreeMap::new(), read: 0, safe_until: Nanos::MIN })
     }
 
@@ -218,15 +286,18 @@ impl InOrder {
             .as_mut()
             .filter(|_| self.held.first_key_value().is_none_or(|((time, _), _)| *time > self.safe_until))
         {
-            let Some(Entry { time, row, .. }) = rows.next()?.filter(|_| !self.reading.is_past_window(self.safe_until))
+            let Some(Entry { time, row, flaw, .. }) =
+                rows.next()?.filter(|_| !self.reading.is_past_window(self.safe_until))
             else {
                 self.rows = None;
                 break;
             };
+            let Some(time) = time else { continue };
             (self.safe_until, self.read) =
                 (self.safe_until.max(time.saturating_sub(self.reading.disorder)), self.read + 1);
-            if let Some(offset) = self.reading.offset(time).filter(|_| flaw(&row).is_none()) {
-                self.held.insert((time, self.read), Row { at_s: to_s(offset), ..row });
+            if let Some(offset) = self.reading.offset(time).filter(|_| flaw.is_none()) {
+                let row = adjusted(Row { at_s: to_s(offset), ..row }, &self.reading.options.replay);
+                self.held.insert((time, self.read), row);
             }
         }
         Ok(self.held.pop_first().map(|(_, row)| row))
