@@ -117,6 +117,9 @@ impl Limit {
                 _ => Err(format!("the share in `{text}` must be from 0.0001% to 50%")),
             };
         }
+        if name.starts_with("errors.") || name.starts_with("failures.") {
+            return Err(format!("`{text}` limits a share, which has no percentile; write it like errors=1%"));
+        }
         let (metric, own) = name.split_once('.').map_or((name.as_str(), None), |(metric, own)| (metric, Some(own)));
         let percentile = |own: &str| {
             let number = own.strip_prefix('p').and_then(|number| number.parse::<f64>().ok());

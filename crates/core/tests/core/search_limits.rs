@@ -53,6 +53,7 @@ fn no_trial_offers_more_than_twice_the_highest_load_so_far_whatever_the_trials_s
                 limit_ratio,
                 alpha,
                 requests,
+                failures: 0,
                 seconds,
                 typical_s: latency_s,
                 invalid,

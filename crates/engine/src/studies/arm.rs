@@ -6,6 +6,7 @@
 use anyhow::Result;
 use tokenlag_core::plan::{Phase, Planned, Requests};
 use tokenlag_core::spec::settings::{Load, Pace, Settings, Warmup};
+use tokenlag_core::text::percent;
 use tokenlag_core::time::to_s;
 
 use crate::recorder::{Recorder, StopRules};
@@ -60,8 +61,17 @@ impl<'a> Arm<'a> {
             }
             _ => None,
         };
-        if self.filling.is_some() {
+        if let Some(filling) = self.filling {
             self.recorder.pad();
+            // The load is kept up after a turn for about one request's time.
+            let extra = match filling {
+                Warmup::Requests(requests) => 2.0 * requests as f64,
+                Warmup::Seconds(seconds) => (seconds + seconds / FILLING_LATENCIES) * self.settings.load.pace.amount(),
+            };
+            self.session.setup.engine.observer.note(&format!(
+                "Unmeasured requests keep the server full around this arm's turns, and add about {} to its tokens; --warmup 0 leaves them out.",
+                percent((100.0 * extra / block as f64).round() / 100.0)
+            ));
         }
         Ok(())
     }

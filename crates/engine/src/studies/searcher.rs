@@ -55,6 +55,11 @@ impl Searcher<'_, '_> {
     /// `start` is the first load to try, if the user gave one.
     pub fn run(mut self, start: Option<f64>) -> Result<()> {
         self.searched.conclusion = self.conclude(start)?;
+        let is_capped =
+            self.series.steps.last().is_some_and(|step| step.summary.stop_reason == Some(StopReason::TokenCap));
+        if is_capped {
+            self.engine.observer.warn("The search reached --max-total-tokens; raise it, or lower --budget.");
+        }
         self.series.manifest.finished = self.searched.conclusion.is_some();
         self.series.manifest.kind = Kind::Capacity(self.searched);
         Ok(())

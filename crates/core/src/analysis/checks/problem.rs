@@ -688,7 +688,7 @@ impl From<Problem> for Check {
                 CheckName::SidePartial,
                 &format!("{side} stopped before its end"),
                 "Its later steps are missing, so no gate can pass",
-                "Resume it",
+                "Resume it if it is a sweep, or else measure it again",
             ),
         }
     }

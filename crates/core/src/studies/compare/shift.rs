@@ -7,16 +7,19 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::paired::PairedError;
+use super::paired::{PairedError, share_a_schedule};
 use super::profile::{Estimate, Profile};
 use super::quantity::Quantity;
 use crate::analysis::sample::TOLERATED_TPOT_ERROR;
+use crate::analysis::window::Basis;
 use crate::stats::{Interval, TAIL_ALPHA, mean, nearest_rank, order_statistics, sorted, student, trials_needed};
 
 /// So many values a side hardly ever lie apart by chance.
 const FEWEST_APART: usize = 8;
 /// An interval must be this much narrower than the distance to a decision, for one to be likely.
 const LIKELY: f64 = 0.7;
+/// As a logarithm. A side that is further behind did not quite keep up.
+const SAME_THROUGHPUT: f64 = 0.02;
 const MOST_NEEDED: f64 = 1e7;
 
 /// About what each side would need in all, for a decision.
@@ -122,11 +125,20 @@ impl Shift {
             (Quantity::Latency(metric, _), Some(share)) => PairedError::of(metric, share, [runs_a, runs_b]),
             _ => None,
         };
+        // Sides that kept up with the same arrivals have the same throughput, however chance drew those.
+        let kept_up = |run: &Profile| {
+            run.summary.all.requests.failed == 0 && run.summary.window.is_some_and(|own| own.basis == Basis::Arrivals)
+        };
+        let is_as_offered = quantity == Quantity::Throughput
+            && runs_a.iter().chain(runs_b).all(kept_up)
+            && share_a_schedule(runs_a, runs_b)
+            && (b.centre - a.centre).abs() < SAME_THROUGHPUT;
         let within = |level: usize| {
             let (alpha, [of_a, of_b]) = (quantity.alphas()[level], [a.reaches[level], b.reaches[level]]);
             let combined = |of_b: Option<f64>, of_a: Option<f64>| Some(of_b?.hypot(of_a?));
             // Pairing can't bound a tail that the requests are too few to reach.
             match paired.filter(|_| size[0] >= fewest_requests(quantity, alpha)) {
+                _ if is_as_offered => [Some((b.centre - a.centre).abs()); 2].into(),
                 Some(paired) => [Some(paired.reach(alpha)); 2].into(),
                 None => Interval { low: combined(of_b.low, of_a.high), high: combined(of_b.high, of_a.low) },
             }

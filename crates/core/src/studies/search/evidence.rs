@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use super::curves::likely_loads;
 use super::{Axis, TrialResult};
 use crate::analysis::verdict::Verdict;
-use crate::stats::{Interval, normal};
+use crate::spec::slo::Slo;
+use crate::stats::{Interval, chance_of_at_least, normal};
 
 /// A model knows the shape of the curve, so it counts for so many times the trials' own estimate at the same width.
 const MODEL_WEIGHT: f64 = 3.0;
@@ -18,6 +19,14 @@ pub fn bracket(results: &[TrialResult]) -> (Option<f64>, Option<f64>) {
     };
     let failed = loads(Verdict::Fail).reduce(f64::min);
     (loads(Verdict::Pass).filter(|&load| failed.is_none_or(|failed| load < failed)).reduce(f64::max), failed)
+}
+
+/// The share of requests that failed in the trials up to a load, if that alone likely misses the SLO.
+pub fn fails_too_often(results: &[TrialResult], slo: &Slo, most_load: f64) -> Option<f64> {
+    let trials = || results.iter().filter(|found| !found.invalid && found.load <= most_load);
+    let [requests, failures] = [trials().map(|own| own.requests).sum::<u64>(), trials().map(|own| own.failures).sum()]
+        .map(|count| count as f64);
+    (failures > 1.0 && chance_of_at_least(failures, requests, slo.allowed_misses()) <= 0.2).then(|| failures / requests)
 }
 
 /// Where the capacity most likely lies.
@@ -32,8 +41,8 @@ pub struct Estimate {
 
 impl Estimate {
     /// That of the trials, together with the model's unless a trial refutes it. It lies between their verdicts.
-    pub fn of(modelled: Option<Self>, results: &[TrialResult], axis: Axis, alpha: f64) -> Option<Self> {
-        let (passed, failed) = bracket(results);
+    pub fn of(modelled: Option<Self>, results: &[TrialResult], axis: Axis, slo: &Slo) -> Option<Self> {
+        let ((passed, failed), alpha) = (bracket(results), slo.alpha());
         let whole = if axis == Axis::Concurrency { 1.0 } else { 0.0 };
         let within = Interval { low: passed.unwrap_or(0.0), high: failed.map_or(f64::INFINITY, |load| load - whole) };
         // Trials are chosen by what earlier ones showed, and no curve has every shape, so the ends are further out.
@@ -41,6 +50,10 @@ impl Estimate {
             .map(|[low, load, high]| Self { load, range: Interval { low, high }, is_modelled: false });
         let agrees = |estimate: &Self| estimate.range.low < within.high && within.low < estimate.range.high;
         let estimate = modelled.filter(agrees).into_iter().chain(of_trials).reduce(Self::with)?;
+        // Neither knows of failures that come at any load, which leave no capacity at all.
+        if passed.is_none() && fails_too_often(results, slo, 1.05 * estimate.load).is_some() {
+            return None;
+        }
         let place = |load: f64| if whole > 0.0 { load.floor() } else { load }.min(within.high).max(within.low);
         // A load that failed is surely past the capacity.
         let load = if whole > 0.0 { estimate.load } else { estimate.load.min(within.high / 1.02) };

@@ -10,7 +10,7 @@ mod sequential;
 mod trial;
 
 pub use drift::{LONE_REPEATS, drift};
-pub use evidence::{Estimate, bracket};
+pub use evidence::{Estimate, bracket, fails_too_often};
 pub use sequential::SequentialTest;
 pub use trial::{Axis, Trial, TrialResult};
 
@@ -132,7 +132,7 @@ impl Search {
     }
 
     pub fn estimate(&self) -> Option<Estimate> {
-        Estimate::of(self.modelled, &self.results, self.axis, self.slo.alpha())
+        Estimate::of(self.modelled, &self.results, self.axis, &self.slo)
     }
 
     /// The time to send for, which leaves the last requests time to end.

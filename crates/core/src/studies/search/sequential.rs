@@ -117,6 +117,7 @@ impl<'a> SequentialTest<'a> {
             limit_ratio,
             alpha,
             requests: self.samples.len() as u64,
+            failures: self.samples.iter().filter(|sample| !sample.is_ok()).count() as u64,
             seconds: self.seconds(),
             typical_s: self.typical_s(),
             invalid,

@@ -110,6 +110,9 @@ pub struct TrialResult {
     #[serde(rename = "risk")]
     pub alpha: f64,
     pub requests: u64,
+    /// How many of those failed.
+    #[serde(default)]
+    pub failures: u64,
     pub seconds: f64,
     /// The median time that a request took.
     pub typical_s: f64,

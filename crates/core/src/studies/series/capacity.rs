@@ -10,7 +10,7 @@ use crate::spec::settings::{Pace, Settings};
 use crate::spec::slo::Slo;
 use crate::stats::Interval;
 use crate::studies::replicas::Replicas;
-use crate::studies::search::{Axis, Conclusion, Estimate, TrialResult, bracket, drift};
+use crate::studies::search::{Axis, Conclusion, Estimate, TrialResult, bracket, drift, fails_too_often};
 use crate::text::{percent, round_figure, three_digits};
 
 /// What a search saves besides its steps.
@@ -50,6 +50,9 @@ pub struct Capacity {
     pub goodput_per_s: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub target_rate: Option<f64>,
+    /// The share of the trials' requests that failed, if no load passed and that alone likely misses the SLO.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failing_share: Option<f64>,
     pub sentence: String,
 }
 
@@ -71,7 +74,7 @@ impl Capacity {
         let results: Vec<TrialResult> = steps.iter().filter_map(|step| step.entry.finding).collect();
         let (passed, failed) = bracket(&results);
         let best = steps.iter().rfind(|step| step.proves(passed));
-        let estimate = Estimate::of(searched.modelled, &results, over, slo.alpha())
+        let estimate = Estimate::of(searched.modelled, &results, over, slo)
             .filter(|estimate| estimate.load > 0.0 && conclusion != Some(Conclusion::NoLoadPasses));
         let widening = (1.0 + drift(&searched.lone_ms).unwrap_or(0.0)).sqrt();
         let tidy = |load: f64| if over == Axis::Concurrency { load.round() } else { three_digits(load) };
@@ -88,6 +91,8 @@ impl Capacity {
             conclusion,
             goodput_per_s: best.and_then(|step| step.summary.slo.as_ref()?.goodput_per_s),
             target_rate,
+            failing_share: fails_too_often(&results, slo, f64::INFINITY)
+                .filter(|_| passed.or(estimate.map(|own| own.load)).is_none()),
             sentence: String::new(),
         };
         let lengths =

@@ -122,12 +122,12 @@ pub struct SeriesSummary {
 }
 
 impl SeriesSummary {
-    /// Of a search: the trial that proved the most, or else its first step.
+    /// Of a search: the trial that proved the most, or else its longest.
     pub fn telling_step(&self) -> Option<&Step> {
         self.steps
             .iter()
             .rfind(|step| step.proves(self.capacity.as_ref().and_then(|own| own.passed)))
-            .or(self.steps.first())
+            .or(self.steps.iter().max_by_key(|step| step.summary.all.requests.total))
     }
 
     pub fn new(manifest: &SeriesManifest, mut steps: Vec<Step>, slo: Option<&Slo>) -> Self {

@@ -3,7 +3,7 @@
 use tokenlag_core::studies::replicas::Replicas;
 use tokenlag_core::studies::search::{Axis, Conclusion};
 use tokenlag_core::studies::series::{Capacity, SeriesSummary};
-use tokenlag_core::text::{count, counted, figure, round_figure};
+use tokenlag_core::text::{count, counted, figure, percent, round_figure};
 
 use super::latencies;
 use crate::show::page::Tile;
@@ -21,7 +21,16 @@ pub fn conclusions(series: &SeriesSummary, capacity: &Capacity, has_open_guess: 
         }),
     ];
     let details = Some(details.into_iter().flatten().collect::<Vec<_>>().join(" ")).filter(|text| !text.is_empty());
+    let failing = capacity.failing_share.map(|share| {
+        format!("{} of the requests failed, which alone misses the SLO; mend that first.", percent(share))
+    });
+    let all_lean_to_fail =
+        series.steps.iter().filter_map(|step| step.entry.finding).all(|found| found.limit_ratio > 1.0);
     let note = match capacity.conclusion {
+        _ if failing.is_some() => failing.as_deref(),
+        Some(Conclusion::BudgetSpent) if !has_open_guess && all_lean_to_fail && series.steps.len() > 1 => {
+            Some("Every load that was tried missed a limit, so the SLO may be out of reach at any load.")
+        }
         Some(Conclusion::BudgetSpent) if !has_open_guess && capacity.passed.is_none() => {
             Some("The budget was too short for a pass; raise --budget, or lower --percentile.")
         }

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 use tokenlag_core::analysis::checks::CheckName;
-use tokenlag_core::analysis::verdict::Verdict;
+use tokenlag_core::analysis::verdict::{LimitResult, Verdict};
 use tokenlag_core::record::manifest::Provenance;
-use tokenlag_core::studies::compare::{Change, Comparison, ComparisonSummary, Difference, Needed};
+use tokenlag_core::studies::compare::{Arm, Change, Comparison, ComparisonSummary, Difference, Needed};
 use tokenlag_core::text::{count, counted, figure, percent, round_figure};
 
 use super::{caveats_of_whole, latencies, method, tone_of};
@@ -236,7 +236,13 @@ fn verdict(summary: &ComparisonSummary) -> (Tone, Vec<String>) {
         [sentence(overall, &format!(", on average over {} steps", steps.len()), sent), by_step(steps)]
     });
     let each = steps.iter().map(|comparison| sentence(comparison, &place(comparison), sent));
-    (tone, gate.into_iter().chain(overall).chain(each).collect())
+    let of_arm = |arm: &Arm| {
+        let slo = arm.summary.slo.as_ref().filter(|_| summary.slo_verdict().is_some())?;
+        let figures: Vec<String> = slo.limits.iter().map(LimitResult::beside_limit).collect();
+        Some(format!("SLO {} for {}: {}.", slo.verdict.name().to_uppercase(), arm.name, figures.join(", ")))
+    };
+    let tone = summary.slo_verdict().filter(|&verdict| verdict == Verdict::Fail && summary.valid).map_or(tone, tone_of);
+    (tone, gate.into_iter().chain(overall).chain(each).chain(summary.arms.iter().filter_map(of_arm)).collect())
 }
 
 fn tiles(comparison: &Comparison) -> Vec<Tile> {

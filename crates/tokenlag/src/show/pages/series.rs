@@ -42,7 +42,8 @@ fn telling_figures(summary: &Summary) -> String {
 pub fn page(series: &SeriesSummary, focus: Option<(&Step, &Manifest, &ChartData)>) -> Page {
     let (kind, title) =
         if series.capacity.is_some() { ("search", "Capacity of") } else { ("sweep", "Latency and throughput of") };
-    let partial = format!("the {kind} stopped before its end");
+    let why = series.steps.last().and_then(|step| step.summary.shortfall.as_ref()).map(|why| format!(" ({why})"));
+    let partial = format!("the {kind} stopped before its end{}", why.unwrap_or_default());
     let mut page = Page {
         title: format!(
             "{title} {}",
@@ -148,6 +149,7 @@ fn verdict_word(step: &Step) -> Option<&'static str> {
     match (step.entry.finding, &step.summary.slo) {
         _ if !step.summary.valid => Some("invalid"),
         (Some(found), _) if found.invalid => Some("invalid"),
+        (Some(found), _) if found.verdict == Verdict::Undecided && found.kept_up_with.is_some() => Some("fell behind"),
         (Some(found), _) if found.verdict == Verdict::Undecided => {
             Some(if found.limit_ratio > 1.0 { "leans fail" } else { "leans pass" })
         }
