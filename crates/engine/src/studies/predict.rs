@@ -6,7 +6,7 @@ use tokenlag_core::record::manifest::FORMAT;
 use tokenlag_core::spec::length::Length;
 use tokenlag_core::spec::limits::MOST_REPLICAS;
 use tokenlag_core::spec::settings::{Pace, Settings};
-use tokenlag_core::spec::slo::Slo;
+use tokenlag_core::spec::slo::{Slo, SloMetric};
 use tokenlag_core::spec::workload::{TooLong, Workload};
 use tokenlag_core::studies::replicas::Replicas;
 use tokenlag_core::studies::search::Axis;
@@ -78,6 +78,9 @@ impl Engine<'_> {
         let fleet = Deployment { likeness, lean: Lean::FITTED, replicas: prediction.replicas };
         let mut predictor = Predictor { forecaster, spec, fleet };
         let slo = fitted[0].slo.as_ref();
+        if slo.is_some_and(|slo| slo.objectives().any(|own| own.metric == SloMetric::Errors)) {
+            self.observer.warn("The model has no stray failures, so a limit on errors can only be measured.");
+        }
         // A trace is a load of its own, unless its highest speed is asked for.
         let has_load = has_load || axis == Axis::Speed && slo.is_none() && spec.study.over.is_none();
         match (&fitted[..], has_load, slo) {

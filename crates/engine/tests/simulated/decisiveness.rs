@@ -109,3 +109,9 @@ fn four_hundred_servers() {
         assert!(worst <= 0.05);
     }
 }
+
+#[test]
+fn a_server_too_slow_for_the_budget_gets_no_wild_estimate() {
+    let Answer { server, found } = Answer::of(1247, &Server::of(1247), 300.0);
+    assert!(found.range.is_none_or(|range| range.high > server.capacity / 2.0), "{found:?}");
+}

@@ -48,7 +48,11 @@ impl Estimate {
         // Trials are chosen by what earlier ones showed, and no curve has every shape, so the ends are further out.
         let of_trials = likely_loads(results, axis, within, [alpha / 6.0, 0.5, 1.0 - alpha / 6.0])
             .map(|[low, load, high]| Self { load, range: Interval { low, high }, is_modelled: false });
-        let agrees = |estimate: &Self| estimate.range.low < within.high && within.low < estimate.range.high;
+        // A short trial proves nothing, but it is not calm at twice the capacity.
+        let calm =
+            results.iter().filter(|found| !found.invalid && found.limit_ratio < 0.5).map(|found| found.load / 2.0);
+        let least = calm.fold(within.low, f64::max);
+        let agrees = |estimate: &Self| estimate.range.low < within.high && least < estimate.range.high;
         let estimate = modelled.filter(agrees).into_iter().chain(of_trials).reduce(Self::with)?;
         // Neither knows of failures that come at any load, which leave no capacity at all.
         if passed.is_none() && fails_too_often(results, slo, 1.05 * estimate.load).is_some() {
