@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::description::{Credential, Description, ListingRoute, Route, versioned};
-use super::json::{count, emit_error, emit_named, emit_text, items, message_in};
+use super::json::{count, emit_call, emit_error, emit_named, emit_text, items, message_in};
 use super::{BodyInput, Event, Image, Message, Output, Role, Usage, openai};
 
 const HOST: &str = "api.anthropic.com";
@@ -35,11 +35,25 @@ fn key_headers(credential: &Credential) -> Vec<(&'static str, String)> {
 fn body(request: &BodyInput) -> Value {
     let (system, turns): (Vec<_>, Vec<_>) = request.messages.iter().partition(|message| message.is_from(Role::System));
     let mut body = json!({"model": request.model});
-    body["messages"] = turns.iter().map(|message| message.encode("text", encode_image)).collect();
+    body["messages"] = turns.chunk_by(|a, b| a.answers_call().and(b.answers_call()).is_some()).map(encode).collect();
     if !system.is_empty() {
         body["system"] = system.into_iter().map(Message::text).collect::<Vec<_>>().join("\n").into();
     }
     openai::with_options(body, request)
+}
+
+/// One message, or the results of all the calls of one.
+fn encode(messages: &[&Message]) -> Value {
+    let (first, calls) = (messages[0], messages[0].tool_calls());
+    if first.answers_call().is_some() {
+        let result = |own: &&Message| json!({"type": "tool_result", "tool_use_id": own.answers_call(), "content": own.text()});
+        return json!({"role": "user", "content": messages.iter().map(result).collect::<Value>()});
+    } else if calls.is_empty() {
+        return first.encode("text", encode_image);
+    }
+    let text = Some(first.text()).filter(|text| !text.trim().is_empty()).map(|text| json!({"type": "text", "text": text}));
+    let uses = calls.iter().map(|call| json!({"type": "tool_use", "id": call.id, "name": call.name, "input": call.input()}));
+    json!({"role": "assistant", "content": text.into_iter().chain(uses).collect::<Value>()})
 }
 
 fn encode_image(image: &Image) -> Value {
@@ -59,7 +73,11 @@ fn decode(event: &Value, emit: &mut impl FnMut(Event)) {
             // The output count here is a placeholder, not a count of anything sent.
             emit(Event::Usage(Usage { output: None, ..usage(&event["message"]["usage"]) }));
         }
-        "content_block_start" if event["content_block"]["type"] == "tool_use" => emit(Event::ToolAnnounced),
+        "content_block_start" if event["content_block"]["type"] == "tool_use" => {
+            let block = &event["content_block"];
+            emit(Event::ToolAnnounced);
+            emit_call(&block["id"], &block["name"], &block["input"], emit);
+        }
         "content_block_start" => decode_block(&event["content_block"], emit),
         "content_block_delta" => decode_block(&event["delta"], emit),
         "message_delta" => {
@@ -87,6 +105,7 @@ fn decode_block(block: &Value, emit: &mut impl FnMut(Event)) {
     }
     emit_text(Output::Answer, &block["text"], emit);
     emit_text(Output::Reasoning, &block["thinking"], emit);
+    emit_call(&block["id"], &block["name"], block.get("partial_json").unwrap_or(&block["input"]), emit);
     emit_text(Output::ToolCall, &block["name"], emit);
     emit_text(Output::ToolCall, &block["partial_json"], emit);
     if is_redacted || block["signature"].as_str().is_some_and(|signature| signature.len() >= SHORTEST_SEAL) {

@@ -39,6 +39,11 @@ pub enum Event<'a> {
     Output(Output, &'a str),
     /// A tool call was announced. It stands for the call only if no arguments ever follow.
     ToolAnnounced,
+    /// For the history only: a call with this id and name begins, and then these are some of its arguments.
+    CallBegins(&'a str, &'a str),
+    CallArguments(&'a str),
+    /// So many of the reply's tokens were drafts that the model accepted.
+    AcceptedDrafts(u32),
     Usage(Usage),
     /// This chunk alone holds so many tokens.
     ChunkTokens(u32),

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use super::description::{Description, ListingRoute, Route, versioned};
-use super::json::{count, emit_error, emit_named, emit_text, items};
+use super::json::{count, emit_call, emit_error, emit_named, emit_text, items};
+use super::tools::name_of_call;
 use super::{BodyInput, Event, Message, Output, Role, Usage};
 
 pub const DESCRIPTION: Description = Description {
@@ -35,18 +36,27 @@ fn split(path: &str) -> Option<(&str, &str)> {
 fn body(request: &BodyInput) -> Value {
     let part = |message: &Message| json!({"text": message.text()});
     let (system, turns): (Vec<_>, Vec<_>) = request.messages.iter().partition(|message| message.is_from(Role::System));
-    let turn = |message: &Message| {
-        let role = if message.is_from(Role::Assistant) { "model" } else { "user" };
-        json!({"role": role, "parts": [part(message)]})
+    let turn = |messages: &[&Message]| {
+        let role = if messages[0].is_from(Role::Assistant) { "model" } else { "user" };
+        json!({"role": role, "parts": messages.iter().flat_map(|own| parts(own, request.messages)).collect::<Value>()})
     };
     let mut body = json!({
-        "contents": turns.into_iter().map(turn).collect::<Value>(),
+        "contents": turns.chunk_by(|a, b| a.answers_call().and(b.answers_call()).is_some()).map(turn).collect::<Value>(),
         "generationConfig": {&request.dialect.cap_key: request.output_tokens},
     });
     if !system.is_empty() {
         body["systemInstruction"]["parts"] = system.into_iter().map(part).collect();
     }
     body
+}
+
+fn parts(message: &Message, history: &[Message]) -> Vec<Value> {
+    let (text, calls) = (message.text(), message.tool_calls());
+    if let Some(name) = message.answers_call().and_then(|id| name_of_call(id, history)) {
+        return vec![json!({"functionResponse": {"name": name, "response": {"output": text}}})];
+    }
+    let text = (calls.is_empty() || !text.is_empty()).then(|| json!({"text": text}));
+    text.into_iter().chain(calls.iter().map(|call| json!({"functionCall": {"name": call.name, "args": call.input()}}))).collect()
 }
 
 fn decode(chunk: &Value, emit: &mut impl FnMut(Event)) {
@@ -61,8 +71,9 @@ fn decode(chunk: &Value, emit: &mut impl FnMut(Event)) {
         for part in items(&candidate["content"]["parts"]) {
             let kind = if part["thought"] == true { Output::ReasoningSummary } else { Output::Answer };
             emit_text(kind, &part["text"], emit);
-            if part["functionCall"].is_object() {
-                emit(Event::Output(Output::ToolCall, &part["functionCall"].to_string()));
+            if let call @ Value::Object(_) = &part["functionCall"] {
+                emit_call(&call["id"], &call["name"], &call["args"], emit);
+                emit(Event::Output(Output::ToolCall, &call.to_string()));
             }
         }
         emit_named(Event::Finish, &candidate["finishReason"], emit);

@@ -36,6 +36,18 @@ pub fn emit_text(kind: Output, text: &Value, emit: &mut impl FnMut(Event)) {
     }
 }
 
+/// A call, or the part of one that a payload holds. Its arguments may be text or an object.
+pub fn emit_call(id: &Value, name: &Value, arguments: &Value, emit: &mut impl FnMut(Event)) {
+    if let Some(name) = name.as_str().filter(|name| !name.is_empty()) {
+        emit(Event::CallBegins(id.as_str().unwrap_or_default(), name));
+    }
+    match arguments {
+        Value::String(text) => emit(Event::CallArguments(text)),
+        Value::Object(fields) if !fields.is_empty() => emit(Event::CallArguments(&arguments.to_string())),
+        _ => {}
+    }
+}
+
 pub fn emit_named<'a>(event: fn(&'a str) -> Event<'a>, name: &'a Value, emit: &mut impl FnMut(Event)) {
     if let Some(name) = name.as_str().filter(|name| !name.is_empty()) {
         emit(event(name));

@@ -9,6 +9,7 @@ mod json;
 mod message;
 mod openai;
 mod timings;
+mod tools;
 
 pub use description::{BodyInput, Credential, Description, ListingRoute, Route};
 pub use dialect::{Dialect, Extra};
@@ -17,6 +18,7 @@ pub use finish::FinishKind;
 pub use json::{error_message, merge, text_of};
 pub use message::{Image, Message, MessageContent, Part, Role};
 pub use timings::ServerTimings;
+pub use tools::ToolCall;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -3,8 +3,9 @@
 use serde_json::{Value, json};
 
 use super::description::{Description, ListingRoute, Route, usual_key_headers};
-use super::json::{count, emit_error, emit_named, emit_text, items, millis};
-use super::{BodyInput, Event, Message, MessageContent, Output, Part, ServerTimings, Usage, openai};
+use super::json::{count, emit_call, emit_error, emit_named, emit_text, items, millis};
+use super::tools::name_of_call;
+use super::{BodyInput, Event, Message, MessageContent, Output, Part, ServerTimings, ToolCall, Usage, openai};
 
 pub const DESCRIPTION: Description = Description {
     name: "ollama",
@@ -25,8 +26,22 @@ pub const DESCRIPTION: Description = Description {
 fn body(request: &BodyInput) -> Value {
     let options = json!({&request.dialect.cap_key: request.output_tokens});
     let mut body = json!({"model": request.model, "messages": null, "stream": request.stream, "options": options});
-    body["messages"] = request.messages.iter().map(encode).collect();
+    let messages = request.messages;
+    body["messages"] = (0..messages.len()).map(|place| with_tools(&messages[place], &messages[..place])).collect();
     body
+}
+
+/// Arguments are an object, and a result names its tool.
+fn with_tools(message: &Message, history: &[Message]) -> Value {
+    let (mut encoded, calls) = (encode(message), message.tool_calls());
+    if !calls.is_empty() {
+        let call = |call: &ToolCall| json!({"id": call.id, "function": {"name": call.name, "arguments": call.input()}});
+        encoded["tool_calls"] = calls.iter().map(call).collect();
+    }
+    if let Some(name) = message.answers_call().and_then(|id| name_of_call(id, history)) {
+        encoded["tool_name"] = name.into();
+    }
+    encoded
 }
 
 /// Ollama takes one text, with any images beside it. What has no such form is left for the server to refuse.
@@ -56,6 +71,7 @@ fn decode(line: &Value, emit: &mut impl FnMut(Event)) {
     emit_text(Output::Reasoning, &message["thinking"], emit);
     emit_text(Output::Answer, &message["content"], emit);
     for call in items(&message["tool_calls"]) {
+        emit_call(&call["id"], &call["function"]["name"], &call["function"]["arguments"], emit);
         emit(Event::Output(Output::ToolCall, &call["function"].to_string()));
     }
     if line["done"] == true {

@@ -9,7 +9,7 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::json::{count, emit_error, emit_text, items, millis, text_of};
+use super::json::{count, emit_call, emit_error, emit_text, items, millis, text_of};
 use super::{BodyInput, Event, Extra, FinishKind, Message, Output, Usage};
 use crate::api::ServerTimings;
 
@@ -154,8 +154,9 @@ fn decode_delta(delta: &Delta, emit: &mut impl FnMut(Event)) {
         decode_content(content.get(), &mut emit_filled);
     }
     emit_filled(Event::Output(Output::Answer, filled(&delta.refusal).unwrap_or("")));
-    let calls = delta.tool_calls.as_deref().map_or(&[][..], items).iter().map(|call| &call["function"]);
-    for function in calls.chain(delta.function_call.as_deref()) {
+    let calls = delta.tool_calls.as_deref().map_or(&[][..], items).iter().map(|call| (&call["id"], &call["function"]));
+    for (id, function) in calls.chain(delta.function_call.as_deref().map(|function| (&Value::Null, function))) {
+        emit_call(id, &function["name"], &function["arguments"], &mut emit_filled);
         emit_text(Output::ToolCall, &function["name"], &mut emit_filled);
         emit_text(Output::ToolCall, &function["arguments"], &mut emit_filled);
     }
@@ -221,6 +222,9 @@ fn decode_extensions(chunk: &Chunk, emit: &mut impl FnMut(Event)) {
         let cached = count(&timings["cache_n"]);
         let input = count(&timings["prompt_n"]).zip(cached).map(|(fresh, cached)| fresh.saturating_add(cached));
         emit(Event::Usage(Usage { input, cached, output: count(&timings["predicted_n"]), ..Usage::default() }));
+        if let Some(accepted) = count(&timings["draft_n_accepted"]) {
+            emit(Event::AcceptedDrafts(accepted));
+        }
         emit_timings(timings, ["", "prompt_ms", "predicted_ms"], 1.0, emit);
     }
     if let Some(metrics) = &chunk.metrics {

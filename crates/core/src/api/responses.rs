@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::description::{Description, ListingRoute, Route, usual_key_headers, versioned};
-use super::json::{count, emit_error, emit_named, emit_text, items, message_in};
-use super::{BodyInput, Event, Extra, Message, Output, Role, Usage, openai};
+use super::json::{count, emit_call, emit_error, emit_named, emit_text, items, message_in};
+use super::{BodyInput, Event, Extra, Message, Output, Role, ToolCall, Usage, openai};
 
 pub const DESCRIPTION: Description = Description {
     name: "responses",
@@ -24,8 +24,21 @@ pub const DESCRIPTION: Description = Description {
 
 fn body(request: &BodyInput) -> Value {
     let mut body = json!({"model": request.model, "input": null, "store": false});
-    body["input"] = request.messages.iter().map(encode).collect();
+    body["input"] = request.messages.iter().flat_map(encode_items).collect();
     openai::with_options(body, request)
+}
+
+/// Calls and their results are items of their own.
+fn encode_items(message: &Message) -> Vec<Value> {
+    let calls = message.tool_calls();
+    if let Some(id) = message.answers_call() {
+        return vec![json!({"type": "function_call_output", "call_id": id, "output": message.text()})];
+    } else if calls.is_empty() {
+        return vec![encode(message)];
+    }
+    let text = Some(message.text()).filter(|text| !text.is_empty()).map(|text| encode(&Message::new(Role::Assistant, text)));
+    let item = |call: &ToolCall| json!({"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.input_text()});
+    text.into_iter().chain(calls.iter().map(item)).collect()
 }
 
 fn encode(message: &Message) -> Value {
@@ -42,14 +55,20 @@ fn decode(event: &Value, emit: &mut impl FnMut(Event)) {
         "response.output_text.delta" | "response.refusal.delta" | "response.audio.transcript.delta" => {
             emit_text(Output::Answer, delta, emit)
         }
-        "response.function_call_arguments.delta"
-        | "response.custom_tool_call_input.delta"
+        "response.function_call_arguments.delta" => {
+            emit_named(Event::CallArguments, delta, emit);
+            emit_text(Output::ToolCall, delta, emit);
+        }
+        "response.custom_tool_call_input.delta"
         | "response.mcp_call_arguments.delta"
         | "response.code_interpreter_call_code.delta"
         | "response.shell_call_command.delta" => emit_text(Output::ToolCall, delta, emit),
         "response.reasoning_text.delta" | "response.reasoning.delta" => emit_text(Output::Reasoning, delta, emit),
         "response.reasoning_summary_text.delta" => emit_text(Output::ReasoningSummary, delta, emit),
-        "response.output_item.added" if event["item"]["type"] == "function_call" => emit(Event::ToolAnnounced),
+        "response.output_item.added" if event["item"]["type"] == "function_call" => {
+            emit(Event::ToolAnnounced);
+            emit_call(&event["item"]["call_id"], &event["item"]["name"], &Value::Null, emit);
+        }
         "response.output_item.added" if event["item"]["type"] == "reasoning" => emit(Event::ReasoningAnnounced),
         "response.completed" | "response.incomplete" => decode_end(&event["response"], emit),
         "response.failed" => {
@@ -74,6 +93,7 @@ fn decode_item(item: &Value, emit: &mut impl FnMut(Event)) {
         emit_text(kind, &part["text"], emit);
         emit_text(kind, &part["refusal"], emit);
     }
+    emit_call(&item["call_id"], &item["name"], &item["arguments"], emit);
     emit_text(Output::ToolCall, &item["name"], emit);
     emit_text(Output::ToolCall, &item["arguments"], emit);
 }

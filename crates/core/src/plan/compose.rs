@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::api::{BodyInput, Extra, Message, MessageContent, Part, Role, merge};
+use crate::api::{BodyInput, Extra, Message, MessageContent, Part, Role, ToolCall, merge};
 use crate::plan::asked::{Asked, prompt_tokens_in};
 use crate::plan::prompt::Vocabulary;
 use crate::plan::server::Server;
 use crate::plan::{Content, Phase, Planned, Prompt, estimate_tokens};
 
+/// Stands for a tool's result, or for a reply that was all reasoning, since some APIs refuse an empty message.
+const BRIEF: &str = "ok";
 const MARK_WORDS: usize = 3;
 /// Allowed for a chat template whose length the server has not shown.
 const UNKNOWN_TEMPLATE_TOKENS: u32 = 40;
@@ -31,8 +33,36 @@ pub struct Composer {
 /// What a conversation's next turn needs of the one before, with the counts that the server gave.
 pub struct LastReply {
     pub text: String,
+    pub calls: Vec<ToolCall>,
+    pub has_reasoned: bool,
     pub input_tokens: Option<u32>,
+    /// Of the text and the calls.
     pub output_tokens: Option<u32>,
+}
+
+impl LastReply {
+    /// The model's message and what answers it. Synthetic text is a tool's result, and a user's own comes after those.
+    fn messages(&self, start: String, turn: u16, next: String, is_users: bool) -> Vec<Message> {
+        let text = start + &self.text;
+        if self.calls.is_empty() {
+            let text = if text.trim().is_empty() { BRIEF.to_owned() } else { text };
+            return vec![Message::new(Role::Assistant, text), Message::new(Role::User, next)];
+        }
+        // Mistral's template takes only ids of nine letters and digits.
+        let with_id = |(number, call): (usize, &ToolCall)| ToolCall {
+            id: if call.id.is_empty() { format!("c{turn:05}{number:03}") } else { call.id.clone() },
+            ..call.clone()
+        };
+        let (calls, mut next) = (Vec::from_iter(self.calls.iter().enumerate().map(with_id)), Some(next));
+        let mut messages = vec![Message::calling(text, &calls)];
+        messages.extend(
+            calls
+                .iter()
+                .map(|call| Message::tool_result(&call.id, next.take_if(|_| !is_users).unwrap_or(BRIEF.to_owned()))),
+        );
+        messages.extend(next.map(|text| Message::new(Role::User, text)));
+        messages
+    }
 }
 
 impl Composer {
@@ -92,8 +122,13 @@ impl Composer {
         let later = &planned.later_turns[usize::from(turn) - 1];
         let Prompt::Appended(text) = &later.prompt else { return planned.later_turn(turn, 0) };
         let prompt_tokens = reply.input_tokens.unwrap_or(planned.input_tokens);
-        let reply_tokens = reply.output_tokens.unwrap_or(estimate_tokens(&reply.text));
+        let texts = reply.calls.iter().flat_map(|call| [&call.name, &call.arguments]).chain([&reply.text]);
+        let reply_tokens = reply.output_tokens.unwrap_or_else(|| texts.map(|text| estimate_tokens(text)).sum());
         let mut next = planned.later_turn(turn, prompt_tokens.saturating_add(reply_tokens));
+        if reply.has_reasoned {
+            // In the server's cache the answer comes after the reasoning, so neither can be used again.
+            next.intended_cached_tokens = prompt_tokens;
+        }
         // A turn adds about one more template and an end token, and a reply's text may count higher when it is read back.
         let unknown_tokens = if server.calibration.from_server { 0 } else { UNKNOWN_TEMPLATE_TOKENS };
         let margin = server.calibration.template_tokens as u32 + unknown_tokens + 4 + reply_tokens / 8;
@@ -101,14 +136,11 @@ impl Composer {
             return Planned { input_tokens: clipped.input_tokens.saturating_sub(unknown_tokens).max(1), ..clipped };
         }
         let words = (f64::from(later.input_tokens) / server.calibration.tokens_per_word).round() as usize;
-        let text = text.clone().unwrap_or_else(|| self.vocabulary.prompt(self.salt, &next, words));
+        let message = text.clone().unwrap_or_else(|| self.vocabulary.prompt(self.salt, &next, words));
         let mut history = self.content(planned, server).into_owned();
         // A request may end with the start of its own reply, which the server then went on from.
         let start = history.messages.pop_if(|last| last.is_from(Role::Assistant)).map(|last| last.text());
-        history.messages.extend([
-            Message::new(Role::Assistant, start.unwrap_or_default() + &reply.text),
-            Message::new(Role::User, text),
-        ]);
+        history.messages.extend(reply.messages(start.unwrap_or_default(), turn, message, text.is_some()));
         next.given = Some(Arc::new(history));
         next
     }

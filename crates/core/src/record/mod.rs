@@ -5,6 +5,7 @@ pub mod finished;
 pub mod manifest;
 pub mod reading;
 pub mod reply;
+mod reply_text;
 mod request;
 mod think_tags;
 mod tpot;

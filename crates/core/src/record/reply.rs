@@ -9,6 +9,7 @@ use crate::json_size::has_more_values_than;
 use crate::plan::compose::LastReply;
 use crate::record::Outcome;
 use crate::record::choice::{Amount, Choice};
+use crate::record::reply_text::ReplyText;
 use crate::record::think_tags::{Piece, ThinkTags};
 use crate::time::Nanos;
 
@@ -20,6 +21,8 @@ const MOST_TEXT: usize = 4 << 20;
 const MOST_QUOTED: usize = 16 << 10;
 /// Room for a whole reply with the log-probabilities of each token.
 const MOST_EVENT_VALUES: usize = 2_000_000;
+/// The most tool calls kept of one reply.
+const MOST_CALLS: usize = 128;
 /// Choices beyond this many are taken together.
 const MOST_CHOICES: u32 = 128;
 
@@ -58,13 +61,6 @@ pub struct Chunks {
     pub any_unstamped: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct ReplyText {
-    pub answer: String,
-    /// Reasoning and tool calls.
-    pub other: String,
-}
-
 /// All that a response showed. Its strings are the server's own, not yet scrubbed.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Observed {
@@ -85,6 +81,7 @@ pub struct Observed {
     pub model: Option<String>,
     pub fingerprint: Option<String>,
     pub server: Option<ServerTimings>,
+    pub accepted_drafts: Option<u32>,
     pub text: Option<ReplyText>,
 }
 
@@ -106,10 +103,17 @@ impl Observed {
         self.usage.output.filter(|&count| count > 0 || self.chunks.is_none())
     }
 
+    /// Without its reasoning, which a chat does not send back.
     pub fn as_last_reply(&self) -> LastReply {
-        let text =
-            self.text.as_ref().map_or("", |text| if text.answer.is_empty() { &text.other } else { &text.answer });
-        LastReply { text: text.to_owned(), input_tokens: self.input_tokens(), output_tokens: self.output_tokens() }
+        let none = ReplyText::default();
+        let (kept, has_reasoned) =
+            (self.text.as_ref().unwrap_or(&none), self.reasoning.is_some() || self.usage.reasoning > Some(0));
+        let text = kept.spoken(has_reasoned).to_owned();
+        let output_tokens = match (self.output_tokens(), self.usage.reasoning) {
+            (Some(all), Some(reasoning @ 1..)) => Some(all.saturating_sub(reasoning)),
+            (all, _) => all.filter(|_| !has_reasoned),
+        };
+        LastReply { text, calls: kept.calls.clone(), has_reasoned, input_tokens: self.input_tokens(), output_tokens }
     }
 
     /// Whether the server, or a gateway for it, was not there to answer.
@@ -270,6 +274,14 @@ impl State {
             Event::ReasoningAnnounced => seen.reasoned_first = seen.chunks.is_none(),
             Event::ReasoningSealed => seen.reasoning = seen.reasoning.and(Some(Output::ReasoningSummary)),
             Event::ToolAnnounced => _ = self.tool_announced.get_or_insert(self.arrival),
+            Event::CallBegins(id, name) => {
+                let kept = seen.text.as_mut().filter(|kept| payload.choice == 0 && kept.calls.len() < MOST_CALLS);
+                kept.into_iter().for_each(|kept| kept.begin_call(&quote(id), &quote(name)));
+            }
+            Event::CallArguments(piece) => {
+                seen.text.iter_mut().filter(|_| payload.choice == 0).for_each(|kept| kept.add_arguments(piece))
+            }
+            Event::AcceptedDrafts(tokens) => seen.accepted_drafts = Some(tokens),
             // Some servers fill every count with zero until they know it.
             Event::Usage(Usage { input: None | Some(0), output: None | Some(0), cached: None | Some(0), .. }) => {}
             Event::Usage(usage) => {

@@ -108,6 +108,15 @@ impl ThinkTags {
     }
 }
 
+/// What follows the reasoning in a whole reply.
+pub fn answer_in(text: &str) -> &str {
+    match TAGS.iter().find_map(|(_, closing)| text.split_once(closing)) {
+        Some((_, answer)) => answer.trim_start(),
+        None if TAGS.iter().any(|(opening, _)| text.trim_start().starts_with(opening)) => "",
+        None => text,
+    }
+}
+
 fn may_hold_tag(text: &str) -> bool {
     text.bytes().any(|byte| TAG_STARTS.contains(&byte))
 }
