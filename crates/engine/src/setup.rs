@@ -1,6 +1,7 @@
 //! What a study has ready before it contacts any server.
 
 use anyhow::Result;
+use tokenlag_core::api::Extra;
 use tokenlag_core::plan::compose::Composer;
 use tokenlag_core::plan::prompt::Vocabulary;
 use tokenlag_core::plan::server::Server;
@@ -8,7 +9,7 @@ use tokenlag_core::plan::{Phase, Plan, Requests, RowSource};
 use tokenlag_core::record::finished::{Finished, Recount};
 use tokenlag_core::spec::settings::Settings;
 
-use crate::input::Tokenizer;
+use crate::input::{Tokenizer, passages};
 use crate::segment::Segment;
 use crate::spec::Resolved;
 use crate::{Engine, Event};
@@ -32,8 +33,9 @@ impl<'a> Setup<'a> {
             Some(tokenizer) => Vocabulary::fitted(|text| tokenizer.count(text).unwrap_or(0)),
             None => (Vocabulary::default(), 1.0),
         };
+        let passages = settings.workload.text.as_deref().map(|name| passages(name, tokenizer.as_ref())).transpose()?;
         let composer = Composer {
-            vocabulary,
+            vocabulary: vocabulary.with_passages(passages),
             salt: settings.workload.salt,
             stream: settings.stream,
             extra_body: resolved.spec.target.extra_body.clone(),
@@ -73,6 +75,8 @@ impl<'a> Setup<'a> {
                 recount.output = tokenizer.count(&format!("{}{}", text.other, text.answer)).filter(|&count| count > 0);
             }
         }
+        let was_forced = server.dialect.extras.contains(&Extra::IgnoreEos) && !finished.planned.output_is_cap;
+        recount.loops = was_forced && seen.text.as_ref().is_some_and(|text| text.loops());
         recount
     }
 }

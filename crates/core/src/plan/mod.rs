@@ -3,6 +3,7 @@
 pub mod asked;
 pub mod compose;
 mod context;
+pub mod passages;
 mod planned;
 pub mod profile;
 pub mod prompt;

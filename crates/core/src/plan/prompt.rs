@@ -1,6 +1,9 @@
 //! Synthetic prompts of an exact length, no two of which open alike.
 //!
-//! They are joined from common words that are one token each in most vocabularies, so no tokenizer is needed.
+//! They are joined from common words that are one token each in most vocabularies, so no tokenizer is needed. Where they
+//! are natural text, a word stands for a token of that.
+
+use std::sync::Arc;
 
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
@@ -8,12 +11,14 @@ use rand_chacha::ChaCha8Rng;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::plan::passages::Passages;
 use crate::plan::{Phase, Planned};
 
 /// The opening words spell out a request's number. No prompt is shorter.
 const OPENING_WORDS: usize = 4;
 /// Keeps a model talking where the server can't be told to ignore its end token.
 const CLOSING: &str = "now write one very long story with these words";
+const CLOSING_OF_TEXT: &str = "now please continue the text above at great length";
 const CLOSING_WORDS: usize = 9;
 
 /// How a server's count of prompt tokens follows from the number of words.
@@ -55,72 +60,85 @@ impl Calibration {
 
 /// The words that prompts are made of.
 #[derive(Clone)]
-pub struct Vocabulary(Vec<&'static str>);
+pub struct Vocabulary {
+    words: Vec<&'static str>,
+    passages: Option<Arc<Passages>>,
+}
 
 impl Default for Vocabulary {
     fn default() -> Self {
-        Self(include_str!("words.txt").split_ascii_whitespace().collect())
+        Self { words: include_str!("words.txt").split_ascii_whitespace().collect(), passages: None }
     }
 }
 
 impl Vocabulary {
     /// Keeps the words that `tokens_in` counts as one token, or all if too few are. Also gives the tokens a word.
     pub fn fitted(tokens_in: impl Fn(&str) -> u32) -> (Self, f64) {
-        let all = Self::default().0;
+        let all = Self::default().words;
         let lead = tokens_in("the");
         let costs: Vec<u32> = all.iter().map(|word| tokens_in(&format!("the {word}")).saturating_sub(lead)).collect();
         let single: Vec<_> = all.iter().zip(&costs).filter(|(_, cost)| **cost == 1).map(|(word, _)| *word).collect();
         if single.len() >= all.len() / 4 {
-            return (Self(single), 1.0);
+            return (Self { words: single, passages: None }, 1.0);
         }
         let mean = f64::from(costs.iter().sum::<u32>()) / costs.len() as f64;
-        (Self(all), mean.max(0.5))
+        (Self::default(), mean.max(0.5))
+    }
+
+    pub fn with_passages(self, passages: Option<Passages>) -> Self {
+        Self { passages: passages.map(Arc::new), ..self }
     }
 
     pub fn word_count(&self) -> usize {
-        self.0.len()
+        self.words.len()
     }
 
     /// The prompt of `planned`, in exactly `count` words.
     pub fn prompt(&self, salt: u64, planned: &Planned, count: usize) -> String {
         let serial = self.serial(planned);
         let mut text = String::with_capacity(count * 7);
-        let mut push = |word: &str| text.extend([word, " "]);
-        for word in self.opening(salt, serial) {
-            push(word);
-        }
-
+        text.push_str(&self.opening(salt, serial).join(" "));
         let closes = count >= OPENING_WORDS + CLOSING_WORDS;
         let middle = count.saturating_sub(OPENING_WORDS + if closes { CLOSING_WORDS } else { 0 });
         let mut random = stream(salt, 0, serial);
-        if planned.phase == Phase::Probe {
+        if planned.phase == Phase::Probe && self.passages.is_none() {
             // Each word once, so that a long probe measures the mean cost of a word without sampling error.
-            let mut deck = self.0.clone();
+            let mut deck = self.words.clone();
             deck.shuffle(&mut random);
-            for word in deck.into_iter().cycle().take(middle) {
-                push(word);
-            }
+            text.extend(deck.into_iter().cycle().take(middle).flat_map(|word| [" ", word]));
         } else {
-            for _ in 0..middle {
-                push(self.0[random.random_range(0..self.0.len())]);
-            }
+            self.write(&mut random, middle, &mut text);
         }
         if closes {
-            push(CLOSING);
+            text.extend([" ", if self.passages.is_some() { CLOSING_OF_TEXT } else { CLOSING }]);
         }
-        text.pop();
         text
     }
 
-    /// The first `count` words of the block with this id.
+    /// The first `count` words of the block with this id. It opens with a random one, as a text has only so many places.
     pub fn block(&self, salt: u64, id: u64, count: usize) -> String {
-        let mut random = stream(salt, u8::MAX, id);
-        (0..count).map(|_| self.0[random.random_range(0..self.0.len())]).collect::<Vec<_>>().join(" ")
+        let (mut random, mut text) = (stream(salt, u8::MAX, id), String::with_capacity(count * 7));
+        text.push_str(self.any_word(&mut random));
+        self.write(&mut random, count.saturating_sub(1), &mut text);
+        text
+    }
+
+    /// Adds `count` words, each after white space.
+    fn write(&self, random: &mut ChaCha8Rng, count: usize, text: &mut String) {
+        let left = self.passages.as_ref().map_or(count, |passages| passages.write(random, count, text));
+        for _ in 0..left {
+            text.push(' ');
+            text.push_str(self.any_word(random));
+        }
+    }
+
+    fn any_word(&self, random: &mut ChaCha8Rng) -> &'static str {
+        self.words[random.random_range(0..self.words.len())]
     }
 
     /// Gives each phase its own part of the numbers that an opening can spell.
     fn serial(&self, planned: &Planned) -> u64 {
-        let base = self.0.len() as u64;
+        let base = self.words.len() as u64;
         let range = base.pow(OPENING_WORDS as u32);
         match planned.phase {
             Phase::Measured => planned.request_index(),
@@ -132,11 +150,11 @@ impl Vocabulary {
     /// The digits of `serial`, lowest first so that neighbours differ in their first word. Each is shifted by a salted
     /// function of those before it, which keeps openings distinct within a run and unrelated between runs.
     fn opening(&self, salt: u64, serial: u64) -> [&'static str; OPENING_WORDS] {
-        let base = self.0.len() as u64;
+        let base = self.words.len() as u64;
         std::array::from_fn(|position| {
             let place = base.pow(position as u32);
             let shift = stream(salt, 1 + position as u8, serial % place).random_range(0..base);
-            self.0[((serial / place + shift) % base) as usize]
+            self.words[((serial / place + shift) % base) as usize]
         })
     }
 }
@@ -193,7 +211,7 @@ mod tests {
     #[test]
     fn a_tokenizer_narrows_the_words_or_prices_them() {
         let (short, cost) = Vocabulary::fitted(|text| text.split(' ').map(|word| 1 + word.len() as u32 / 6).sum());
-        assert!(cost == 1.0 && short.0.iter().all(|word| word.len() < 6));
+        assert!(cost == 1.0 && short.words.iter().all(|word| word.len() < 6));
         let (all, cost) = Vocabulary::fitted(|text| text.len() as u32);
         assert!(all.word_count() == 512 && cost > 4.0);
     }

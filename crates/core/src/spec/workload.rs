@@ -21,6 +21,9 @@ pub struct Workload {
     pub too_long: TooLong,
     /// Decides the prompts' words. It is fresh for each run, so that a rerun misses the server's prefix cache.
     pub salt: u64,
+    /// `prose`, `code` or a file that synthetic prompts are cut from, in place of random words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -162,7 +165,15 @@ impl Workload {
     /// Synthetic requests of fixed lengths, and nothing else.
     pub fn fixed(input_tokens: u32, output_tokens: u32) -> Self {
         let source = Source::uniform(Length::Fixed(input_tokens), Length::Fixed(output_tokens));
-        Self { source, prefix: None, conversation: None, context_tokens: None, too_long: TooLong::Send, salt: 0 }
+        Self {
+            source,
+            prefix: None,
+            conversation: None,
+            context_tokens: None,
+            too_long: TooLong::Send,
+            salt: 0,
+            text: None,
+        }
     }
 
     pub fn sessions(&self) -> Option<Sessions> {
@@ -200,6 +211,10 @@ impl Workload {
         } else {
             0
         }))
+    }
+
+    pub fn is_random_words(&self) -> bool {
+        self.text.is_none() && !self.sends_logged_bodies() && !matches!(self.source, Source::Dataset { .. })
     }
 
     pub fn sends_logged_bodies(&self) -> bool {
@@ -280,7 +295,8 @@ impl Workload {
         });
         let turns =
             self.conversation.map(|conversation| format!(", over {}", counted(conversation.turns.into(), "turn")));
-        format!("{source}{}{}", prefix.unwrap_or_default(), turns.unwrap_or_default())
+        let text = self.text.as_ref().map(|text| format!(", cut from {text}")).unwrap_or_default();
+        format!("{source}{text}{}{}", prefix.unwrap_or_default(), turns.unwrap_or_default())
     }
 }
 

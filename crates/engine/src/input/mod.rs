@@ -3,9 +3,11 @@
 mod hub;
 pub mod import;
 mod rows;
+mod text;
 mod tokenizer;
 
 pub use rows::{RowFile, TraceOptions};
+pub use text::passages;
 pub use tokenizer::Tokenizer;
 
 use std::fs::File;

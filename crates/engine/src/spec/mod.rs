@@ -111,6 +111,7 @@ pub struct WorkloadSpec {
     pub turns: Option<u16>,
     pub turn_tokens: Option<Length>,
     pub think_s: Option<[f64; 2]>,
+    pub text: Option<String>,
     pub tokenizer: Option<String>,
     pub salt: Option<u64>,
 }

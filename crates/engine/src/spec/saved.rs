@@ -83,6 +83,7 @@ fn load_spec(load: &Load) -> Result<LoadSpec> {
 fn workload_spec(workload: Workload) -> Result<WorkloadSpec> {
     let mut spec = WorkloadSpec {
         too_long: Some(workload.too_long),
+        text: workload.text.clone(),
         prefix_tokens: workload.prefix.map(|prefix| prefix.tokens),
         prefix_groups: workload.prefix.map(|prefix| prefix.groups),
         turns: workload.conversation.map(|conversation| conversation.turns),

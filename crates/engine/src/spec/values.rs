@@ -54,6 +54,16 @@ pub fn text(text: &str) -> Result<String, String> {
     Ok(text.to_owned())
 }
 
+/// A file's path is made absolute, so that no file is taken for one of the names, or the other way round.
+pub fn text_source(typed: &str) -> Result<String, String> {
+    let name = typed.trim().to_lowercase();
+    if ["words", "prose", "code"].contains(&name.as_str()) {
+        return Ok(name);
+    }
+    let path = std::path::Path::new(typed).canonicalize().ok().filter(|path| path.is_file());
+    Ok(path.ok_or("it is neither words, prose nor code, and there is no such file")?.display().to_string())
+}
+
 pub fn switch(text: &str) -> Result<bool, String> {
     word(&[("true", true), ("false", false)], text)
 }

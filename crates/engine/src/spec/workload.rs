@@ -60,6 +60,7 @@ impl WorkloadSpec {
             context_tokens: self.context_tokens,
             too_long: self.too_long.unwrap_or_default(),
             salt,
+            text: self.text.clone().filter(|text| text != "words"),
         };
         Ok(self.sources(file)?.into_iter().map(workload).collect())
     }

@@ -71,7 +71,7 @@ pub fn is_steady(settings: &Settings) -> bool {
 pub fn aimed_at_likeness(spec: &RunSpec) -> RunSpec {
     let target = TargetSpec { urls: vec!["sim".to_owned()], timeout_s: Some(LONGEST_S), ..TargetSpec::default() };
     let mut spec = RunSpec { target, ..spec.clone() };
-    spec.workload.tokenizer = None;
+    (spec.workload.tokenizer, spec.workload.text) = (None, None);
     spec.workload.salt = Some(0);
     spec
 }

@@ -164,6 +164,13 @@ pub const WORKLOAD: &[Key] = &[
         ..Key::new("think-time", field!(workload.think_s, values::time_range, values::time_range_text))
     },
     Key {
+        help: "What synthetic prompts are made of: words, prose, code, or a file of text [default: words]",
+        value_name: "KIND|FILE",
+        conflicts: &["dataset", "bodies"],
+        commands: Command::PLANNING,
+        ..Key::new("text", field!(workload.text, values::text_source))
+    },
+    Key {
         help: "Counts tokens where the server does not: a Hugging Face name, a folder or a tokenizer.json",
         value_name: "NAME|PATH",
         is_path: true,

@@ -1,0 +1,86 @@
+//! Natural text to cut prompts from: made from templates, or the user's own.
+
+use std::collections::{BTreeMap, HashMap};
+
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+const GENERATED_BYTES: usize = 200_000;
+const FEWEST_WORDS: usize = 100;
+/// A longer run with no space, as in Chinese, is cut into pieces of so many characters.
+const LONGEST_WORD: usize = 80;
+const PIECE_CHARACTERS: usize = 4;
+
+pub struct Passages {
+    text: String,
+    /// Where each word ends, and its tokens. A word holds the white space before it.
+    words: Vec<(u32, u32)>,
+}
+
+/// The text of `prose` or `code`.
+pub fn built_in(name: &str) -> Option<String> {
+    match name {
+        "prose" => Some(generated(include_str!("prose.txt"), " ")),
+        "code" => Some(generated(include_str!("code.txt"), "\n\n")),
+        _ => None,
+    }
+}
+
+/// `source` is lists of words and then templates, parted by empty lines. Equal slots of a template get one word.
+fn generated(source: &str, between: &str) -> String {
+    let source = source.replace('\r', "");
+    let mut parts = source.trim().split("\n\n");
+    let lists = parts.next().unwrap_or_default().lines().filter_map(|line| line.split_once(" = "));
+    let lists: BTreeMap<&str, Vec<&str>> = lists.map(|(name, words)| (name, words.split(' ').collect())).collect();
+    let (templates, mut random, mut text) = (Vec::from_iter(parts), ChaCha8Rng::seed_from_u64(0), String::new());
+    while text.len() < GENERATED_BYTES {
+        let mut filled = templates[random.random_range(0..templates.len())].to_owned();
+        for ((name, words), number) in lists.iter().flat_map(|list| ["", "1", "2"].map(|number| (list, number))) {
+            filled = filled.replace(&format!("{{{name}{number}}}"), words[random.random_range(0..words.len())]);
+        }
+        text.extend([&filled, between]);
+    }
+    text
+}
+
+impl Passages {
+    /// `tokens_in` counts a word that follows another. Without a tokenizer, use [`guess_tokens`].
+    pub fn of(text: &str, tokens_in: impl Fn(&str) -> u32) -> Result<Self, String> {
+        let text = format!(" {}", text.replace("\r\n", "\n").replace('\r', "\n").trim());
+        let (mut words, mut known, mut start) = (Vec::new(), HashMap::new(), 0);
+        while start < text.len() {
+            let rest = text[start..].trim_start();
+            let mut ahead = rest.char_indices().chain([(rest.len(), ' ')]).take(LONGEST_WORD);
+            let run = ahead.find(|(_, own)| own.is_whitespace()).map(|(at, _)| at);
+            let piece = || rest.char_indices().nth(PIECE_CHARACTERS).map_or(rest.len(), |(at, _)| at);
+            let end = text.len() - rest.len() + run.unwrap_or_else(piece);
+            let word = &text[start..end];
+            words.push((end as u32, *known.entry(word).or_insert_with(|| tokens_in(word).max(1))));
+            start = end;
+        }
+        match words.len() {
+            ..FEWEST_WORDS => Err(format!("it has fewer than {FEWEST_WORDS} words; give a longer text")),
+            _ => Ok(Self { text, words }),
+        }
+    }
+
+    /// Adds words from a random place, as many as fit in `tokens`. Gives the tokens that are left.
+    pub(super) fn write(&self, random: &mut ChaCha8Rng, mut tokens: usize, out: &mut String) -> usize {
+        let count = self.words.len();
+        let start_of = |place: usize| place.checked_sub(1).map_or(0, |before| self.words[before].0 as usize);
+        for place in (random.random_range(0..count)..count).chain((0..count).cycle()) {
+            let (end, own) = self.words[place];
+            let Some(left) = tokens.checked_sub(own as usize) else { break };
+            out.push_str(&self.text[start_of(place)..end as usize]);
+            tokens = left;
+        }
+        tokens
+    }
+}
+
+/// As most vocabularies would count it: a common word is a token, and so is a mark, a digit or a line's indent.
+pub fn guess_tokens(word: &str) -> u32 {
+    let letters = word.split(|own: char| !own.is_ascii_alphabetic()).map(|run| run.len().div_ceil(10));
+    let others = word.chars().filter(|own| !own.is_ascii_alphabetic() && !own.is_whitespace()).count();
+    (letters.sum::<usize>() + others + usize::from(word.contains('\n'))) as u32
+}

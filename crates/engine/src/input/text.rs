@@ -1,0 +1,22 @@
+//! `--text`: the natural text that prompts are cut from.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use tokenlag_core::plan::passages::{Passages, built_in, guess_tokens};
+
+use super::{Tokenizer, read_text};
+
+const LARGEST_MIB: u64 = 16;
+
+pub fn passages(name: &str, tokenizer: Option<&Tokenizer>) -> Result<Passages> {
+    // Some tokenizers count a text's first word otherwise.
+    let lead = tokenizer.and_then(|tokenizer| tokenizer.count("the")).unwrap_or(0);
+    let tokens_in = |word: &str| {
+        let counted = tokenizer.and_then(|tokenizer| tokenizer.count(&format!("the{word}")));
+        counted.map_or_else(|| guess_tokens(word), |tokens| tokens.saturating_sub(lead))
+    };
+    let text = built_in(name).map_or_else(|| read_text(Path::new(name), LARGEST_MIB), Ok);
+    let passages = text.and_then(|text| Passages::of(&text, tokens_in).map_err(anyhow::Error::msg));
+    passages.with_context(|| format!("cannot use --text {name}"))
+}
