@@ -58,9 +58,10 @@ impl Session<'_> {
             return Ok(SegmentEnd { was_cancelled: true, ..SegmentEnd::default() });
         }
         let composer = Composer { salt: segment.settings.workload.salt, ..setup.composer.clone() };
-        let is_logged = segment.settings.workload.sends_logged_bodies();
+        let workload = &segment.settings.workload;
+        let is_logged = workload.sends_logged_bodies();
         let control = self.link.start(RunConfig {
-            keep_text: setup.tokenizer.is_some() || segment.settings.workload.turns() > 1,
+            keep_text: setup.tokenizer.is_some() || workload.turns() > 1 || !workload.is_random_words(),
             settings: segment.settings,
             servers: self.servers.iter().map(|known| known.server.clone()).collect(),
             composer: composer.clone(),

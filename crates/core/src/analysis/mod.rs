@@ -19,6 +19,7 @@ pub mod order;
 pub mod outage;
 pub mod sample;
 pub mod server_side;
+pub mod speculation;
 pub mod steps;
 pub mod summary;
 pub mod tally;

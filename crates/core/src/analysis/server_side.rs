@@ -28,6 +28,8 @@ pub struct Scraped {
     pub kv_cache_use: Option<Level>,
     pub preemptions: Option<f64>,
     pub cache_hit_share: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub acceptance_length: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -76,7 +78,11 @@ impl Scraped {
                 .reduce(|a, b| a + b)
         };
         let queries = rise(|reading| reading.cache_queries).filter(|&queries| queries > 0.0);
+        let drafts = rise(|reading| reading.drafts).filter(|&drafts| drafts > 0.0);
+        let counted =
+            rise(|reading| reading.accepted_draft_tokens).zip(drafts).map(|(tokens, drafts)| 1.0 + tokens / drafts);
         Some(Self {
+            acceptance_length: counted.or_else(|| Some(level(|reading| reading.acceptance_length)?.mean)),
             source: within.first()?.source,
             readings: within.len() as u64,
             running: level(|reading| reading.running),

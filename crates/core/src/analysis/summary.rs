@@ -18,6 +18,7 @@ use crate::analysis::groups::{self, Group};
 use crate::analysis::judging::Conditions;
 use crate::analysis::outage::{self, Outage};
 use crate::analysis::server_side::ServerSide;
+use crate::analysis::speculation::Speculation;
 use crate::analysis::tally::{ErrorGroup, Tally};
 use crate::analysis::verdict::Judgement;
 use crate::analysis::window::Window;
@@ -80,6 +81,8 @@ pub struct Summary {
     pub by_in_flight: Vec<Group>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub conversations: Option<Conversations>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub speculation: Option<Speculation>,
     pub slo: Option<Judgement>,
     pub checks: Vec<Check>,
     pub explanation: Explanation,
@@ -128,6 +131,8 @@ impl Summary {
             slo.judge(samples, Conditions { pace, backlog, is_vouched_for: false }, window, shortfall.is_some())
         });
         let explanation = Explanation::of(tally, all.requests.ok, &throughput, &settings.hardware);
+        let server = ServerSide::of(&tally.details.spread, &tally.readings, window);
+        let speculation = tally.speculation.summary(server.as_ref());
         let checks = checks::run(&Evidence {
             manifest,
             tally,
@@ -137,6 +142,7 @@ impl Summary {
             backlog,
             outages: &outages,
             slo: slo.as_ref(),
+            speculation,
             units_sent,
         });
 
@@ -174,7 +180,8 @@ impl Summary {
             slo,
             checks,
             explanation,
-            server: ServerSide::of(&tally.details.spread, &tally.readings, window),
+            speculation,
+            server,
         }
     }
 }

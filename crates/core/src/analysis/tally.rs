@@ -11,6 +11,7 @@ use crate::analysis::details::Details;
 use crate::analysis::length_cause::LengthCause;
 use crate::analysis::outage::Unavailable;
 use crate::analysis::sample::Sample;
+use crate::analysis::speculation::SpeculationTally;
 use crate::api::FinishKind;
 use crate::plan::asked::Asked;
 use crate::plan::server::Server;
@@ -138,6 +139,7 @@ pub struct Tally {
     pub length_causes: BTreeMap<LengthCause, u64>,
     pub cache: CacheTally,
     pub conversations: ConversationTally,
+    pub speculation: SpeculationTally,
     pub details: Details,
     /// The servers' own metrics, in the order that they were read.
     pub readings: Vec<Reading>,
@@ -179,6 +181,7 @@ impl Tally {
             length_causes: BTreeMap::new(),
             cache: CacheTally::default(),
             conversations: ConversationTally::default(),
+            speculation: SpeculationTally::default(),
             details: Details::default(),
             readings: Vec::new(),
             names: BTreeMap::new(),
@@ -214,6 +217,7 @@ impl Tally {
             self.gaps.saturating_record((f64::from(gap) * 1e3).round() as u64);
         }
         self.details.add(record, &sample);
+        self.speculation.add(record);
         self.bursty += u64::from(came_in_bursts(record));
         self.hidden_reasoning.add(record.hidden_reasoning_tokens);
         self.unstamped += u64::from(record.kernel_stamps == Some(false));

@@ -34,11 +34,12 @@ pub struct Finished {
     pub goes_on: bool,
 }
 
-/// Counts from a tokenizer, used where the server gave none.
+/// What the reply's text shows: counts from a tokenizer, used where the server gave none, and whether it loops.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Recount {
     pub input: Option<u32>,
     pub output: Option<u32>,
+    pub loops: bool,
 }
 
 impl Finished {
@@ -72,6 +73,8 @@ impl Finished {
             reasoning_tokens: seen.usage.reasoning,
             hidden_reasoning_tokens: seen.hidden_reasoning().filter(|_| streamed),
             choices: Some(seen.choices.len() as u16).filter(|&count| count > 1),
+            accepted_draft_tokens: seen.accepted_drafts,
+            loops: recount.loops,
             input_token_source,
             output_token_source,
             asked_input_tokens: planned.given.is_none().then_some(planned.input_tokens),

@@ -107,6 +107,12 @@ pub struct Record {
     /// How many choices the reply had, if several. The token counts are of all, and TPOT is that of the longest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub choices: Option<u16>,
+    /// The output tokens that were drafts, where the server said.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accepted_draft_tokens: Option<u32>,
+    /// Whether the reply ended in a loop under `ignore_eos`, if its text was looked at.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub loops: bool,
     pub input_token_source: Option<TokenSource>,
     pub output_token_source: Option<TokenSource>,
     pub asked_input_tokens: Option<u32>,

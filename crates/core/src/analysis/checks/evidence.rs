@@ -5,6 +5,7 @@ use crate::analysis::backlog::Backlog;
 use crate::analysis::latencies::Latencies;
 use crate::analysis::load_seen::LoadSeen;
 use crate::analysis::outage::Outage;
+use crate::analysis::speculation::Speculation;
 use crate::analysis::tally::Tally;
 use crate::analysis::verdict::Judgement;
 use crate::analysis::window::Window;
@@ -21,6 +22,7 @@ pub struct Evidence<'a> {
     pub backlog: Backlog,
     pub outages: &'a [Outage],
     pub slo: Option<&'a Judgement>,
+    pub speculation: Option<Speculation>,
     /// Requests, or with `--turns` conversations.
     pub units_sent: u64,
 }

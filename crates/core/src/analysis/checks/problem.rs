@@ -43,6 +43,7 @@ pub enum CheckName {
     UnknownFinishReason,
     BufferedStream,
     TpotUncertain,
+    SpeculationFlattered,
     PromptTruncated,
     InputLength,
     OutputLength,
@@ -148,6 +149,11 @@ pub enum Problem {
         error_ms: f64,
         /// Whether the API has running counts, and they were not asked for.
         could_ask_for_counts: bool,
+    },
+    /// With no share of replies that looped, the cause is prompts of random words.
+    SpeculationFlattered {
+        acceptance_length: f64,
+        looping_share: Option<f64>,
     },
     PromptTruncated(LengthMiss),
     TemplateTooLong(LengthMiss),
@@ -458,6 +464,26 @@ impl From<Problem> for Check {
                     remedy,
                 )
             }
+            Problem::SpeculationFlattered { acceptance_length, looping_share } => {
+                let symptom = format!(
+                    "TPOT may be flattered: the server speculates, and got {} tokens a step",
+                    figure(acceptance_length)
+                );
+                let (cause, remedy) = match looping_share {
+                    Some(share) => (
+                        format!(
+                            "{} of the replies looped under ignore_eos, and a loop is easy to guess",
+                            percent(share)
+                        ),
+                        "Ask for shorter replies, or let them end with --extra-body '{\"ignore_eos\":null}'",
+                    ),
+                    None => (
+                        "Replies to random words are often easier to guess than real ones".to_owned(),
+                        "Use your own prompts with --dataset or --bodies, or else --text prose",
+                    ),
+                };
+                say(CheckName::SpeculationFlattered, &symptom, &cause, remedy)
+            }
             Problem::PromptTruncated(miss) => say(
                 CheckName::PromptTruncated,
                 &miss.symptom("prompts"),
@@ -590,8 +616,7 @@ impl From<Problem> for Check {
                     format!("{path} has fields that can change the load and are not used: `{}`", fields.join("`, `"));
                 let (cause, remedy) = match is_trace {
                     true => (
-                        "Each row is sent at its own time, as text, to one model, so the load may differ from the one \
-                         recorded",
+                        "Each row is sent as text of its lengths, to one model, so the load may differ from the one recorded",
                         "Keep only the rows that this suits, or remove those columns if they do not matter",
                     ),
                     false => (

@@ -17,6 +17,7 @@ pub const DETECTORS: &[Detector] = &[
     cache_hits,
     buffered_stream,
     tpot_uncertain,
+    speculation_flattered,
     unknown_finish_reason,
     hidden_reasoning,
     model_changed,
@@ -81,7 +82,7 @@ fn cache_hits(evidence: &Evidence) -> Option<Problem> {
     let is_mostly_whole = cache.whole_prompt_tokens * 2 > cache.cached_tokens;
     let cause = if cache.above_prompt > 0 || is_mostly_whole && !settings.has_fixed_salt {
         CacheCause::SplitPrefill
-    } else if matches!(settings.workload.source, Source::Dataset { .. }) {
+    } else if matches!(settings.workload.source, Source::Dataset { .. }) || settings.workload.sends_logged_bodies() {
         CacheCause::DatasetPrompts
     } else if settings.has_fixed_salt {
         CacheCause::FixedSalt
@@ -123,6 +124,14 @@ fn tpot_uncertain(evidence: &Evidence) -> Option<Problem> {
             could_ask_for_counts,
         })
     })
+}
+
+fn speculation_flattered(evidence: &Evidence) -> Option<Problem> {
+    let speculation = evidence.speculation?;
+    let acceptance_length = speculation.acceptance_length?;
+    let looping_share = notable_share(evidence, speculation.looping_replies);
+    let is_unnatural = looping_share.is_some() || evidence.manifest.settings.workload.is_random_words();
+    is_unnatural.then_some(Problem::SpeculationFlattered { acceptance_length, looping_share })
 }
 
 fn unknown_finish_reason(evidence: &Evidence) -> Option<Problem> {

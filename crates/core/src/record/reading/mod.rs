@@ -20,4 +20,11 @@ pub struct Reading {
     pub preemptions: Option<f64>,
     pub cache_queries: Option<f64>,
     pub cache_hits: Option<f64>,
+    /// So do these two, of speculative decoding.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drafts: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accepted_draft_tokens: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub acceptance_length: Option<f64>,
 }

@@ -84,6 +84,10 @@ impl Reading {
             preemptions: sum(&PREEMPTIONS),
             cache_queries: sum(&CACHE_QUERIES),
             cache_hits: sum(&CACHE_HITS),
+            drafts: sum(&["vllm_spec_decode_num_drafts"]),
+            accepted_draft_tokens: sum(&["vllm_spec_decode_num_accepted_tokens"]),
+            // It is zero while SGLang is idle, or does not speculate.
+            acceptance_length: values(&["sglang_spec_accept_length"]).and_then(mean).filter(|&length| length > 0.0),
             ..Self::default()
         };
         (reading != Self::default()).then_some(reading)

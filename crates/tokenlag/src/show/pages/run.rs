@@ -247,6 +247,11 @@ fn facts(summary: &Summary) -> Vec<(&'static str, String)> {
     facts.extend(
         throughput.per_user_tokens_per_s.map(|rate| ("Each user", format!("{} tokens/s at the median", figure(rate)))),
     );
+    facts.extend(summary.speculation.map(|own| {
+        let seen = own.tokens_per_step.map(|tokens| format!("{} tokens a step as seen here", figure(tokens)));
+        let told = own.acceptance_length.map(|tokens| format!("the server's acceptance length is {}", figure(tokens)));
+        ("Steps", seen.into_iter().chain(told).collect::<Vec<_>>().join("; "))
+    }));
     facts
 }
 
