@@ -133,10 +133,10 @@ impl Shape {
         cells.link = match named("sessionid").filter(|_| self.is_turn) {
             Some(session) => {
                 let delay_s = named("delay").map(delay_s).transpose()?;
-                Some(Link::Turn { session: session.to_owned(), delay_s, is_message })
+                Some(Link::Turn { session: session.trim().to_owned(), delay_s, is_message })
             }
             None => named("chatid").map(|id| {
-                let whole = |text: &str| text.trim_end_matches(".0").to_owned();
+                let whole = |text: &str| text.trim().trim_end_matches(".0").to_owned();
                 Link::Chat {
                     id: whole(id),
                     parent: named("parentchatid").map(whole).filter(|id| !matches!(&id[..], "-1" | "")),

@@ -60,22 +60,24 @@ fn parents(entries: &[Entry]) -> (Vec<Option<usize>>, Vec<String>) {
     let (mut parents, mut orphans) = (Vec::new(), Vec::new());
     for (row, entry) in entries.iter().enumerate() {
         parents.push(match &entry.link {
-            Some(Link::Turn { session, .. }) => latest.insert(session, row),
+            Some(Link::Turn { session, delay_s, .. }) => {
+                let parent = latest.insert(session, row);
+                let lacks_one = parent.is_none() && entry.time.is_none() && *delay_s > Some(0.0);
+                orphans
+                    .extend(lacks_one.then(|| (format!("a turn of {} with a delay", clip(session, 40)), entry.line)));
+                parent
+            }
             Some(Link::Chat { id, parent: Some(parent) }) => {
-                orphans.extend((!chats.contains_key(parent)).then_some((id, parent, entry.line)));
+                let named = || (format!("chat {}, of the parent {},", clip(id, 40), clip(parent, 40)), entry.line);
+                orphans.extend((!chats.contains_key(parent)).then(named));
                 chats.get(parent).copied()
             }
             _ => None,
         });
     }
-    let note = orphans.first().map(|(id, parent, line)| {
-        format!(
-            "began a new session at {} whose parent is missing, the first chat {} on line {}, with the parent {}",
-            counted(orphans.len() as u64, "row"),
-            clip(id, 40),
-            count(*line),
-            clip(parent, 40)
-        )
+    let note = orphans.first().map(|(name, line)| {
+        let rows = counted(orphans.len() as u64, "row");
+        format!("began a new session at {rows} whose parent is missing, the first {name} on line {}", count(*line))
     });
     (parents, Vec::from_iter(note))
 }

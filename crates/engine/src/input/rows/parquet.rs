@@ -39,7 +39,7 @@ impl Read for ParquetLines {
 fn guarded<T>(read: impl FnOnce() -> parquet::errors::Result<T>) -> io::Result<T> {
     let cause = match catch_unwind(AssertUnwindSafe(read)) {
         Ok(Ok(value)) => return Ok(value),
-        Ok(Err(error)) => error.to_string(),
+        Ok(Err(error)) => error.to_string().replace("Parquet error: ", ""),
         Err(_) => "damaged, or with a type of column that is not supported".to_owned(),
     };
     Err(io::Error::other(format!("it can't be read as Parquet ({cause}); fetch it again, or save it as JSON Lines")))
