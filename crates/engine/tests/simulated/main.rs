@@ -13,5 +13,6 @@ mod prediction;
 mod quirks;
 mod series;
 mod served;
+mod sessions;
 mod studies;
 mod turns;

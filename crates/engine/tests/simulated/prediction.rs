@@ -13,7 +13,7 @@ use tokenlag_sim::model::{Admission, Balancer};
 use crate::fit::{MIXED, alone, gpu, probed, serving};
 use crate::harness::*;
 
-static MODEL: LazyLock<ServerModel> = LazyLock::new(|| probed(&alone(&gpu(|_| {})), MIXED).0);
+pub static MODEL: LazyLock<ServerModel> = LazyLock::new(|| probed(&alone(&gpu(|_| {})), MIXED).0);
 const SLO: &str = "slo=ttft=600ms,tpot=30ms";
 
 pub fn predict(model: &ServerModel, keys: &str) -> Prediction {

@@ -30,7 +30,7 @@ fn shortening(command: &str, line: &str) -> Option<&'static str> {
 }
 
 /// The commands that do not exit with 0. Cut short, these have too few requests to decide their limits.
-const UNDECIDED: [&str; 11] = [
+const UNDECIDED: [&str; 13] = [
     "capacity localhost:8000 --slo ttft=450ms,tpot=40ms",
     "capacity localhost:8000 --over concurrency",
     "run localhost:8000 --rate 5 --duration 2m --slo",
@@ -39,6 +39,8 @@ const UNDECIDED: [&str; 11] = [
     "compare before candidate --max-regression",
     "ab --vary url=localhost:8000,localhost:8001 --concurrency 4 --max-regression",
     "watch localhost:8000 localhost:8001 --every 5m --slo",
+    "capacity localhost:8000 --trace agents.jsonl",
+    "run localhost:8000 --trace gateway.jsonl --speed 2 --slo",
     "report week",
     "run --config chat.toml",
     "run --config monday",

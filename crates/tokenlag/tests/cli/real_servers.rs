@@ -127,3 +127,16 @@ fn llama_cpp_shows_what_streaming_gives_and_what_prefill_costs() {
     check("--vary stream=on,off -i 128 -o 32", [&[PREFILL], &[PREFILL, DECODE]]);
     check("--vary input-tokens=128,512 -o 2", [&[PREFILL], &[PREFILL]]);
 }
+
+#[test]
+#[ignore = "needs llama.cpp"]
+fn llama_cpp_caches_what_a_scaled_session_means_it_to() {
+    let call = |blocks: u32| json!({"in": 64 * blocks + 20, "out": 100, "hash_ids": Vec::from_iter(0..blocks)});
+    let session = json!({"block_size": 64, "requests": [call(100), call(120), call(150), call(160)]});
+    let line = format!("run {} --out out --trace t --length-scale 0.04 --text prose", url("TOKENLAG_TEST_LLAMA"));
+    let ran = retried(|| tokenlag(&line).file("t", session.to_string()).run().exits(0));
+    let [cached, intended] =
+        ["cached_share", "intended_cached_share"].map(|share| number(&ran.summary()["lengths"][share]));
+    println!("{cached:.3} was cached, and {intended:.3} intended");
+    assert!((cached - intended).abs() < 0.05 && intended > 0.6 && !ran.fired("input_length"), "{}", ran.stderr);
+}

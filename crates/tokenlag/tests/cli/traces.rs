@@ -84,16 +84,6 @@ fn simulators_traces_are_read() {
 }
 
 #[test]
-fn sessions_without_times_of_their_own_are_refused_as_such() {
-    let weka =
-        json!({"id": "s", "block_size": 64, "requests": [{"t": 0.0, "in": 192, "out": 40, "hash_ids": [1, 2, 3]}]});
-    plan("t", weka.to_string(), "--trace").refuses(&["Weka", "session"]);
-    let first = json!({"session_id": "a", "timestamp": 0, "input_length": 90, "output_length": 6});
-    let second = json!({"session_id": "a", "timestamp": null, "delay": 1500, "input_length": 90, "output_length": 6});
-    plan("t", format!("{first}\n{second}"), "--trace").refuses(&["line 2, which has a null", "turn of a session"]);
-}
-
-#[test]
 fn columns_that_change_the_load_are_named_and_saved() {
     let azure = "TIMESTAMP,NumImages,ContextTokens,GeneratedTokens\n2024-10-15T12:00:00Z,0,50,2\n";
     for (content, unused) in [
@@ -104,8 +94,8 @@ fn columns_that_change_the_load_are_named_and_saved() {
             json!(["Session ID", "Model"]),
         ),
         (
-            blocks([0.0, 0.1, 0.2], 48, json!({"chat_id": 8, "parent_chat_id": 7, "turn": 2})),
-            json!(["chat_id", "parent_chat_id", "turn"]),
+            blocks([0.0, 0.1, 0.2], 48, json!({"chat_id": 8, "parent_chat_id": 7, "turn": 2, "type": "image"})),
+            json!(["type"]),
         ),
         ("time,input,output,tenant,batch_size\n0,50,2,a,1\n".to_owned(), json!(["tenant"])),
     ] {
