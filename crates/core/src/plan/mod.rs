@@ -1,7 +1,9 @@
 //! The requests of a run, as a pure and lazy function of its settings and of any rows that it is given.
 
 pub mod asked;
+mod blocks;
 pub mod compose;
+mod content;
 mod context;
 pub mod passages;
 mod planned;
@@ -12,9 +14,11 @@ mod schedule;
 pub mod server;
 mod session;
 
-pub use planned::{Block, Phase, Planned};
-pub use rows::{Content, Row, RowSource, Rows, USUAL_BLOCK_TOKENS, estimate_tokens};
-pub use session::{BlockIds, BlockNaming, LaterTurn, Progress, Prompt, Wait, pauses_s};
+pub use blocks::{Block, BlockIds, BlockNaming, USUAL_BLOCK_TOKENS};
+pub use content::Content;
+pub use planned::{Phase, Planned};
+pub use rows::{Row, RowSource, Rows, estimate_tokens};
+pub use session::{LaterTurn, Progress, Prompt, Wait, pauses_s};
 
 use std::sync::Arc;
 
@@ -24,7 +28,7 @@ use rand_chacha::ChaCha8Rng;
 use crate::spec::settings::{Load, Pace, Warmup};
 use crate::spec::workload::{Source, TooLong, Workload};
 use crate::time::LONGEST_S;
-use rows::SeenBlocks;
+use blocks::SeenBlocks;
 use schedule::Schedule;
 
 /// Gives up on a workload of which nothing fits the context.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Content, LaterTurn, Prompt};
+use super::{Block, Content, LaterTurn, Prompt};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Phase {
@@ -10,13 +10,6 @@ pub enum Phase {
     Measured,
     Warmup,
     Probe,
-}
-
-/// A run of words that is the same wherever its id appears.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Block {
-    pub id: u64,
-    pub tokens: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

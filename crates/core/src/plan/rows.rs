@@ -1,17 +1,8 @@
 //! The rows of a dataset or trace, as the plan takes them. Reading files is the caller's job.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
-use serde_json::{Map, Value};
-
-use super::{BlockNaming, LaterTurn};
-use crate::api::Message;
-
-/// Each id of a Mooncake trace stands for this many prompt tokens.
-pub const USUAL_BLOCK_TOKENS: u32 = 512;
-/// How many block ids are remembered, twice over, to tell which have been sent before.
-const REMEMBERED_BLOCKS: usize = 1 << 20;
+use super::{Content, LaterTurn};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Row {
@@ -50,20 +41,6 @@ impl Row {
     }
 }
 
-/// A request as its user wrote it.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Content {
-    pub messages: Vec<Message>,
-    /// Tools and other fields of the body.
-    pub fields: Map<String, Value>,
-}
-
-impl Content {
-    pub fn is_only_text(&self) -> bool {
-        !self.fields.contains_key("tools") && self.messages.iter().all(Message::is_only_text)
-    }
-}
-
 /// A row is an error if the file has changed since it was checked.
 pub type Rows = Box<dyn Iterator<Item = Result<Row, String>> + Send>;
 
@@ -73,24 +50,4 @@ pub type RowSource = Arc<dyn Fn() -> Rows + Send + Sync>;
 /// The usual rule of thumb for English, for text that has not been counted.
 pub fn estimate_tokens(text: &str) -> u32 {
     text.len().div_ceil(4) as u32
-}
-
-/// The block ids of earlier requests, in bounded memory.
-#[derive(Default)]
-pub(super) struct SeenBlocks {
-    recent: HashSet<u64>,
-    older: HashSet<u64>,
-}
-
-impl SeenBlocks {
-    /// Remembers `ids`, and returns how many leading ones had been seen. The first `known` of them surely had.
-    pub fn leading_repeats(&mut self, ids: &[u64], known: usize, naming: BlockNaming) -> usize {
-        let rest = || ids[known..].iter().map(|&id| naming.scoped(id));
-        let repeats = rest().take_while(|id| self.recent.contains(id) || self.older.contains(id)).count();
-        if self.recent.len() > REMEMBERED_BLOCKS {
-            self.older = std::mem::take(&mut self.recent);
-        }
-        self.recent.extend(rest());
-        known + repeats
-    }
 }

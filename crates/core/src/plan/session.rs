@@ -1,9 +1,8 @@
 //! The turns of a conversation or session after its first, and when each of them is due.
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use super::{Block, Content};
+use super::{BlockIds, Content};
 use crate::time::{Nanos, from_s};
 
 /// A turn after the first. Turns count from zero, and wait only for earlier ones.
@@ -38,22 +37,6 @@ pub enum Prompt {
     Given(Arc<Content>),
 }
 
-/// A prompt's hash ids. An agent's run to thousands and mostly count upwards, so they are kept as runs.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct BlockIds {
-    runs: Vec<RangeInclusive<u64>>,
-    pub naming: BlockNaming,
-}
-
-/// How hash ids become blocks.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct BlockNaming {
-    /// Equal ids stand for equal text only within one scope.
-    pub scope: u64,
-    /// It has a fraction if lengths are scaled.
-    pub tokens: f64,
-}
-
 impl LaterTurn {
     /// The turn with this number in a plain conversation.
     pub fn appended(number: u16, think_s: f64, text: Option<String>, [input_tokens, output_tokens]: [u32; 2]) -> Self {
@@ -70,35 +53,6 @@ impl LaterTurn {
     pub(super) fn hasten(&mut self, speed: f64) {
         self.not_before_s /= speed;
         self.after.iter_mut().for_each(|wait| wait.think_s /= speed);
-    }
-}
-
-impl BlockIds {
-    pub fn of(ids: &[u64]) -> Self {
-        let runs = ids.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(|run| run[0]..=run[run.len() - 1]);
-        Self { runs: runs.collect(), naming: BlockNaming::default() }
-    }
-
-    pub fn ids(&self) -> Vec<u64> {
-        self.runs.iter().cloned().flatten().collect()
-    }
-}
-
-impl BlockNaming {
-    pub fn scoped(self, id: u64) -> u64 {
-        id.wrapping_add(self.scope.wrapping_mul(0x9E37_79B9_7F4A_7C15))
-    }
-
-    /// The tokens in a prompt's first so many blocks.
-    pub fn tokens_in(self, blocks: usize) -> u32 {
-        (blocks as f64 * self.tokens).round() as u32
-    }
-
-    /// A block's size depends only on its place, so prompts that open alike still do when scaled.
-    pub fn blocks(self, ids: &[u64]) -> Vec<Block> {
-        let block =
-            |(place, &id)| Block { id: self.scoped(id), tokens: self.tokens_in(place + 1) - self.tokens_in(place) };
-        ids.iter().enumerate().map(block).filter(|block| block.tokens > 0).collect()
     }
 }
 
@@ -154,13 +108,5 @@ mod tests {
         assert_eq!(progress.after(1, from_s(103.0), &later), []);
         assert_eq!(progress.after(2, from_s(110.0), &later), [(3, from_s(123.0))]);
         assert_eq!(pauses_s(&later), 21.0);
-    }
-
-    #[test]
-    fn ids_come_back_from_their_runs_and_scaled_blocks_add_up() {
-        let ids = [1, 2, 3, 9, u64::MAX, 0, 4, 5];
-        assert_eq!((BlockIds::of(&ids).ids(), BlockIds::of(&ids).runs.len()), (ids.to_vec(), 5));
-        let sizes = |tokens| Vec::from_iter(BlockNaming { scope: 0, tokens }.blocks(&ids).iter().map(|own| own.tokens));
-        assert_eq!((sizes(1.5), sizes(0.25)), (vec![2, 1, 2, 1, 2, 1, 2, 1], vec![1, 1]));
     }
 }

@@ -4,7 +4,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::spec::length::Length;
-use crate::spec::settings::Pace;
 use crate::text::{counted, round_figure};
 
 pub const DEFAULT_INPUT_TOKENS: u32 = 256;
@@ -195,12 +194,6 @@ impl Workload {
     pub fn mean_think_s(&self) -> f64 {
         let recorded = self.sessions().map(|sessions| sessions.mean_pauses_s / self.mean_turns());
         recorded.or(self.conversation.map(|own| own.think_s[0].midpoint(own.think_s[1]))).unwrap_or(0.0)
-    }
-
-    /// How many rows it ends after, if it is a trace. Sessions that start at a pace of the user's go round again.
-    pub fn rows_to_end(&self, pace: Pace) -> Option<u64> {
-        let Source::Trace { file, .. } = &self.source else { return None };
-        (file.sessions.is_none() || matches!(pace, Pace::Trace { .. })).then_some(file.rows)
     }
 
     /// How many of its file's requests are not skipped.

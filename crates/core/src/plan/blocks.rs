@@ -1,0 +1,94 @@
+//! The parts that prompts share, and the hash ids by which a trace names them.
+
+use std::collections::HashSet;
+use std::ops::RangeInclusive;
+
+/// Each id of a Mooncake trace stands for this many prompt tokens.
+pub const USUAL_BLOCK_TOKENS: u32 = 512;
+/// How many block ids are remembered, twice over, to tell which have been sent before.
+const REMEMBERED_BLOCKS: usize = 1 << 20;
+
+/// A run of words that is the same wherever its id appears.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Block {
+    pub id: u64,
+    pub tokens: u32,
+}
+
+/// A prompt's hash ids. An agent's run to thousands and mostly count upwards, so they are kept as runs.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct BlockIds {
+    runs: Vec<RangeInclusive<u64>>,
+    pub naming: BlockNaming,
+}
+
+/// How hash ids become blocks.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct BlockNaming {
+    /// Equal ids stand for equal text only within one scope.
+    pub scope: u64,
+    /// It has a fraction if lengths are scaled.
+    pub tokens: f64,
+}
+
+impl BlockIds {
+    pub fn of(ids: &[u64]) -> Self {
+        let runs = ids.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(|run| run[0]..=run[run.len() - 1]);
+        Self { runs: runs.collect(), naming: BlockNaming::default() }
+    }
+
+    pub fn ids(&self) -> Vec<u64> {
+        self.runs.iter().cloned().flatten().collect()
+    }
+}
+
+impl BlockNaming {
+    pub fn scoped(self, id: u64) -> u64 {
+        id.wrapping_add(self.scope.wrapping_mul(0x9E37_79B9_7F4A_7C15))
+    }
+
+    /// The tokens in a prompt's first so many blocks.
+    pub fn tokens_in(self, blocks: usize) -> u32 {
+        (blocks as f64 * self.tokens).round() as u32
+    }
+
+    /// A block's size depends only on its place, so prompts that open alike still do when scaled.
+    pub fn blocks(self, ids: &[u64]) -> Vec<Block> {
+        let block =
+            |(place, &id)| Block { id: self.scoped(id), tokens: self.tokens_in(place + 1) - self.tokens_in(place) };
+        ids.iter().enumerate().map(block).filter(|block| block.tokens > 0).collect()
+    }
+}
+
+/// The block ids of earlier requests, in bounded memory.
+#[derive(Default)]
+pub(super) struct SeenBlocks {
+    recent: HashSet<u64>,
+    older: HashSet<u64>,
+}
+
+impl SeenBlocks {
+    /// Remembers `ids`, and returns how many leading ones had been seen. The first `known` of them surely had.
+    pub fn leading_repeats(&mut self, ids: &[u64], known: usize, naming: BlockNaming) -> usize {
+        let rest = || ids[known..].iter().map(|&id| naming.scoped(id));
+        let repeats = rest().take_while(|id| self.recent.contains(id) || self.older.contains(id)).count();
+        if self.recent.len() > REMEMBERED_BLOCKS {
+            self.older = std::mem::take(&mut self.recent);
+        }
+        self.recent.extend(rest());
+        known + repeats
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_come_back_from_their_runs_and_scaled_blocks_add_up() {
+        let ids = [1, 2, 3, 9, u64::MAX, 0, 4, 5];
+        assert_eq!((BlockIds::of(&ids).ids(), BlockIds::of(&ids).runs.len()), (ids.to_vec(), 5));
+        let sizes = |tokens| Vec::from_iter(BlockNaming { scope: 0, tokens }.blocks(&ids).iter().map(|own| own.tokens));
+        assert_eq!((sizes(1.5), sizes(0.25)), (vec![2, 1, 2, 1, 2, 1, 2, 1], vec![1, 1]));
+    }
+}
