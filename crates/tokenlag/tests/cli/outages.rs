@@ -96,16 +96,28 @@ fn a_sweep_whose_server_dies_is_partial_and_measures_that_step_again_on_resume()
 #[test]
 fn a_restart_in_a_search_is_waited_out_and_fails_no_load() {
     retried(|| {
-        let mock = Mock::start(|request, peer| {
-            if (8..15).contains(&request.number) {
+        // A session's id opens with its step's salt. The server is down from the third step's second request.
+        let steps = std::sync::Mutex::new(Vec::new());
+        let mock = Mock::start(move |request, peer| {
+            let id = request.head.lines().find_map(|line| line.strip_prefix("Id: ")).unwrap();
+            let is_down = {
+                let mut steps = steps.lock().unwrap();
+                steps.push(id[..12].to_owned());
+                steps.dedup();
+                steps.len() == 3 && !id.ends_with("-0")
+            };
+            if is_down {
                 return peer.reset();
             }
             pause(50);
             peer.chat(request, 2);
         });
-        let ran = tokenlag(format!("capacity {} {BARE} -o 2 --slo ttft=1m --percentile 99.9 --budget 6s", mock.url))
-            .run()
-            .exits(3);
+        let ran = tokenlag(format!(
+            "capacity {} {BARE} -o 2 --slo ttft=1m --percentile 99.9999 --budget 3s --rate 40 --session-header Id",
+            mock.url
+        ))
+        .run()
+        .exits(3);
         let summary = ran.summary();
         assert!(ran.fired("outage") && summary["outages"][0]["is_over"] == true, "{}", ran.stderr);
         assert_eq!(summary["requests"]["by_outcome"]["connect_error"], json!(null));
