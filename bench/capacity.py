@@ -3,7 +3,7 @@
 
     bench/capacity.py target/release/tokenlag OUT [PART...]
 
-Results that OUT already holds are kept. All parts take about two hours.
+Results that OUT already holds are kept. All parts take about four hours.
 """
 
 import argparse
@@ -29,7 +29,7 @@ class Server:
 
 SERVERS = {
     "dynamo-prefill": Server(PREFILL_BOUND_DYNAMO, "-i 100-2500 -o 20-200 --slo ttft=450ms,tpot=40ms", "5m", 3, "6m"),
-    "dynamo-batch": Server(SMALL_BATCH_DYNAMO, "-i 100-1500 -o 10-100 --slo ttft=600ms,tpot=40ms", "5m", 3, "6m"),
+    "dynamo-batch": Server(SMALL_BATCH_DYNAMO, "-i 100-1500 -o 10-100 --slo ttft=600ms,tpot=40ms", "5m", 3, "40m"),
     "llama": Server("llama", "-i 32-96 -o 8-16 --slo ttft=1500ms,tpot=200ms --percentile 90", "15m", 1, "4m"),
 }
 # The long runs are this factor under and over the median estimate.
