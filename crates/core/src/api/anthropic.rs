@@ -46,13 +46,16 @@ fn body(request: &BodyInput) -> Value {
 fn encode(messages: &[&Message]) -> Value {
     let (first, calls) = (messages[0], messages[0].tool_calls());
     if first.answers_call().is_some() {
-        let result = |own: &&Message| json!({"type": "tool_result", "tool_use_id": own.answers_call(), "content": own.text()});
+        let result =
+            |own: &&Message| json!({"type": "tool_result", "tool_use_id": own.answers_call(), "content": own.text()});
         return json!({"role": "user", "content": messages.iter().map(result).collect::<Value>()});
     } else if calls.is_empty() {
         return first.encode("text", encode_image);
     }
-    let text = Some(first.text()).filter(|text| !text.trim().is_empty()).map(|text| json!({"type": "text", "text": text}));
-    let uses = calls.iter().map(|call| json!({"type": "tool_use", "id": call.id, "name": call.name, "input": call.input()}));
+    let text =
+        Some(first.text()).filter(|text| !text.trim().is_empty()).map(|text| json!({"type": "text", "text": text}));
+    let uses =
+        calls.iter().map(|call| json!({"type": "tool_use", "id": call.id, "name": call.name, "input": call.input()}));
     json!({"role": "assistant", "content": text.into_iter().chain(uses).collect::<Value>()})
 }
 

@@ -56,7 +56,9 @@ fn parts(message: &Message, history: &[Message]) -> Vec<Value> {
         return vec![json!({"functionResponse": {"name": name, "response": {"output": text}}})];
     }
     let text = (calls.is_empty() || !text.is_empty()).then(|| json!({"text": text}));
-    text.into_iter().chain(calls.iter().map(|call| json!({"functionCall": {"name": call.name, "args": call.input()}}))).collect()
+    text.into_iter()
+        .chain(calls.iter().map(|call| json!({"functionCall": {"name": call.name, "args": call.input()}})))
+        .collect()
 }
 
 fn decode(chunk: &Value, emit: &mut impl FnMut(Event)) {

@@ -36,7 +36,8 @@ fn encode_items(message: &Message) -> Vec<Value> {
     } else if calls.is_empty() {
         return vec![encode(message)];
     }
-    let text = Some(message.text()).filter(|text| !text.is_empty()).map(|text| encode(&Message::new(Role::Assistant, text)));
+    let text =
+        Some(message.text()).filter(|text| !text.is_empty()).map(|text| encode(&Message::new(Role::Assistant, text)));
     let item = |call: &ToolCall| json!({"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.input_text()});
     text.into_iter().chain(calls.iter().map(item)).collect()
 }

@@ -84,7 +84,8 @@ fn a_sweep_stops_partial_and_resumes() {
 fn a_search_repeats_the_trial_and_fails_no_load_for_it() {
     retried(|| {
         let llama = Llama::start();
-        let running = tokenlag(format!("capacity {} {WORKLOAD} --slo e2e=1m --percentile 90", llama.url)).spawn();
+        let running =
+            tokenlag(format!("capacity {} {WORKLOAD} --slo e2e=1m --percentile 90 --no-fit", llama.url)).spawn();
         running.wait_for_lines("out/step-002/requests.jsonl", 2);
         let _llama = llama.restart();
         wait_until(|| running.text("out/step-004/run.json").contains("format"));
