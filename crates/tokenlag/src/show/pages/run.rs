@@ -8,7 +8,7 @@ use tokenlag_core::analysis::window::{Basis, Window};
 use tokenlag_core::record::TokenSource;
 use tokenlag_core::record::manifest::{Manifest, Provenance};
 use tokenlag_core::spec::settings::Pace;
-use tokenlag_core::text::{count, figure, percent, round_figure, span};
+use tokenlag_core::text::{count, counted, figure, percent, round_figure, span};
 
 use super::{SIMULATED, close_look, latencies, method, tone_of};
 use crate::show::charts;
@@ -225,9 +225,8 @@ fn facts(summary: &Summary) -> Vec<(&'static str, String)> {
         (
             "Turns",
             format!(
-                "{} {}s completed, {} ended by a failed turn, {} cut short",
-                count(all.completed),
-                summary.workload.unit(),
+                "{} completed, {} ended by a failed turn, {} cut short",
+                counted(all.completed, summary.workload.unit()),
                 count(all.failed),
                 count(cut)
             ),
