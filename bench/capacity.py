@@ -30,9 +30,9 @@ class Server:
 SERVERS = {
     "dynamo-prefill": Server(PREFILL_BOUND_DYNAMO, "-i 100-2500 -o 20-200 --slo ttft=450ms,tpot=40ms", "5m", 3, "6m"),
     "dynamo-batch": Server(SMALL_BATCH_DYNAMO, "-i 100-1500 -o 10-100 --slo ttft=600ms,tpot=40ms", "5m", 3, "40m"),
-    "llama": Server("llama", "-i 32-96 -o 8-16 --slo ttft=1500ms,tpot=200ms --percentile 90", "15m", 1, "4m"),
+    "llama": Server("llama", "-i 32-96 -o 8-16 --slo ttft=1500ms,tpot=200ms --percentile 90", "15m", 1, "6m"),
 }
-# The long runs are this factor under and over the median estimate.
+# The long runs are this factor under and over the median estimate. Those of a lone search are at its range's ends.
 STRADDLE = 1.08
 
 
@@ -52,7 +52,8 @@ class Bench:
             search = f"capacity {target} {server.flags} --budget {server.budget}"
             found = [self.measured(f"{name}-{seed}", f"{search} --seed {seed}") for seed in range(server.searches)]
             middle = statistics.median(each["capacity"]["estimate"] for each in found)
-            rates = [float(f"{middle * factor:.3g}") for factor in (1 / STRADDLE, STRADDLE)]
+            loads = found[0]["capacity"]["range"] if len(found) == 1 else [middle / STRADDLE, middle * STRADDLE]
+            rates = [float(f"{load:.3g}") for load in loads]
             run = f"run {target} {server.flags} --duration {server.long_run} --seed 100"
             long_runs = [self.measured(f"{name}-at-{rate}", f"{run} --rate {rate}") for rate in rates]
         ratios = [limit_ratio(each) for each in long_runs]
