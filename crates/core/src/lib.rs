@@ -14,9 +14,9 @@ pub mod secrets;
 
 pub mod stats;
 
-pub mod spec;
-
 pub mod api;
+
+pub mod spec;
 
 pub mod plan;
 

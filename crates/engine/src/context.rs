@@ -22,12 +22,11 @@ pub fn fit_to_context(settings: &Settings, listed: Option<u32>, file: Option<&Ro
     };
     let [too_long_rows, too_long_requests] =
         file.map_or([0; 2], |file| file.rows_longer_than(context, &workload.source));
+    let needs = workload.source.classes().iter().map(|class| class.input_tokens.mean() + workload.output_of(class));
+    let needed = needs.max().unwrap_or(0);
+    let subject = if workload.generates() { "a prompt and its reply take" } else { "an input takes" };
     let (what, fits) = match &mut workload.source {
-        Source::Synthetic { classes } => {
-            let needed =
-                classes.iter().map(|class| class.input_tokens.mean() + class.output_tokens.mean()).max().unwrap_or(0);
-            (format!("a prompt and its reply take {} tokens", count(needed.into())), needed <= context)
-        }
+        Source::Synthetic { .. } => (format!("{subject} {} tokens", count(needed.into())), needed <= context),
         Source::Dataset { file, .. } | Source::Trace { file, .. } => {
             file.too_long_rows = too_long_rows;
             file.sessions.iter_mut().for_each(|sessions| sessions.too_long_requests = too_long_requests);

@@ -25,6 +25,8 @@ pub struct Address {
     /// The scheme, host, port and query, with the path that the routes hang from.
     base: Url,
     pub api: Api,
+    /// Whether the URL as typed ended in a route.
+    has_route: bool,
     /// The model that the URL names, as Azure's and Gemini's do.
     pub model: Option<String>,
     /// An `Authorization` value, from the URL's user part.
@@ -42,16 +44,21 @@ impl Address {
 
         let path = base.path().trim_end_matches('/').to_owned();
         let route = Api::of_route(&path);
-        if let (Some(asked), Some((found, _))) = (api, route) {
-            let (asked, found) = (asked.name(), found.name());
-            ensure!(
-                asked == found,
-                "the URL is a route of the {found} API but --api is {asked}; drop the route or the flag"
-            );
-        }
-        let api = api
-            .or(route.map(|(api, _)| api))
-            .unwrap_or_else(|| Api::usual_at(base.host_str().unwrap_or_default(), base.path()));
+        let api = match (api, route) {
+            (Some(asked), _) if asked.description().route.root_in(&path) == route.map(|(_, root)| root) => asked,
+            (Some(asked), Some((found, _))) => {
+                ensure!(
+                    asked.alternatives().contains(&found),
+                    "the URL is a route of the {} API but --api is {}; drop the route or the flag",
+                    found.name(),
+                    asked.name()
+                );
+                found
+            }
+            _ => api
+                .or(route.map(|(api, _)| api))
+                .unwrap_or_else(|| Api::usual_at(base.host_str().unwrap_or_default(), base.path())),
+        };
         let deployment = path.split_once("/deployments/").and_then(|(_, rest)| rest.split('/').next());
         let in_route = Api::ALL.iter().find_map(|api| api.description().route.model_in(&path));
         let model = in_route.or(deployment).map(str::to_owned);
@@ -60,7 +67,26 @@ impl Address {
             None if has_no_version(&base) => base.set_path(&path),
             None => base.set_path(&(api.description().root)(path.strip_suffix("/models").unwrap_or(&path))),
         }
-        Ok(Self { base, api, model, login, is_typed_with_secret })
+        Ok(Self { base, api, has_route: route.is_some(), model, login, is_typed_with_secret })
+    }
+
+    /// The same server in another API.
+    pub fn speaking(&self, api: Api) -> Self {
+        let mut other = Self { api, ..self.clone() };
+        if api != self.api && !self.names_route_of(api) && !has_no_version(&self.base) {
+            other.base.set_path(&(api.description().root)(self.base.path().trim_end_matches('/')));
+        }
+        other
+    }
+
+    /// What else the user may have meant, since servers embed and rank in several forms.
+    pub fn alternatives(&self) -> impl Iterator<Item = Self> {
+        let fitting = self.api.alternatives().into_iter().filter(|&api| !self.has_route || self.names_route_of(api));
+        fitting.map(|api| self.speaking(api))
+    }
+
+    fn names_route_of(&self, api: Api) -> bool {
+        self.has_route && api.description().route.root_in(self.generation("", false).path()).is_some()
     }
 
     /// Tells it from other servers, and never has its login.
@@ -85,7 +111,7 @@ impl Address {
         AZURE_SERVICES.iter().any(has_domain) || self.base.path().contains("/openai/deployments/")
     }
 
-    /// The route that generates.
+    /// The route that does the work.
     pub fn generation(&self, model: &str, stream: bool) -> Url {
         let (path, (name, value)) = match self.api.description().route {
             Route::Fixed(route) => return self.beneath(route),
@@ -249,6 +275,23 @@ mod tests {
             "http://h:8/v1/models/g:streamGenerateContent?key=k&alt=sse"
         );
         assert!(Address::parse("h:8/v1/responses", Some(Api::Chat), &mut Secrets::default()).is_err());
+    }
+
+    #[test]
+    fn pooling_is_known_from_the_route_and_its_other_forms_are_at_hand() {
+        let forms = |typed: &str, api| {
+            let address = Address::parse(typed, api, &mut Secrets::default()).unwrap();
+            let all = [address.clone()].into_iter().chain(address.alternatives());
+            all.map(|own| format!("{} {}", own.api.name(), own.generation("m", false).path()))
+                .collect::<Vec<_>>()
+                .join(", ")
+        };
+        assert_eq!(forms("h:8", Some(Api::Rerank)), "rerank /v1/rerank, tei-rerank /rerank, nim-rerank /v1/ranking");
+        assert_eq!(forms("h:8/rerank", None), "rerank /rerank, tei-rerank /rerank");
+        assert_eq!(forms("h:8/rerank", Some(Api::TeiRerank)), "tei-rerank /rerank");
+        assert_eq!(forms("h:8/v1/ranking", Some(Api::Rerank)), "nim-rerank /v1/ranking");
+        assert_eq!(forms("h:8/api/embed", Some(Api::Embeddings)), "ollama-embed /api/embed");
+        assert_eq!(forms("h:8/v1/embeddings", None), "embeddings /v1/embeddings");
     }
 
     #[test]

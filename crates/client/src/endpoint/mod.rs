@@ -98,6 +98,11 @@ impl Endpoint {
         Ok(Self { address, route, candidates, proxy, headers })
     }
 
+    /// The same server by another of its routes, which takes the same headers.
+    pub fn at(&self, address: Address) -> Self {
+        Self { address, ..self.clone() }
+    }
+
     /// Makes one call, trying each of the host's addresses until one takes the request. `None` if `give_up` said to.
     pub fn call(
         &mut self,

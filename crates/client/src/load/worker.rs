@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use tokenlag_core::api::Api;
 use tokenlag_core::pacing::backoff::Backoff;
 use tokenlag_core::record::Outcome;
 use tokenlag_core::record::finished::{Finished, Timeline};
@@ -19,7 +20,8 @@ use crate::transport::{Answer, Call, Expect};
 pub struct Worker<W> {
     shared: Arc<Shared>,
     pub wire: W,
-    expects: Vec<Expect>,
+    apis: Vec<Api>,
+    keep_text: bool,
     streamed: bool,
     timeout: Nanos,
     origin: Nanos,
@@ -36,11 +38,11 @@ pub struct Worker<W> {
 
 impl<W: Wire> Worker<W> {
     pub fn new(config: &RunConfig, shared: Arc<Shared>, slots: Option<usize>, wire: W) -> Self {
-        let expect = |api| Expect::Reply { api, keep_text: config.keep_text, most_chunks: u32::MAX };
         Self {
             shared,
             wire,
-            expects: config.servers.iter().map(|server| expect(server.api)).collect(),
+            apis: config.servers.iter().map(|server| server.api).collect(),
+            keep_text: config.keep_text,
             streamed: config.settings.stream,
             timeout: from_s(config.settings.timeout_s),
             origin: config.origin,
@@ -152,10 +154,13 @@ impl<W: Wire> Worker<W> {
             return self.shared.stopped.store(true, Relaxed);
         };
         self.shared.in_flight.fetch_add(1, Relaxed);
-        self.wire.start(
-            Call { route: target, request, expect: self.expects[target], deadline },
-            InFlight { request: finished, charge },
-        );
+        let expect = Expect::Reply {
+            api: self.apis[target],
+            keep_text: self.keep_text,
+            most_chunks: u32::MAX,
+            results: asked.results,
+        };
+        self.wire.start(Call { route: target, request, expect, deadline }, InFlight { request: finished, charge });
     }
 
     fn free_slot(&mut self, at: Nanos) {

@@ -35,12 +35,16 @@ impl Listing {
         }
         let list: Value = serde_json::from_slice(body).unwrap_or_default();
         let entries = [&list["data"], &list["models"], &list].into_iter().find_map(Value::as_array);
+        // Text Embeddings Inference describes its one model.
+        let lone = list.get("model_id").map(|_| &list);
         let model = |entry: &Value| {
             let text = |key: &str| entry[key].as_str().map(str::to_owned);
-            let name = text("id").or_else(|| text("name"))?;
+            let name = text("id").or_else(|| text("name")).or_else(|| text("model_id"))?;
             let aliases =
                 entry["aliases"].as_array().into_iter().flatten().filter_map(Value::as_str).map(str::to_owned);
-            let context = entry["max_model_len"].as_u64().or(entry["meta"]["n_ctx"].as_u64());
+            let context = [&entry["max_model_len"], &entry["meta"]["n_ctx"], &entry["max_input_length"]]
+                .into_iter()
+                .find_map(Value::as_u64);
             Some(Model {
                 aliases: aliases.collect(),
                 base: text("parent").or_else(|| text("root")).unwrap_or_else(|| name.clone()),
@@ -49,7 +53,7 @@ impl Listing {
                 name,
             })
         };
-        self.0.extend(entries.into_iter().flatten().filter_map(model));
+        self.0.extend(entries.into_iter().flatten().chain(lone).filter_map(model));
         if let Some(token) = list["nextPageToken"].as_str().filter(|token| !token.is_empty()) {
             return Some(("pageToken", token.to_owned()));
         }

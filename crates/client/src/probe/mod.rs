@@ -55,7 +55,14 @@ pub struct Probe<'a> {
 }
 
 impl Probe<'_> {
-    pub fn run(&self, mut endpoint: Endpoint) -> Result<Target> {
+    pub fn run(&self, endpoint: Endpoint) -> Result<Target> {
+        self.run_as_addressed(endpoint.clone()).or_else(|error| {
+            let mut others = endpoint.address.alternatives().filter(|_| !error.is::<NotReady>());
+            others.find_map(|address| self.run_as_addressed(endpoint.at(address)).ok()).ok_or(error)
+        })
+    }
+
+    fn run_as_addressed(&self, mut endpoint: Endpoint) -> Result<Target> {
         let (listing, answer) = self.list_models(&mut endpoint)?;
         let asked = self.model.or(endpoint.address.model.as_deref());
         let why_unlisted = format!("{} gave {}", self.shown(&endpoint.address.models()), self.describe(&answer));
@@ -78,8 +85,9 @@ impl Probe<'_> {
         let extras = api.extras(self.composer.stream).into_iter().filter(is_known_safe).collect();
         let least_cap = api.description().least_cap.filter(|_| software.is_none() && !self.may_generate);
         let url = self.shown(&endpoint.address.generation(&choice.name, self.composer.stream));
+        let cap_key = self.cap_keys(&endpoint).first().copied().unwrap_or_default().to_owned();
         let server = Server {
-            dialect: Dialect { cap_key: self.cap_keys(&endpoint)[0].to_owned(), extras, least_cap },
+            dialect: Dialect { cap_key, extras, least_cap },
             context_tokens: choice.listed.and_then(|model| model.context_tokens),
             software,
             proxy: endpoint.proxy.clone(),
@@ -89,7 +97,7 @@ impl Probe<'_> {
         let mut target = Target { endpoint, server, model: choice.name };
         let (_, asked) = target.request(self.composer, &Planned { output_tokens: 1, ..Planned::default() });
         ensure!(
-            asked.cap.is_some() || !self.budget.is_capped(),
+            asked.cap.is_some() || !api.work().is_generation() || !self.budget.is_capped(),
             "--extra-body removes the output cap, so --max-total-tokens can't be kept; leave one of them out"
         );
         if self.may_generate {

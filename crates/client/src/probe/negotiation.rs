@@ -40,7 +40,7 @@ pub fn settle(probe: &Probe, target: &mut Target, is_starting: bool) -> Result<(
     if calibration.is_none() {
         server
             .notes
-            .push("the server gave no usable prompt counts, so prompt lengths leave out its chat template".to_owned());
+            .push("the server gave no usable prompt counts, so prompt lengths leave out its template".to_owned());
     }
     server.system_fingerprint = short.fingerprint.as_deref().map(|name| probe.secrets.clean(name));
     (server.dialect, server.calibration) = (dialect, calibration.unwrap_or(probe.calibration));
@@ -84,8 +84,19 @@ impl<'a> Negotiator<'a> {
         }
     }
 
+    fn generates(&self) -> bool {
+        self.trial.server.api.work().is_generation()
+    }
+
     /// A short reply costs least, but a budget for thinking is refused unless the cap is above it.
     fn find_cap_and_dialect(&mut self, notes: &mut Vec<String>) -> Result<(Dialect, Observed)> {
+        if !self.generates() {
+            let dialect = self.trial.server.dialect.clone();
+            return match self.ask(&dialect, SHORT_WORDS)? {
+                Response::Accepted(seen) if seen.outcome == Outcome::Ok => Ok((dialect, seen)),
+                Response::Accepted(seen) | Response::Refused(seen) => Err(self.explain(&seen)),
+            };
+        }
         loop {
             let mut found = Vec::new();
             match self.find_dialect(&mut found)? {
@@ -149,7 +160,7 @@ impl<'a> Negotiator<'a> {
     /// Fits a line through the short prompt's count and a longer one's. `None` if the server gives no real counts.
     /// The same request shows whether the run's smallest cap is taken.
     fn calibrate(&mut self, dialect: &mut Dialect, short: &Observed) -> Result<Option<Calibration>> {
-        let has_small_caps = self.cap == SAFE_CAP && self.probe.least_cap < SAFE_CAP;
+        let has_small_caps = self.generates() && self.cap == SAFE_CAP && self.probe.least_cap < SAFE_CAP;
         let short_tokens = short.input_tokens();
         if short_tokens.is_none() && !has_small_caps {
             return Ok(None);
@@ -210,6 +221,7 @@ impl<'a> Negotiator<'a> {
             index: self.sent,
             input_tokens: words,
             output_tokens: self.cap,
+            input_lengths: if self.generates() { Vec::new() } else { vec![words] },
             ..Planned::default()
         };
         self.sent += 1;
@@ -219,7 +231,8 @@ impl<'a> Negotiator<'a> {
             .charge(asked)
             .context("--max-total-tokens is too low even for the probe; raise it, or pass --no-probe")?;
         let most_chunks = asked.choices.saturating_mul(2 * self.cap.max(SAFE_CAP));
-        let expect = Expect::Reply { api: self.trial.server.api, keep_text: false, most_chunks };
+        let expect =
+            Expect::Reply { api: self.trial.server.api, keep_text: false, most_chunks, results: asked.results };
         // Close the last connection first: a server with one thread would not answer beside it.
         self.last_driver = None;
         let (answer, driver) = probe.call(&self.trial.endpoint, request, expect, probe.timeout)?;

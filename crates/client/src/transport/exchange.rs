@@ -18,6 +18,8 @@ pub enum Expect {
         keep_text: bool,
         /// Cancels a reply that runs on past this many chunks.
         most_chunks: u32,
+        /// The vectors or scores that it must hold, if the API gives those.
+        results: u32,
     },
     /// A body to hand back whole, such as a list of models.
     Document,
@@ -81,8 +83,8 @@ impl Exchange {
 
     fn begin(&mut self, head: Head) {
         let body = match self.expect {
-            Expect::Reply { api, keep_text, .. } if is_success(&head) => {
-                Body::Reply(Box::new(Reply::new(api, keep_text)))
+            Expect::Reply { api, keep_text, results, .. } if is_success(&head) => {
+                Body::Reply(Box::new(Reply::new(api, keep_text).wanting(results)))
             }
             _ => Body::Collected(Vec::new()),
         };

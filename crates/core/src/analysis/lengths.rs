@@ -7,12 +7,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::analysis::tally::{LengthTally, Tally};
 use crate::record::TokenSource;
-use crate::text::count;
+use crate::text::{count, round_figure};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Lengths {
     pub input: Length,
     pub output: Length,
+    /// The mean number of texts in a request that embeds or ranks them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inputs: Option<f64>,
     /// The share of prompt tokens that the server took from its cache, where it said.
     pub cached_share: Option<f64>,
     /// The share that the workload meant it to have seen before.
@@ -42,7 +45,13 @@ impl Lengths {
             .then(|| tally.cache.cached_tokens as f64 / tally.cache.prompt_tokens as f64);
         let intended_cached_share = (tally.input.seen.sum > 0)
             .then(|| (tally.cache.intended_tokens as f64 / tally.input.seen.sum as f64).min(1.0));
-        Self { input: Length::of(&tally.input), output: Length::of(&tally.output), cached_share, intended_cached_share }
+        Self {
+            input: Length::of(&tally.input),
+            output: Length::of(&tally.output),
+            inputs: tally.inputs.mean(),
+            cached_share,
+            intended_cached_share,
+        }
     }
 
     /// As they were seen, or else as they were asked for.
@@ -53,6 +62,12 @@ impl Lengths {
         let varies = [&self.input, &self.output]
             .iter()
             .any(|length| length.max.map(f64::from) > length.min.map(|min| f64::from(min) * 1.05));
-        format!("{input} prompt and {output} output tokens{}", if varies { " on average" } else { "" })
+        let mean = if varies { " on average" } else { "" };
+        match self.inputs {
+            Some(inputs) if self.output.mean.is_none() => {
+                format!("{input} tokens in {} inputs{mean}", round_figure(inputs))
+            }
+            _ => format!("{input} prompt and {output} output tokens{mean}"),
+        }
     }
 }

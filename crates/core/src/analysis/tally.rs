@@ -135,6 +135,8 @@ pub struct Tally {
     pub gaps: Histogram<u64>,
     pub input: LengthTally,
     pub output: LengthTally,
+    /// The texts that successful requests embedded or ranked.
+    pub inputs: Totals,
     /// The replies that were not the asked length, by their cause where it is known.
     pub length_causes: BTreeMap<LengthCause, u64>,
     pub cache: CacheTally,
@@ -178,6 +180,7 @@ impl Tally {
             gaps: Histogram::new_with_max(u64::from(u32::MAX) << 8, 3).expect("these bounds are valid"),
             input: LengthTally::default(),
             output: LengthTally::default(),
+            inputs: Totals::default(),
             length_causes: BTreeMap::new(),
             cache: CacheTally::default(),
             conversations: ConversationTally::default(),
@@ -216,6 +219,7 @@ impl Tally {
         for &gap in &record.gaps_ms {
             self.gaps.saturating_record((f64::from(gap) * 1e3).round() as u64);
         }
+        self.inputs.add(record.inputs);
         self.details.add(record, &sample);
         self.speculation.add(record);
         self.bursty += u64::from(came_in_bursts(record));

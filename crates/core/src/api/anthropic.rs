@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::description::{Credential, Description, ListingRoute, Route, versioned};
+use super::description::{Credential, Description, ListingRoute, Route, Work, versioned};
 use super::json::{count, emit_call, emit_error, emit_named, emit_text, items, message_in};
 use super::{BodyInput, Event, Image, Message, Output, Role, Usage, openai};
 
@@ -12,6 +12,7 @@ const SHORTEST_SEAL: usize = 64;
 
 pub const DESCRIPTION: Description = Description {
     name: "anthropic",
+    work: Work::Generation,
     route: Route::Fixed("/messages"),
     root: |path| versioned(path, "v1"),
     listing: ListingRoute { path: "/models", page_parameter: "after_id" },

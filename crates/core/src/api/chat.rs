@@ -2,11 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::description::{Description, ListingRoute, Route, usual_key_headers, versioned};
+use super::description::{Description, ListingRoute, Route, Work, usual_key_headers, versioned};
 use super::{BodyInput, openai};
 
 pub const DESCRIPTION: Description = Description {
     name: "chat",
+    work: Work::Generation,
     route: Route::Fixed("/chat/completions"),
     root: |path| versioned(path, "v1"),
     listing: ListingRoute::USUAL,

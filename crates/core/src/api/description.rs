@@ -1,13 +1,34 @@
 //! The form in which each API is described, and the choices that most of them share.
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Dialect, Event, Extra, Message};
 
+/// What a request asks a model to do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Work {
+    #[default]
+    Generation,
+    /// A vector for each input. The request's messages are its inputs.
+    Embedding,
+    /// A score for each input. The first message is the query, and the others are the inputs.
+    Reranking,
+}
+
+impl Work {
+    pub fn is_generation(&self) -> bool {
+        *self == Work::Generation
+    }
+}
+
 /// All that tokenlag knows of one API.
 pub struct Description {
-    /// As `--api` and run folders have it: its variant of `Api` in lower case.
+    /// As `--api` and run folders have it: its variant of `Api` in kebab case.
     pub name: &'static str,
+    pub work: Work,
     pub route: Route,
     /// The path that the routes hang from, given a path that names no route.
     pub root: fn(path: &str) -> String,
@@ -32,7 +53,7 @@ pub struct Description {
 /// Decodes one streamed payload, or a whole reply.
 type Decoder = fn(payload: &str, emit: &mut dyn FnMut(Event)) -> serde_json::Result<()>;
 
-/// The route that generates, beneath the root.
+/// The route that does the work, beneath the root.
 pub enum Route {
     Fixed(&'static str),
     /// One that names the model.

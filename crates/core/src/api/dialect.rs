@@ -31,7 +31,7 @@ impl Extra {
 /// How one server wants to be asked.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Dialect {
-    /// The name of the output cap.
+    /// The name of the output cap, which is empty where nothing is generated.
     pub cap_key: String,
     pub extras: Vec<Extra>,
     /// The smallest cap that the server takes, if it refuses some. Smaller ones are raised to it.
@@ -40,6 +40,12 @@ pub struct Dialect {
 }
 
 impl Dialect {
+    /// The names of the fields that it adds to a request.
+    pub fn fields(&self) -> Vec<&str> {
+        let cap = Some(self.cap_key.as_str()).filter(|key| !key.is_empty());
+        cap.into_iter().chain(self.extras.iter().map(|extra| extra.key())).collect()
+    }
+
     pub(super) fn add_extras(&self, body: &mut Value) {
         for extra in &self.extras {
             let place = if extra.is_stream_option() { &mut body["stream_options"] } else { &mut *body };

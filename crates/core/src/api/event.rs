@@ -51,6 +51,8 @@ pub enum Event<'a> {
     Model(&'a str),
     Fingerprint(&'a str),
     Finish(&'a str),
+    /// The reply holds so many vectors or scores.
+    Results(u32),
     /// The API's end marker.
     End,
     Error(String),

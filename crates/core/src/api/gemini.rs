@@ -2,13 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::description::{Description, ListingRoute, Route, versioned};
+use super::description::{Description, ListingRoute, Route, Work, versioned};
 use super::json::{count, emit_call, emit_error, emit_named, emit_text, items};
 use super::tools::name_of_call;
 use super::{BodyInput, Event, Message, Output, Role, Usage};
 
 pub const DESCRIPTION: Description = Description {
     name: "gemini",
+    work: Work::Generation,
     route: Route::OfModel { path, split, stream_query: ("alt", "sse") },
     root: |path| versioned(path, "v1beta"),
     listing: ListingRoute::USUAL,

@@ -8,10 +8,12 @@ pub mod frame;
 mod json;
 mod message;
 mod openai;
+mod pooling;
+pub mod skim;
 mod timings;
 mod tools;
 
-pub use description::{BodyInput, Credential, Description, ListingRoute, Route};
+pub use description::{BodyInput, Credential, Description, ListingRoute, Route, Work};
 pub use dialect::{Dialect, Extra};
 pub use event::{Event, Output, Usage};
 pub use finish::FinishKind;
@@ -30,7 +32,7 @@ macro_rules! apis {
         $(mod $module;)+
 
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-        #[serde(rename_all = "lowercase")]
+        #[serde(rename_all = "kebab-case")]
         pub enum Api {
             $($variant,)+
         }
@@ -54,6 +56,12 @@ apis! {
     Anthropic => anthropic,
     Ollama => ollama,
     Gemini => gemini,
+    Embeddings => embeddings,
+    OllamaEmbed => ollama_embed,
+    TeiEmbed => tei_embed,
+    Rerank => rerank,
+    TeiRerank => tei_rerank,
+    NimRerank => nim_rerank,
 }
 
 impl Api {
@@ -71,6 +79,16 @@ impl Api {
 
     pub fn name(self) -> &'static str {
         self.description().name
+    }
+
+    pub fn work(self) -> Work {
+        self.description().work
+    }
+
+    /// The other APIs that its name may stand for. The first of each kind of pooling stands for all of that kind.
+    pub fn alternatives(self) -> Vec<Api> {
+        let mut alike = Api::ALL.into_iter().filter(|api| api.work() == self.work());
+        if alike.next() == Some(self) && !self.work().is_generation() { alike.collect() } else { Vec::new() }
     }
 
     pub fn takes_only_text(self) -> bool {
@@ -104,12 +122,14 @@ mod tests {
     fn each_api_is_saved_under_its_name_and_found_by_its_route() {
         for api in Api::ALL {
             assert_eq!(serde_json::to_value(api).unwrap(), api.name());
-            assert!(!api.cap_keys().is_empty(), "{api:?}");
+            assert_eq!(api.cap_keys().is_empty(), !api.work().is_generation(), "{api:?}");
             let route = match api.description().route {
                 Route::Fixed(route) => route.to_owned(),
                 Route::OfModel { path, .. } => path("m", true),
             };
-            assert_eq!(Api::of_route(&format!("/root{route}")), Some((api, "/root")));
+            let path = format!("/root{route}");
+            let (found, root) = Api::of_route(&path).unwrap();
+            assert!(root == "/root" && (found == api || found.alternatives().contains(&api)), "{api:?}");
         }
     }
 }

@@ -2,13 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::description::{Description, ListingRoute, Route, usual_key_headers};
+use super::description::{Description, ListingRoute, Route, Work, usual_key_headers};
 use super::json::{count, emit_call, emit_error, emit_named, emit_text, items, millis};
 use super::tools::name_of_call;
 use super::{BodyInput, Event, Message, MessageContent, Output, Part, ServerTimings, ToolCall, Usage, openai};
 
 pub const DESCRIPTION: Description = Description {
     name: "ollama",
+    work: Work::Generation,
     route: Route::Fixed("/api/chat"),
     root: |path| path.trim_end_matches("/v1").trim_end_matches("/api").to_owned(),
     listing: ListingRoute { path: "/api/tags", ..ListingRoute::USUAL },

@@ -2,12 +2,13 @@
 
 use serde_json::{Value, json};
 
-use super::description::{Description, ListingRoute, Route, usual_key_headers, versioned};
+use super::description::{Description, ListingRoute, Route, Work, usual_key_headers, versioned};
 use super::json::{count, emit_call, emit_error, emit_named, emit_text, items, message_in};
 use super::{BodyInput, Event, Extra, Message, Output, Role, ToolCall, Usage, openai};
 
 pub const DESCRIPTION: Description = Description {
     name: "responses",
+    work: Work::Generation,
     route: Route::Fixed("/responses"),
     root: |path| versioned(path, "v1"),
     listing: ListingRoute::USUAL,

@@ -68,7 +68,7 @@ mod tests {
 
     #[test]
     fn a_charge_is_corrected_by_the_servers_count_and_later_ones_learn_from_it() {
-        let asked = Asked { input_tokens: 10, cap: Some(20), choices: 1 };
+        let asked = Asked { input_tokens: 10, cap: Some(20), choices: 1, ..Asked::default() };
         let requests_within = |cap: u64, input: u32, output: u32| {
             let budget = TokenBudget::new(Some(cap));
             let seen = Observed {

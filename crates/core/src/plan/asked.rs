@@ -9,8 +9,22 @@ const OTHER_CAPS: [&str; 2] = ["max_new_tokens", "n_predict"];
 const CHOICES: [&str; 4] = ["n", "n_cmpl", "best_of", "candidateCount"];
 const OPTIONS: [&str; 2] = ["options", "generationConfig"];
 /// The fields whose text becomes the prompt.
-const TEXT_FIELDS: [&str; 8] =
-    ["messages", "prompt", "input", "contents", "system", "systemInstruction", "instructions", "suffix"];
+const TEXT_FIELDS: [&str; 12] = [
+    "messages",
+    "prompt",
+    "input",
+    "contents",
+    "system",
+    "systemInstruction",
+    "instructions",
+    "suffix",
+    "inputs",
+    "query",
+    "texts",
+    "passages",
+];
+/// The fields that list what is to be embedded or ranked.
+const INPUT_FIELDS: [&str; 5] = ["input", "inputs", "documents", "texts", "passages"];
 /// The fields that are written into the prompt as JSON.
 const SCHEMA_FIELDS: [&str; 4] = ["tools", "functions", "documents", "response_format"];
 const IMAGE_FIELDS: [&str; 5] = ["image_url", "images", "source", "inlineData", "fileData"];
@@ -25,6 +39,8 @@ pub struct Asked {
     /// The cap on each choice, if there is one.
     pub cap: Option<u32>,
     pub choices: u32,
+    /// The vectors or scores that its reply must hold, if it asks for those.
+    pub results: u32,
 }
 
 impl Asked {
@@ -37,7 +53,7 @@ impl Asked {
         };
         let caps = Api::ALL.map(Api::cap_keys).into_iter().chain([OTHER_CAPS.as_slice()]);
         let cap = caps.filter_map(largest).max().filter(|&cap| cap < u32::MAX);
-        Self { input_tokens, cap, choices: largest(&CHOICES).unwrap_or(1).max(1) }
+        Self { input_tokens, cap, choices: largest(&CHOICES).unwrap_or(1).max(1), results: results_of(body) }
     }
 
     /// Over all choices.
@@ -48,6 +64,14 @@ impl Asked {
     pub fn tokens(self) -> i64 {
         i64::from(self.input_tokens) + i64::from(self.output_tokens().unwrap_or(0))
     }
+}
+
+fn results_of(body: &Value) -> u32 {
+    let inputs = INPUT_FIELDS.iter().find_map(|name| body[name].as_array());
+    // A list of numbers is the token ids of one input.
+    let inputs = inputs.filter(|list| !list.first().is_some_and(Value::is_number)).map_or(1, Vec::len) as u64;
+    let best = ["top_n", "top_k"].iter().filter_map(|name| body[name].as_u64()).filter(|&count| count > 0);
+    best.fold(inputs, u64::min) as u32
 }
 
 /// Estimates the prompt tokens in a body, or in a part of one.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::api::{BodyInput, Extra, Message, MessageContent, Part, Role, ToolCall, merge};
+use crate::api::{BodyInput, Extra, Message, MessageContent, Part, Role, ToolCall, Work, merge};
 use crate::plan::asked::{Asked, prompt_tokens_in};
 use crate::plan::prompt::Vocabulary;
 use crate::plan::server::Server;
@@ -14,6 +14,7 @@ use crate::plan::{Content, Phase, Planned, Prompt, estimate_tokens};
 /// Stands for a tool's result, or for a reply that was all reasoning, since some APIs refuse an empty message.
 const BRIEF: &str = "ok";
 const MARK_WORDS: usize = 3;
+const QUERY_WORDS: usize = 12;
 /// Allowed for a chat template whose length the server has not shown.
 const UNKNOWN_TEMPLATE_TOKENS: u32 = 40;
 
@@ -68,12 +69,14 @@ impl LastReply {
 impl Composer {
     pub fn content<'a>(&self, planned: &'a Planned, server: &Server) -> Cow<'a, Content> {
         match &planned.given {
-            Some(given) if self.marks_rows && planned.turn == 0 => Cow::Owned(self.marked(given)),
+            Some(given) if self.marks_rows && planned.turn == 0 => Cow::Owned(self.marked(given, planned)),
             Some(given) => Cow::Borrowed(given),
-            None => Cow::Owned(Content {
-                messages: vec![Message::new(Role::User, self.prompt(planned, server))],
-                ..Content::default()
-            }),
+            None => {
+                let texts =
+                    if planned.generates() { vec![self.prompt(planned, server)] } else { self.inputs(planned, server) };
+                let messages = texts.into_iter().map(|text| Message::new(Role::User, text)).collect();
+                Cow::Owned(Content { messages, ..Content::default() })
+            }
         }
     }
 
@@ -145,15 +148,28 @@ impl Composer {
         next
     }
 
-    fn marked(&self, given: &Content) -> Content {
+    fn marked(&self, given: &Content, planned: &Planned) -> Content {
         let mut given = given.clone();
         let mark = self.vocabulary.block(self.salt, u64::MAX, MARK_WORDS);
-        match given.messages.first_mut().map(|message| &mut message.content) {
-            Some(MessageContent::Text(text)) => text.insert_str(0, &format!("{mark}\n")),
-            Some(MessageContent::Parts(parts)) => parts.insert(0, Part::of_text(mark)),
-            _ => {}
+        // Each input is cached by itself.
+        for message in given.messages.iter_mut().take(if planned.generates() { 1 } else { usize::MAX }) {
+            match &mut message.content {
+                MessageContent::Text(text) => text.insert_str(0, &format!("{mark}\n")),
+                MessageContent::Parts(parts) => parts.insert(0, Part::of_text(mark.clone())),
+                _ => {}
+            }
         }
         given
+    }
+
+    /// The texts to embed or rank. A server counts the query in each document's length, as it does a chat template.
+    fn inputs(&self, planned: &Planned, server: &Server) -> Vec<String> {
+        let query = (server.api.work() == Work::Reranking).then_some(QUERY_WORDS);
+        let words =
+            query.into_iter().chain(planned.input_lengths.iter().map(|&tokens| server.calibration.words_for(tokens)));
+        // Fresh salts have 48 bits.
+        let text = |(number, count): (u64, usize)| self.vocabulary.prompt(self.salt ^ (number << 48), planned, count);
+        (0..).zip(words).map(text).collect()
     }
 
     /// Shared blocks first, and then words of its own up to its length.

@@ -127,6 +127,10 @@ impl Plan {
                     roll >= 0.0
                 };
                 let place = classes.iter().take_while(passes).count().min(classes.len().checked_sub(1)?);
+                if let Some(inputs) = self.workload.inputs_of(&classes[place]) {
+                    let lengths = (0..inputs).map(|_| classes[place].input_tokens.draw(&mut self.random)).collect();
+                    return Some(Ok((Row::of_inputs(lengths), place as u8)));
+                }
                 let [input_tokens, output_tokens] = [classes[place].input_tokens, classes[place].output_tokens]
                     .map(|length| length.draw(&mut self.random));
                 return Some(Ok((Row { input_tokens, output_tokens, ..Row::default() }, place as u8)));
@@ -165,6 +169,9 @@ impl Plan {
             }
         }
         if let Some(context) = self.workload.context_under(TooLong::Clip) {
+            if !row.input_lengths.is_empty() {
+                return Some(Row::of_inputs(row.input_lengths.iter().map(|&tokens| tokens.min(context)).collect()));
+            }
             (row.input_tokens, row.output_tokens) = context::clip(row.input_tokens, row.output_tokens, context);
             for turn in row.session.iter_mut().filter(|turn| matches!(turn.prompt, Prompt::Blocks { .. })) {
                 (turn.input_tokens, turn.output_tokens) = context::clip(turn.input_tokens, turn.output_tokens, context);
@@ -175,7 +182,7 @@ impl Plan {
 
     fn later_turns(&mut self, row: &mut Row, class: u8) -> Arc<[LaterTurn]> {
         let conversation = match self.workload.conversation {
-            _ if self.phase != Phase::Measured => return Arc::default(),
+            _ if self.phase != Phase::Measured || !row.input_lengths.is_empty() => return Arc::default(),
             None => return self.recorded_turns(row),
             Some(conversation) => conversation,
         };
@@ -231,6 +238,7 @@ impl Plan {
     /// The blocks that a prompt opens with, and how many of their tokens are meant to be cached.
     fn shared(&mut self, row: &Row) -> (Vec<Block>, u32) {
         let (blocks, cached) = match self.workload.prefix {
+            _ if !row.input_lengths.is_empty() => (Vec::new(), 0),
             Some(prefix) => (
                 vec![Block { id: self.random.random_range(0..prefix.groups).into(), tokens: prefix.tokens }],
                 prefix.tokens,
@@ -279,6 +287,7 @@ impl Iterator for Plan {
             class,
             input_tokens: row.input_tokens,
             output_tokens: row.output_tokens,
+            input_lengths: row.input_lengths,
             output_is_cap: row.output_is_cap,
             intended_cached_tokens,
             shared,

@@ -23,6 +23,8 @@ pub struct Planned {
     /// An estimate if the messages are given.
     pub input_tokens: u32,
     pub output_tokens: u32,
+    /// Those of the texts to embed or rank, which add up to `input_tokens`. A request that generates has none.
+    pub input_lengths: Vec<u32>,
     /// The reply may end sooner, as the model likes.
     pub output_is_cap: bool,
     /// How much of the prompt the server is meant to have seen before.
@@ -40,6 +42,10 @@ pub struct Planned {
 }
 
 impl Planned {
+    pub fn generates(&self) -> bool {
+        self.input_lengths.is_empty()
+    }
+
     /// The most tokens that it can be billed for.
     pub fn tokens(&self) -> u64 {
         u64::from(self.input_tokens) + u64::from(self.output_tokens)
@@ -54,7 +60,10 @@ impl Planned {
     pub fn before(&self, turn: u16) -> Planned {
         match self.later_turns[usize::from(turn) - 1].prompt {
             Prompt::Appended(_) => self.clone(),
-            _ => Planned { shared: Vec::new(), given: None, later_turns: self.later_turns.clone(), ..*self },
+            _ => {
+                let (shared, input_lengths, given) = Default::default();
+                Planned { shared, input_lengths, given, later_turns: self.later_turns.clone(), ..*self }
+            }
         }
     }
 

@@ -11,6 +11,8 @@ pub struct Row {
     /// An estimate for a dataset's row.
     pub input_tokens: u32,
     pub output_tokens: u32,
+    /// See [`super::Planned::input_lengths`].
+    pub input_lengths: Vec<u32>,
     /// The reply may end sooner, as the model likes.
     pub output_is_cap: bool,
     /// Equal ids stand for equal text.
@@ -35,9 +37,18 @@ impl Row {
         [first].into_iter().chain(later)
     }
 
-    /// The most that any turn's prompt and reply need.
+    /// The most that any turn's prompt and reply need, or any one input.
     pub fn most_tokens(&self) -> u32 {
-        self.lengths().map(|[input, output]| input.saturating_add(output)).fold(0, u32::max)
+        let of_turns = || self.lengths().map(|[input, output]| input.saturating_add(output)).fold(0, u32::max);
+        self.input_lengths.iter().copied().max().unwrap_or_else(of_turns)
+    }
+
+    pub fn of_inputs(input_lengths: Vec<u32>) -> Self {
+        Self {
+            input_tokens: input_lengths.iter().copied().fold(0, u32::saturating_add),
+            input_lengths,
+            ..Self::default()
+        }
     }
 }
 

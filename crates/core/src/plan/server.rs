@@ -27,7 +27,8 @@ impl Server {
     /// One of which nothing else is known.
     pub fn named(url: String, api: Api, model: String) -> Self {
         let (software, system_fingerprint, context_tokens, proxy, calibration, notes) = Default::default();
-        let dialect = Dialect { cap_key: api.cap_keys()[0].to_owned(), extras: Vec::new(), least_cap: None };
+        let cap_key = api.cap_keys().first().copied().unwrap_or_default().to_owned();
+        let dialect = Dialect { cap_key, extras: Vec::new(), least_cap: None };
         Self { url, api, model, software, system_fingerprint, context_tokens, proxy, dialect, calibration, notes }
     }
 

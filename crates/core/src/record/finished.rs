@@ -45,6 +45,7 @@ pub struct Recount {
 impl Finished {
     pub fn into_record(self, recount: Recount, secrets: &Secrets) -> Record {
         let Finished { planned, asked_output_tokens, target, streamed, timeline, seen, goes_on } = self;
+        let (generates, streamed) = (planned.generates(), streamed && planned.generates());
         let instant = |at: Nanos| to_s(at - timeline.origin);
         let clean = |text: &Option<String>| text.as_deref().map(|text| secrets.clean(text));
         let best = |counts: [Option<u32>; 3]| {
@@ -53,7 +54,8 @@ impl Finished {
         };
         let chunk_count = Some(seen.chunk_count()).filter(|&count| count > 0 && streamed);
         let (input_tokens, input_token_source) = best([seen.input_tokens(), recount.input, None]);
-        let (output_tokens, output_token_source) = best([seen.output_tokens(), recount.output, chunk_count]);
+        let (output_tokens, output_token_source) =
+            best([seen.output_tokens().filter(|_| generates), recount.output, chunk_count]);
         let mut record = Record {
             index: planned.request_index(),
             class: planned.class,
@@ -73,12 +75,13 @@ impl Finished {
             reasoning_tokens: seen.usage.reasoning,
             hidden_reasoning_tokens: seen.hidden_reasoning().filter(|_| streamed),
             choices: Some(seen.choices.len() as u16).filter(|&count| count > 1),
+            inputs: (!generates).then_some(planned.input_lengths.len() as u32),
             accepted_draft_tokens: seen.accepted_drafts,
             loops: recount.loops,
             input_token_source,
             output_token_source,
             asked_input_tokens: planned.given.is_none().then_some(planned.input_tokens),
-            asked_output_tokens: asked_output_tokens.filter(|_| !planned.output_is_cap),
+            asked_output_tokens: asked_output_tokens.filter(|_| generates && !planned.output_is_cap),
             intended_cached_tokens: planned.intended_cached_tokens,
             finish_reason: clean(&seen.finish_reason),
             model: clean(&seen.model),

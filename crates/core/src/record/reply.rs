@@ -4,7 +4,8 @@ use smallvec::SmallVec;
 
 use crate::api::ServerTimings;
 use crate::api::frame::{Frame, Framer, LONGEST_EVENT};
-use crate::api::{Api, Event, FinishKind, Output, Usage, error_message};
+use crate::api::skim::{LONGEST_OUTLINE, Skimmer};
+use crate::api::{Api, Event, FinishKind, Output, Usage, Work, error_message};
 use crate::json_size::has_more_values_than;
 use crate::plan::compose::LastReply;
 use crate::record::Outcome;
@@ -133,22 +134,55 @@ impl Observed {
 
 /// A 2xx response in progress.
 pub struct Reply {
-    framer: Framer,
+    reader: Reader,
     state: State,
+}
+
+enum Reader {
+    Events(Framer),
+    /// Of vectors or scores. `held_back` is the longest that a part before the last waited to be read, in which the
+    /// server may have been unable to send the rest.
+    Whole {
+        skimmer: Skimmer,
+        held_back: Nanos,
+    },
 }
 
 impl Reply {
     pub fn new(api: Api, keep_text: bool) -> Self {
         let seen = Observed { text: keep_text.then(ReplyText::default), ..Observed::default() };
-        let (arrival, think_tags, tool_announced) = Default::default();
-        let state = State { api, seen, arrival, think_tags, tool_announced, ended: false };
-        Self { framer: Framer::default(), state }
+        let (arrival, think_tags, tool_announced, results) = Default::default();
+        let state = State { api, seen, arrival, think_tags, tool_announced, results, wanted: 1, ended: false };
+        let reader = match api.work() {
+            Work::Generation => Reader::Events(Framer::default()),
+            Work::Embedding | Work::Reranking => Reader::Whole { skimmer: Skimmer::default(), held_back: 0 },
+        };
+        Self { reader, state }
+    }
+
+    /// Fewer vectors or scores than this are a failure.
+    pub fn wanting(mut self, results: u32) -> Self {
+        self.state.wanted = results;
+        self
     }
 
     pub fn feed(&mut self, bytes: &[u8], arrival: Arrival) {
-        self.state.arrival = arrival;
-        if self.framer.feed(bytes, &mut |frame| self.state.take(frame)).is_err() {
-            self.state.fail(&format!("a line or event is longer than the limit of {} MiB", LONGEST_EVENT >> 20));
+        let before = std::mem::replace(&mut self.state.arrival, arrival);
+        match &mut self.reader {
+            Reader::Events(framer) => {
+                if framer.feed(bytes, &mut |frame| self.state.take(frame)).is_err() {
+                    self.state
+                        .fail(&format!("a line or event is longer than the limit of {} MiB", LONGEST_EVENT >> 20));
+                }
+            }
+            Reader::Whole { skimmer, held_back } => {
+                *held_back = (*held_back).max(if before.at < arrival.at { before.lag } else { 0 });
+                if skimmer.feed(bytes).is_err() {
+                    let limit = LONGEST_OUTLINE >> 20;
+                    self.state
+                        .fail(&format!("apart from its numbers, the reply is longer than the limit of {limit} MiB"));
+                }
+            }
         }
     }
 
@@ -171,12 +205,15 @@ impl Reply {
     }
 
     pub fn close(mut self, ending: Ending) -> Observed {
-        let torn = self.framer.finish(&mut |frame| self.state.take(frame));
+        let (torn, stray) = match &mut self.reader {
+            Reader::Events(framer) => (framer.finish(&mut |frame| self.state.take(frame)), framer.stray_text()),
+            Reader::Whole { skimmer, held_back } => (!self.state.take_whole(skimmer, *held_back), &[][..]),
+        };
         if let (None, Some(arrival)) = (&self.state.seen.chunks, self.state.tool_announced) {
             self.state.arrival = arrival;
             self.state.count_chunk(&Payload { has_answer: true, ..Payload::default() });
         }
-        let State { mut seen, ended, .. } = self.state;
+        let State { mut seen, ended, api, results, wanted, .. } = self.state;
         let reason = seen.finish_reason.as_deref();
         let is_unfinished = |choice: &Choice| choice.first.is_some() && choice.finished_at.is_none();
         let is_whole = ended || reason.is_some() && !seen.choices.iter().any(is_unfinished);
@@ -185,6 +222,11 @@ impl Reply {
             _ if reason.map(FinishKind::of) == Some(FinishKind::Abort) => {
                 (Outcome::StreamError, reason.map(|reason| format!("the server stopped with finish reason `{reason}`")))
             }
+            _ if ended && !api.work().is_generation() && results < wanted => {
+                let what = if api.work() == Work::Embedding { "vectors" } else { "scores" };
+                let outcome = if results == 0 { Outcome::Empty } else { Outcome::Truncated };
+                (outcome, Some(format!("the reply had {results} of the {wanted} {what} that were asked for")))
+            }
             _ if is_whole && seen.chunks.is_some() => (Outcome::Ok, None),
             _ if is_whole => (Outcome::Empty, Some(why_empty(&seen))),
             Ending::Cancelled => (Outcome::Cancelled, Some("stopped before the reply ended".to_owned())),
@@ -192,9 +234,12 @@ impl Reply {
                 (Outcome::Timeout, Some("the reply did not end within --timeout".to_owned()))
             }
             Ending::TimedOut => (Outcome::Timeout, Some("no output within --timeout".to_owned())),
-            Ending::Closed(_) if seen.chunks.is_none() && !self.framer.stray_text().is_empty() => {
-                let text = String::from_utf8_lossy(self.framer.stray_text());
+            Ending::Closed(_) if seen.chunks.is_none() && !stray.is_empty() => {
+                let text = String::from_utf8_lossy(stray);
                 (Outcome::StreamError, Some(format!("the response is not an event stream: {text}")))
+            }
+            Ending::Closed(_) if !api.work().is_generation() => {
+                (Outcome::Truncated, Some("the reply ended before its JSON did".to_owned()))
             }
             Ending::Closed(cause) => {
                 let place = if torn { "inside an event" } else { "with neither a finish reason nor an end marker" };
@@ -221,6 +266,9 @@ struct State {
     /// The first choice's is apart from the others, so that the usual chunk touches one allocation fewer.
     think_tags: (ThinkTags, Vec<ThinkTags>),
     tool_announced: Option<Arrival>,
+    /// The vectors or scores that came, and how many were asked for.
+    results: u32,
+    wanted: u32,
     ended: bool,
 }
 
@@ -258,6 +306,19 @@ impl State {
                 }
             }
         }
+    }
+
+    /// Returns whether the reply came to its end.
+    fn take_whole(&mut self, skimmer: &Skimmer, held_back: Nanos) -> bool {
+        let Some(outline) = skimmer.outline() else { return false };
+        self.take(Frame::Data(outline));
+        if self.results > 0 {
+            self.count_chunk(&Payload::default());
+        }
+        if let Some(chunks) = &mut self.seen.chunks {
+            chunks.worst_error_bound = chunks.worst_error_bound.max(held_back);
+        }
+        true
     }
 
     fn apply(&mut self, event: Event, payload: &mut Payload) {
@@ -310,6 +371,7 @@ impl State {
                     seen.finish_reason = Some(quote(reason));
                 }
             }
+            Event::Results(results) => self.results = results,
             Event::End => self.ended = true,
             Event::Error(message) => self.fail(&message),
         }

@@ -107,6 +107,9 @@ pub struct Record {
     /// How many choices the reply had, if several. The token counts are of all, and TPOT is that of the longest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub choices: Option<u16>,
+    /// How many texts it embedded or ranked. `input_tokens` is of them all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inputs: Option<u32>,
     /// The output tokens that were drafts, where the server said.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub accepted_draft_tokens: Option<u32>,

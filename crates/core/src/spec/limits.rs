@@ -24,6 +24,7 @@ pub const LENGTH_SCALE: RangeInclusive<f64> = 0.0001..=100.0;
 pub const PREFIX_TOKENS: RangeInclusive<u32> = 0..=MOST_TOKENS;
 pub const PREFIX_GROUPS: RangeInclusive<u32> = 1..=u32::MAX;
 pub const CONTEXT_TOKENS: RangeInclusive<u32> = 2..=u32::MAX;
+pub const BATCH: RangeInclusive<u32> = 1..=10_000;
 pub const WEIGHT: RangeInclusive<f64> = 0.000_001..=1e9;
 /// A percentile or a confidence.
 pub const PERCENTAGE: RangeInclusive<f64> = 50.0..=99.9999;
@@ -121,6 +122,7 @@ impl Workload {
         expect("think-time", self.conversation.iter().flat_map(|conversation| conversation.think_s), SECONDS)?;
         expect("prefix-tokens", self.prefix.map(|prefix| prefix.tokens), PREFIX_TOKENS)?;
         expect("prefix-groups", self.prefix.map(|prefix| prefix.groups), PREFIX_GROUPS)?;
+        expect("batch", self.batch, BATCH)?;
         expect("context-tokens", self.context_tokens, CONTEXT_TOKENS)?;
         let Source::Synthetic { classes } = &self.source else { return Ok(()) };
         expect("the number of classes", [classes.len()], 1..=MOST_CLASSES)?;

@@ -25,7 +25,7 @@ impl Settings {
             if let Source::Dataset { file, .. } = &mut source {
                 file.too_long_rows = 0;
             }
-            (settings.stream, settings.extra_body.clone(), source, settings.workload.prefix)
+            (settings.stream, settings.extra_body.clone(), source, settings.workload.prefix, settings.workload.batch)
         };
         sent(self) == sent(other)
     }
@@ -91,6 +91,7 @@ pub struct CellKey {
     source: Source,
     prefix: Option<Prefix>,
     turns: u16,
+    batch: Option<u32>,
 }
 
 impl CellKey {
@@ -113,6 +114,7 @@ impl CellKey {
             source,
             prefix: workload.prefix,
             turns: workload.turns(),
+            batch: workload.batch,
         }
     }
 

@@ -3,11 +3,14 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::api::Work;
 use crate::spec::length::Length;
 use crate::text::{counted, round_figure};
 
 pub const DEFAULT_INPUT_TOKENS: u32 = 256;
 pub const DEFAULT_OUTPUT_TOKENS: u32 = 64;
+/// For one query.
+pub const DEFAULT_DOCUMENTS: u32 = 10;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Workload {
@@ -23,6 +26,11 @@ pub struct Workload {
     /// `prose`, `code` or a file that synthetic prompts are cut from, in place of random words.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub text: Option<String>,
+    #[serde(default, skip_serializing_if = "Work::is_generation")]
+    pub work: Work,
+    /// How many texts a request embeds or ranks, if that was chosen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub batch: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -68,6 +76,9 @@ pub struct FileFacts {
     pub too_long_rows: u64,
     pub mean_input_tokens: u32,
     pub mean_output_tokens: u32,
+    /// The texts that its rows embed or rank, if they do that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inputs: Option<u64>,
     /// From the start of a trace's window to its last row.
     pub span_s: f64,
     /// The prompt tokens that each of a trace's hash ids stands for.
@@ -172,6 +183,61 @@ impl Workload {
             too_long: TooLong::Send,
             salt: 0,
             text: None,
+            work: Work::Generation,
+            batch: None,
+        }
+    }
+
+    /// How many texts each request of `class` embeds or ranks. `None` if it generates.
+    pub fn inputs_of(&self, _class: &Class) -> Option<u32> {
+        match self.work {
+            Work::Generation => None,
+            Work::Embedding => Some(self.batch.unwrap_or(1)),
+            Work::Reranking => Some(self.batch.unwrap_or(DEFAULT_DOCUMENTS)),
+        }
+    }
+
+    /// Whether any of its requests does.
+    pub fn generates(&self) -> bool {
+        self.work.is_generation()
+    }
+
+    /// Whether one model generates every reply, from text alone.
+    pub fn is_plain_generation(&self) -> bool {
+        self.work.is_generation()
+    }
+
+    /// The mean number of prompts or inputs in a request.
+    fn mean_inputs(&self) -> f64 {
+        match self.source.file() {
+            Some(file) => file.inputs.map_or(1.0, |inputs| inputs as f64 / file.rows.max(1) as f64),
+            None => self.mean_of(|class| self.inputs_of(class).unwrap_or(1)),
+        }
+    }
+
+    fn mean_of(&self, figure: impl Fn(&Class) -> u32) -> f64 {
+        let classes = self.source.classes();
+        let total: f64 = classes.iter().map(|class| class.weight).sum();
+        classes.iter().map(|class| class.weight / total * f64::from(figure(class))).sum()
+    }
+
+    /// About how many tokens a first turn is billed for.
+    pub fn mean_request_tokens(&self) -> f64 {
+        let [input, output] = self.mean_tokens();
+        input * self.mean_inputs() + output
+    }
+
+    /// The mean reply of `class`.
+    pub fn output_of(&self, class: &Class) -> u32 {
+        if self.inputs_of(class).is_some() { 0 } else { class.output_tokens.mean() }
+    }
+
+    fn describe_class(&self, class: &Class) -> String {
+        let (input, output) = (class.input_tokens, class.output_tokens);
+        match (self.work, self.inputs_of(class).unwrap_or(1).into()) {
+            (Work::Generation, _) => format!("{input} prompt and {output} output tokens"),
+            (Work::Embedding, inputs) => format!("{} of {input} tokens", counted(inputs, "input")),
+            (Work::Reranking, inputs) => format!("{} of {input} tokens with the query", counted(inputs, "document")),
         }
     }
 
@@ -229,21 +295,17 @@ impl Workload {
         }
     }
 
-    /// The mean prompt and reply lengths of a first turn, or of any turn of a recorded session.
+    /// The mean prompt and reply lengths of a first turn, of any turn of a recorded session, or of one input.
     pub fn mean_tokens(&self) -> [f64; 2] {
         match &self.source {
-            Source::Synthetic { classes } => {
-                let total: f64 = classes.iter().map(|class| class.weight).sum();
-                let mean = |length: fn(&Class) -> Length| {
-                    classes.iter().map(|class| class.weight / total * f64::from(length(class).mean())).sum()
-                };
-                [mean(|class| class.input_tokens), mean(|class| class.output_tokens)]
+            Source::Synthetic { .. } => {
+                [self.mean_of(|class| class.input_tokens.mean()), self.mean_of(|class| self.output_of(class))]
             }
             Source::Dataset { file, output_tokens: Some(output), .. } => {
                 [file.mean_input_tokens, output.mean()].map(f64::from)
             }
             Source::Dataset { file, .. } | Source::Trace { file, .. } => {
-                [file.mean_input_tokens, file.mean_output_tokens].map(f64::from)
+                [f64::from(file.mean_input_tokens) / self.mean_inputs(), file.mean_output_tokens.into()]
             }
         }
     }
@@ -267,16 +329,15 @@ impl Workload {
             TooLong::Skip if turn > 0 && tokens > context => 0.0,
             TooLong::Clip | TooLong::Skip => tokens.min(context),
         };
+        let further_inputs = self.mean_request_tokens() - self.mean_tokens().iter().sum::<f64>();
         self.mean_turn_tokens().enumerate().map(spend).sum::<f64>() * self.sessions().map_or(1.0, |_| self.mean_turns())
+            + further_inputs
     }
 
     pub fn describe(&self) -> String {
         let source = match &self.source {
             Source::Synthetic { classes } if classes.len() > 1 => format!("a mix of {} classes", classes.len()),
-            Source::Synthetic { classes } => classes
-                .iter()
-                .map(|class| format!("{} prompt and {} output tokens", class.input_tokens, class.output_tokens))
-                .collect(),
+            Source::Synthetic { classes } => classes.iter().map(|class| self.describe_class(class)).collect(),
             Source::Dataset { file, .. } | Source::Trace { file, .. } => {
                 let scale = file.replay.length_scale.map(|scale| format!(" at {}× their lengths", round_figure(scale)));
                 let what = if file.sessions.is_some() { "sessions" } else { "rows" };

@@ -104,6 +104,7 @@ impl Link for NetworkLink {
                 endpoint.route.socket =
                     endpoint.candidates.iter().copied().find(answers).unwrap_or(endpoint.route.socket);
             }
+            let endpoint = endpoint.at(endpoint.address.speaking(server.api));
             self.targets.push(Target { endpoint, server, model });
         }
     }

@@ -6,7 +6,7 @@ mod rows;
 mod text;
 mod tokenizer;
 
-pub use rows::{RowFile, TraceOptions};
+pub use rows::{DatasetOptions, RowFile, TraceOptions};
 pub use text::passages;
 pub use tokenizer::Tokenizer;
 

@@ -97,6 +97,7 @@ pub struct LoadSpec {
 pub struct WorkloadSpec {
     pub input_tokens: Vec<Length>,
     pub output_tokens: Vec<Length>,
+    pub batch: Option<u32>,
     pub classes: Vec<Class>,
     pub dataset: Option<PathBuf>,
     pub trace: Option<PathBuf>,

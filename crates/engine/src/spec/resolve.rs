@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use tokenlag_client::endpoint::{Access, Address, Header, Trust, vendor_key_variables};
+use tokenlag_core::api::{Api, Work};
 use tokenlag_core::pacing::budget::TokenBudget;
 use tokenlag_core::secrets::Secrets;
 use tokenlag_core::spec::limits::MOST_URLS;
@@ -54,21 +55,38 @@ impl RunSpec {
         );
         let mut secrets = Secrets::default();
         let targets = target.targets(&mut secrets)?;
-        let stream = target.stream.unwrap_or(true);
+        let work =
+            targets.addresses.first().map(|address| address.api).or(target.api).map_or(Work::Generation, Api::work);
+        ensure!(
+            targets.addresses.iter().all(|address| address.api.work() == work),
+            "the URLs share one load, so all must generate, embed or rank alike; mix such requests with --class"
+        );
+        self.workload.expect_to_suit(work)?;
+        let generates = work.is_generation();
+        ensure!(
+            generates || target.stream != Some(true),
+            "embeddings and rankings are not streamed; leave out --stream"
+        );
+        let stream = target.stream.unwrap_or(generates);
         let body_stream = target.extra_body.as_ref().and_then(|body| body["stream"].as_bool());
         ensure!(body_stream.is_none_or(|asked| asked == stream), "set streaming with --stream, not in --extra-body");
 
         let slo = self.judging.slo(None)?;
         let mut metrics = slo.iter().flat_map(|slo| &slo.limits).map(|limit| limit.metric);
         let needs_stream = metrics.any(|metric| !matches!(metric, SloMetric::E2e | SloMetric::Errors));
+        ensure!(
+            generates || !needs_stream,
+            "embeddings and rankings have no TTFT or TPOT; limit e2e, as in --slo e2e=200ms"
+        );
         ensure!(stream || !needs_stream, "with --stream off only e2e is measured; remove the other limits from --slo");
-        let file = self.workload.read_file()?;
-        let takes_only_text = targets.addresses.iter().any(|address| address.api.takes_only_text());
+        let file = self.workload.read_file(work)?;
+        let takes_only_text = targets.addresses.iter().any(|address| address.api.takes_only_text()) && generates;
         ensure!(
             !(takes_only_text && file.as_ref().is_some_and(|file| file.has_more_than_text)),
             "the dataset has tools or images, which can't be sent as they are to this API; use --api chat"
         );
-        let workloads = self.workload.workloads(file.as_ref(), self.workload.salt.map_or_else(fresh_salt, Ok)?)?;
+        let workloads =
+            self.workload.workloads(file.as_ref(), work, self.workload.salt.map_or_else(fresh_salt, Ok)?)?;
         let settings = Settings {
             stream,
             timeout_s: target.timeout_s.unwrap_or(DEFAULT_TIMEOUT_S),

@@ -84,6 +84,7 @@ fn workload_spec(workload: Workload) -> Result<WorkloadSpec> {
     let mut spec = WorkloadSpec {
         too_long: Some(workload.too_long),
         text: workload.text.clone(),
+        batch: workload.batch,
         prefix_tokens: workload.prefix.map(|prefix| prefix.tokens),
         prefix_groups: workload.prefix.map(|prefix| prefix.groups),
         turns: workload.conversation.map(|conversation| conversation.turns),
@@ -96,7 +97,7 @@ fn workload_spec(workload: Workload) -> Result<WorkloadSpec> {
     match workload.source {
         Source::Synthetic { classes } if classes.len() == 1 => {
             spec.input_tokens = vec![classes[0].input_tokens];
-            spec.output_tokens = vec![classes[0].output_tokens];
+            spec.output_tokens.extend(workload.work.is_generation().then_some(classes[0].output_tokens));
         }
         Source::Synthetic { classes } => spec.classes = classes,
         Source::Dataset { file, output_tokens, .. } => {
@@ -109,7 +110,7 @@ fn workload_spec(workload: Workload) -> Result<WorkloadSpec> {
             spec.block_tokens = file.block_tokens;
             spec.replay = file.replay;
             ensure!(
-                spec.read_file()?.is_some_and(|now| (now.facts.span_s - file.span_s).abs() < 1e-6),
+                spec.read_file(workload.work)?.is_some_and(|now| (now.facts.span_s - file.span_s).abs() < 1e-6),
                 "{} has changed, or was read with --time-unit, which run.json does not hold; use the flags",
                 file.path
             );

@@ -9,7 +9,8 @@ use tokenlag_core::text::{clip, printable};
 
 use super::{Command, Key, Resolved, RunSpec};
 
-const OPTIONS: [&str; 8] = ["url", "model", "api", "input-tokens", "output-tokens", "dataset", "stream", "extra-body"];
+const OPTIONS: [&str; 9] =
+    ["url", "model", "api", "input-tokens", "output-tokens", "batch", "dataset", "stream", "extra-body"];
 
 impl RunSpec {
     /// The option that varies, and each arm with its name.

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
+use tokenlag_core::api::Work;
 use tokenlag_core::spec::length::Length;
 use tokenlag_core::spec::limits::MOST_CLASSES;
 use tokenlag_core::spec::workload::{
@@ -10,10 +11,28 @@ use tokenlag_core::spec::workload::{
 };
 
 use super::WorkloadSpec;
-use crate::input::{RowFile, TraceOptions};
+use crate::input::{DatasetOptions, RowFile, TraceOptions};
 
 impl WorkloadSpec {
-    pub(super) fn read_file(&self) -> Result<Option<RowFile>> {
+    /// Refuses what has no meaning for requests that do `work`.
+    pub(super) fn expect_to_suit(&self, work: Work) -> Result<()> {
+        if work.is_generation() {
+            ensure!(self.batch.is_none(), "--batch is for --api embeddings and --api rerank; leave it out");
+            return Ok(());
+        }
+        let for_generation = [
+            ("output-tokens", !self.output_tokens.is_empty()),
+            ("trace", self.trace.is_some()),
+            ("turns", self.turns.is_some()),
+            ("prefix-tokens", self.prefix_tokens.is_some()),
+        ];
+        if let Some((flag, _)) = for_generation.into_iter().find(|(_, is_given)| *is_given) {
+            bail!("--{flag} is for APIs that generate text, not for embeddings or reranking; leave it out");
+        }
+        Ok(())
+    }
+
+    pub(super) fn read_file(&self, work: Work) -> Result<Option<RowFile>> {
         let (from_s, to_s) = self.window_s.unwrap_or_default();
         let options = TraceOptions {
             from_s,
@@ -23,11 +42,12 @@ impl WorkloadSpec {
             replay: self.replay.clone(),
         };
         let trace = self.trace.as_ref().map(|path| RowFile::trace(path, options));
-        trace.or(self.dataset.as_deref().map(|path| self.read_dataset(path))).transpose()
+        trace.or(self.dataset.as_deref().map(|path| self.read_dataset(path, work))).transpose()
     }
 
-    fn read_dataset(&self, path: &Path) -> Result<RowFile> {
-        let mut file = RowFile::dataset(path, self.output_tokens.iter().map(|length| length.mean()).max())?;
+    fn read_dataset(&self, path: &Path, work: Work) -> Result<RowFile> {
+        let output_tokens = self.output_tokens.iter().map(|length| length.mean()).max();
+        let mut file = RowFile::dataset(path, DatasetOptions { output_tokens, work, batch: self.batch })?;
         let sent = self.turns.unwrap_or(1);
         if file.most_turns > sent.into() {
             let most = file.most_turns;
@@ -39,7 +59,7 @@ impl WorkloadSpec {
     }
 
     /// One workload for each pair of the listed lengths. There is always at least one.
-    pub(super) fn workloads(&self, file: Option<&RowFile>, salt: u64) -> Result<Vec<Workload>> {
+    pub(super) fn workloads(&self, file: Option<&RowFile>, work: Work, salt: u64) -> Result<Vec<Workload>> {
         let prefix = self
             .prefix_tokens
             .filter(|&tokens| tokens > 0)
@@ -61,6 +81,8 @@ impl WorkloadSpec {
             too_long: self.too_long.unwrap_or_default(),
             salt,
             text: self.text.clone().filter(|text| text != "words"),
+            work,
+            batch: self.batch,
         };
         Ok(self.sources(file)?.into_iter().map(workload).collect())
     }

@@ -10,6 +10,7 @@ use tokenlag_core::record::Record;
 use tokenlag_core::record::manifest::{Ended, FORMAT, Manifest, Provenance, StopReason};
 use tokenlag_core::spec::limits;
 use tokenlag_core::spec::settings::{Load, Pace, Settings};
+use tokenlag_core::spec::workload::Workload;
 use tokenlag_core::text::{count, span};
 use tokenlag_core::time::{MILLISECOND, Nanos, from_s, to_s};
 use tokenlag_fit::learn::{MOST_CHUNKS, learn};
@@ -29,6 +30,15 @@ const DEFAULT_BUDGET_S: f64 = 120.0;
 /// A connection that is reused within 40 ms delays its acknowledgements, and a server without `TCP_NODELAY` then holds
 /// its first token back. That is no part of its engine.
 pub(super) const PAUSE_BETWEEN_PROBES: Nanos = 50 * MILLISECOND;
+
+/// The model is of one engine that generates from text.
+pub(super) fn expect_modelled(workload: &Workload) -> Result<()> {
+    ensure!(
+        workload.is_plain_generation(),
+        "a fitted model covers only text that one model generates from text; measure this with `tokenlag sweep` or `capacity`"
+    );
+    Ok(())
+}
 
 /// What probing showed.
 pub(super) struct Probed {
@@ -140,6 +150,7 @@ impl Engine<'_> {
         let budget_s = spec.study.budget_s.unwrap_or(DEFAULT_BUDGET_S);
         limits::expect("--budget", [budget_s], 1e-6..=*limits::SECONDS.end()).map_err(|why| anyhow!(why))?;
         let resolved = spec.resolve_at(spec.load.replay(1.0))?;
+        expect_modelled(&resolved.settings.workload)?;
         destination.expect_unused()?;
         let settings = Settings { load: self.probing_load(spec), ..resolved.settings.clone() };
         self.warn_of_probes(&settings, Allowance { seconds: budget_s, tokens: resolved.budget.left() });
@@ -258,6 +269,7 @@ impl Engine<'_> {
                 "These runs measured different URLs. One model is fitted to them all, so their servers must be alike.",
             );
         }
+        runs.iter().try_for_each(|(_, manifest)| expect_modelled(&manifest.settings.workload))?;
         let mut records = Vec::new();
         for (folder, manifest) in &runs {
             let after_s = records.iter().map(|record: &Record| record.end_s).fold(0.0, f64::max);

@@ -64,6 +64,7 @@ impl Engine<'_> {
         let (axis, _) = axis_and_start(spec)?;
         let resolved =
             if has_load || axis != Axis::Rate { spec.resolve() } else { spec.resolve_at(spec.load.open(1.0)?) }?;
+        super::fit::expect_modelled(&resolved.settings.workload)?;
         let cells = if has_load { resolved.known_cells()? } else { resolved.cells(&[resolved.settings.load.pace]) };
         ensure!(cells.len() <= MOST_STEPS, "there are more loads and lengths than the limit of {MOST_STEPS}");
 

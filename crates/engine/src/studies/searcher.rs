@@ -156,6 +156,7 @@ impl Searcher<'_, '_> {
         let replayed = self.base.workload.usable_requests().filter(|_| self.searched.over == Axis::Speed);
         let is_of_use = target.urls.len() == 1
             && self.base.stream
+            && self.base.workload.is_plain_generation()
             && !baseline.is_hopeless
             && replayed.is_none_or(|requests| requests <= MOST_GUIDED_ROWS);
         let [least_s, most_s] = FIT_LATENCIES.map(|latencies| latencies * baseline.latency_s);
@@ -200,7 +201,14 @@ impl Searcher<'_, '_> {
         }
         let mean_tokens = self.base.workload.mean_tokens();
         let [input_tokens, output_tokens] = [0, 1].map(|end| mean_tokens[end].min(LONE_TOKENS[end]).max(1.0) as u32);
-        let lone = |index| Planned { phase: Phase::Measured, index, input_tokens, output_tokens, ..Planned::default() };
+        let input_lengths = if self.series.session.servers[0].server.api.work().is_generation() {
+            Vec::new()
+        } else {
+            vec![input_tokens]
+        };
+        let first =
+            Planned { phase: Phase::Measured, input_tokens, output_tokens, input_lengths, ..Planned::default() };
+        let lone = |index| Planned { index, ..first.clone() };
         let mut settings = Settings { load: Load::at(Pace::Closed { concurrency: 1 }), ..self.base.clone() };
         settings.workload.conversation = None;
         settings.workload.salt = later_salt(settings.workload.salt, (1 << 31) + self.series.steps.len() as u64);
@@ -209,7 +217,8 @@ impl Searcher<'_, '_> {
         let (records, _) =
             self.series.session.send_probe(&settings, requests, self.started, left_s.min(budget_s / 20.0))?;
         // A reply of another length took another time.
-        let whole = records.iter().filter(|record| record.output_tokens == Some(output_tokens));
+        let whole =
+            records.iter().filter(|record| record.inputs.is_some() || record.output_tokens == Some(output_tokens));
         let round: Vec<f64> =
             whole.filter_map(|record| Sample::of(record).get(Metric::E2e)).filter(|&ms| ms > 0.0).collect();
         self.searched.lone_ms.extend((round.len() == LONE_REPEATS).then_some(round));

@@ -134,6 +134,7 @@ fn earlier_watch(path: &Path, resolved: &Resolved) -> Result<Option<(Store, Watc
     let has_same_servers = servers.len() == resolved.targets.addresses.len()
         && servers.iter().zip(&resolved.targets.addresses).all(|(server, address)| {
             let model = resolved.spec.target.model.as_ref().or(address.model.as_ref()).unwrap_or(&server.model);
+            let address = address.alternatives().find(|other| other.api == server.api).unwrap_or(address.clone());
             let url = resolved.secrets.scrub(address.generation(model, settings.stream).as_str());
             url == server.url && resolved.secrets.clean(model) == server.model
         });

@@ -91,7 +91,7 @@ fn decoding_is_named_and_its_costs_recovered() {
     assert_near(slope.ms, per_stream_ms);
     assert_near(slope.base_ms, 8.0 + per_stream_ms);
     assert_near(explanation.bandwidth.unwrap().share, 1.0);
-    assert_near(explanation.cost.unwrap().per_million_output_tokens, 1000.0 / (0.6 * 400.0));
+    assert_near(explanation.cost.unwrap().per_million_output_tokens.unwrap(), 1000.0 / (0.6 * 400.0));
 }
 
 #[test]

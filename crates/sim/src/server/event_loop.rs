@@ -128,7 +128,7 @@ impl EventLoop {
                     Then::GoOn
                 }
                 Ok(Some(Routed::Generation(reply))) => {
-                    let reply = connection.reply.insert(reply);
+                    let reply = connection.reply.insert(*reply);
                     let then = reply.begin(&mut connection.outbox);
                     if then == Then::GoOn {
                         self.connection_of_job.insert(reply.job.id, key);

@@ -17,7 +17,7 @@ pub enum Fault {
     Truncate,
     /// Goes silent halfway through.
     Stall,
-    /// Only `[DONE]`.
+    /// Only `[DONE]`, or no vectors or scores.
     Empty,
     /// Holds the whole stream back until its end, as a buffering proxy does.
     Buffer,

@@ -1,8 +1,9 @@
-//! Serves a model over OpenAI's chat and completions routes, on one thread.
+//! Serves a model over OpenAI's chat and completions routes and those for pooling, on one thread.
 
 mod event_loop;
 mod faults;
 mod metrics;
+mod pooling;
 mod reply;
 mod request;
 mod service;

@@ -40,6 +40,8 @@ pub struct Reply {
     first_token: Nanos,
     /// The fields that open every payload.
     opening: String,
+    /// The whole reply, if it is of vectors or scores.
+    pub results: Option<String>,
     /// Events that have not been written yet.
     held: String,
     sent: Vec<Nanos>,
@@ -66,6 +68,7 @@ impl Reply {
             arrived,
             first_token: 0,
             opening,
+            results: None,
             held: String::new(),
             sent: Vec::new(),
             produced: 0,
@@ -78,7 +81,9 @@ impl Reply {
             Some(Fault::Error) => (error_response("500 Internal Server Error", "simulated failure"), Then::Finish),
             Some(Fault::Overload) => (error_response("429 Too Many Requests", "simulated overload"), Then::Finish),
             Some(Fault::Reset) => (Vec::new(), Then::Close),
-            Some(Fault::Empty) => (whole_response("200 OK", "text/event-stream", DONE), Then::Finish),
+            Some(Fault::Empty) if self.results.is_none() => {
+                (whole_response("200 OK", "text/event-stream", DONE), Then::Finish)
+            }
             _ if self.options.stream => (STREAM_HEAD.to_vec(), Then::GoOn),
             _ => (Vec::new(), Then::GoOn),
         };
@@ -127,6 +132,8 @@ impl Reply {
                     &format!("data: {{{},\"choices\":[]{}{}}}\n\n", self.opening, self.usage(), self.timings(token));
             }
             self.held += if is_last { DONE } else { "" };
+        } else if let Some(results) = self.results.take() {
+            self.held = results;
         } else if is_last {
             let choice = self.choice("message", &(1..=token.number).map(word).collect::<String>(), finish);
             self.held = format!("{{{},{choice}{}{}}}", self.opening, self.usage(), self.timings(token));

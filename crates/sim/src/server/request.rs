@@ -56,6 +56,9 @@ pub struct ReplyOptions {
 }
 
 impl ReplyOptions {
+    /// One step, whose result is not streamed.
+    pub const POOLING: Self = Self { chat: false, stream: false, usage: false, running_usage: false, output_tokens: 1 };
+
     pub fn read(body: &Value, chat: bool) -> Result<Self, &'static str> {
         let cap = [&body["max_completion_tokens"], &body["max_tokens"]].into_iter().find(|cap| !cap.is_null());
         let output_tokens = cap.map_or(Some(16), |cap| u32::try_from(cap.as_u64()?).ok()).filter(|&tokens| tokens > 0);

@@ -6,16 +6,19 @@ use std::io::{self, BufWriter, Write};
 use serde_json::{Value, json};
 use tokenlag_net::Nanos;
 
-use super::Config;
 use super::faults::FaultPicker;
 use super::metrics::{self, Counters};
+use super::pooling::{Form, Pooling};
 use super::reply::{Reply, error_response, whole_response};
 use super::request::{HttpRequest, ReplyOptions, blocks, prompt_tokens};
+use super::{Config, Fault};
 use crate::model::{Job, Model, PrefixCache};
+
+const CHAT: &str = "/v1/chat/completions";
 
 pub enum Routed {
     Response(Vec<u8>),
-    Generation(Reply),
+    Generation(Box<Reply>),
 }
 
 pub struct Service {
@@ -48,8 +51,13 @@ impl Service {
     pub fn route(&mut self, request: &HttpRequest, arrived: Nanos) -> Routed {
         let found = |content_type: &str, body: &str| Routed::Response(whole_response("200 OK", content_type, body));
         match (request.method.as_str(), request.path.as_str()) {
-            ("POST", "/v1/chat/completions") => self.generate(&request.body, true, arrived),
-            ("POST", "/v1/completions") => self.generate(&request.body, false, arrived),
+            ("POST", path) if [CHAT, "/v1/completions"].contains(&path) || Form::at(path).is_some() => self
+                .accept(path, &request.body, arrived)
+                .map_or_else(Routed::Response, |reply| Routed::Generation(Box::new(reply))),
+            ("GET", "/api/tags") => {
+                found("application/json", &json!({"models": [{"name": self.model_name}]}).to_string())
+            }
+            ("GET", "/info") => found("application/json", &json!({"model_id": self.model_name}).to_string()),
             ("GET", "/v1/models") => {
                 let model = json!({"id": self.model_name, "object": "model", "owned_by": "tokenlag-sim", "max_model_len": self.context_tokens});
                 found("application/json", &json!({"object": "list", "data": [model]}).to_string())
@@ -61,32 +69,54 @@ impl Service {
             ("GET", "/health") => found("application/json", "{}"),
             _ => Routed::Response(error_response(
                 "404 Not Found",
-                "the simulator serves /v1/chat/completions and /v1/completions",
+                "the simulator serves /v1/chat/completions, /v1/completions, /v1/embeddings and /v1/rerank",
             )),
         }
     }
 
-    fn generate(&mut self, body: &[u8], chat: bool, arrived: Nanos) -> Routed {
-        let bad = |message: &str| Routed::Response(error_response("400 Bad Request", message));
-        let Ok(body) = serde_json::from_slice::<Value>(body) else { return bad("the body is not JSON") };
-        if let Some(name) = body["model"].as_str().filter(|name| *name != self.model_name) {
-            return Routed::Response(error_response("404 Not Found", &format!("the model `{name}` does not exist")));
+    /// The error is a whole response.
+    fn accept(&mut self, path: &str, body: &[u8], arrived: Nanos) -> Result<Reply, Vec<u8>> {
+        let body: Value = serde_json::from_slice(body).map_err(|_| bad_request("the body is not JSON"))?;
+        let name = body["model"].as_str().unwrap_or(&self.model_name).to_owned();
+        if name != self.model_name {
+            return Err(error_response("404 Not Found", &format!("the model `{name}` does not exist")));
         }
-        let (options, prompt) = match (ReplyOptions::read(&body, chat), prompt_tokens(&body, chat)) {
-            (Ok(options), Ok(prompt)) => (options, prompt),
-            (Err(message), _) | (_, Err(message)) => return bad(message),
-        };
-        let needed = prompt.len() as u64 + u64::from(options.output_tokens);
-        if needed > u64::from(self.context_tokens) {
-            return bad(&format!("the request needs {needed} tokens but the context holds {}", self.context_tokens));
-        }
+        let reply = match Form::at(path) {
+            Some(form) => self.pool(&body, form, &name, arrived),
+            None => self.generate(&body, path == CHAT, &name, arrived),
+        }?;
+        self.next_id += 1;
+        self.counters.prompt_tokens += u64::from(reply.job.prompt_tokens);
+        self.counters.cached_tokens += u64::from(reply.job.cached_tokens);
+        Ok(reply)
+    }
+
+    fn generate(&mut self, body: &Value, chat: bool, name: &str, arrived: Nanos) -> Result<Reply, Vec<u8>> {
+        let options = ReplyOptions::read(body, chat).map_err(bad_request)?;
+        let prompt = prompt_tokens(body, chat).map_err(bad_request)?;
+        self.expect_room(prompt.len() as u64 + u64::from(options.output_tokens))?;
         let (prompt_tokens, output_tokens) = (prompt.len() as u32, options.output_tokens);
         let job = Job { id: self.next_id, prompt_tokens, output_tokens, ..Job::default() };
         let job = self.cache.look_up_and_store(job, &blocks(&prompt));
-        self.next_id += 1;
-        self.counters.prompt_tokens += u64::from(job.prompt_tokens);
-        self.counters.cached_tokens += u64::from(job.cached_tokens);
-        Routed::Generation(Reply::new(job, options, self.fault_picker.roll(), arrived, &self.model_name))
+        Ok(Reply::new(job, options, self.fault_picker.roll(), arrived, name))
+    }
+
+    fn pool(&mut self, body: &Value, form: Form, name: &str, arrived: Nanos) -> Result<Reply, Vec<u8>> {
+        let mut pooling = Pooling::read(body, form).map_err(|message| bad_request(&message))?;
+        self.expect_room(pooling.longest_tokens.into())?;
+        let fault = self.fault_picker.roll();
+        if fault == Some(Fault::Empty) {
+            pooling.results = 0;
+        }
+        let job = Job { id: self.next_id, prompt_tokens: pooling.tokens, output_tokens: 1, ..Job::default() };
+        let mut reply = Reply::new(job, ReplyOptions::POOLING, fault, arrived, name);
+        reply.results = Some(pooling.reply(name));
+        Ok(reply)
+    }
+
+    fn expect_room(&self, needed: u64) -> Result<(), Vec<u8>> {
+        let message = || format!("the request needs {needed} tokens but the context holds {}", self.context_tokens);
+        if needed > self.context_tokens.into() { Err(bad_request(&message())) } else { Ok(()) }
     }
 
     /// Logs a reply that has ended in any way, and frees its place.
@@ -104,4 +134,8 @@ impl Service {
     pub fn flush_log(&mut self) -> io::Result<()> {
         self.log.as_mut().map_or(Ok(()), Write::flush)
     }
+}
+
+fn bad_request(message: &str) -> Vec<u8> {
+    error_response("400 Bad Request", message)
 }

@@ -9,9 +9,12 @@ use tokenlag_engine::input::RowFile;
 use crate::show::terminal;
 
 pub fn server(server: &Server) {
-    let fields =
-        [server.dialect.cap_key.as_str()].into_iter().chain(server.dialect.extras.iter().map(|extra| extra.key()));
-    let mut facts = vec![format!("sending {}", fields.collect::<Vec<_>>().join(", "))];
+    let fields = server.dialect.fields();
+    let mut facts = vec![if fields.is_empty() {
+        format!("the {} API", server.api.name())
+    } else {
+        format!("sending {}", fields.join(", "))
+    }];
     if server.calibration.from_server {
         facts.push(format!(
             "the prompt template takes {} tokens",
@@ -49,7 +52,7 @@ pub fn plan(label: &str, settings: &Settings) {
         (Some(measured), Some(seconds)) => format!("about {measured} in {}", span(seconds)),
         (None, seconds) => format!("as many {}s as fit in {}", workload.unit(), span(seconds.unwrap_or_default())),
     };
-    let first_turn: f64 = workload.mean_tokens().iter().sum();
+    let first_turn = workload.mean_request_tokens();
     let total = measured
         .zip(warmup)
         .map(|(measured, warmup)| (measured as f64 * workload.mean_spend() + warmup as f64 * first_turn) as u64);

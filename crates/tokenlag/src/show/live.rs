@@ -34,8 +34,9 @@ pub struct LiveView {
     ended: u64,
     failed: u64,
     last_error: Option<String>,
-    /// The TTFT and TPOT of those that succeeded.
-    recent: VecDeque<[Option<f64>; 2]>,
+    /// The TTFT, TPOT and end-to-end time of those that succeeded.
+    recent: VecDeque<[Option<f64>; 3]>,
+    is_streamed: bool,
     objectives: Vec<Objective>,
     /// The latest requests, if there is an SLO to hold them against.
     judged: VecDeque<Sample>,
@@ -62,6 +63,7 @@ impl LiveView {
             failed: 0,
             last_error: None,
             recent: VecDeque::new(),
+            is_streamed: settings.stream,
             objectives: settings.slo.iter().flat_map(Slo::objectives).collect(),
             judged: VecDeque::new(),
             achieved: AchievedRate::new(
@@ -88,7 +90,7 @@ impl LiveView {
             self.last_error =
                 Some(format!("{}: {}", record.outcome.name(), record.error.as_deref().unwrap_or_default()));
         }
-        self.recent.push_back([record.ttft_ms, record.tpot_ms].map(|ms| ms.filter(|_| is_ok)));
+        self.recent.push_back([record.ttft_ms, record.tpot_ms, record.e2e_ms].map(|ms| ms.filter(|_| is_ok)));
         self.recent.drain(..self.recent.len().saturating_sub(ROLLING));
         self.judged.extend((!self.objectives.is_empty()).then(|| Sample::of(record)));
         self.judged.drain(..self.judged.len().saturating_sub(JUDGED));
@@ -109,7 +111,8 @@ impl LiveView {
     fn lines(&self, elapsed_s: f64, in_flight: usize) -> Vec<String> {
         let offered = if self.load.pace == Pace::Unstated { "probes".to_owned() } else { self.load.pace.label() };
         let achieved = self.achieved.per_s().map_or("-".to_owned(), |rate| format!("{}/s", figure(rate)));
-        let rolling = [(0, "TTFT"), (1, "TPOT")].map(|(column, name)| {
+        let columns: &[_] = if self.is_streamed { &[(0, "TTFT"), (1, "TPOT")] } else { &[(2, "End to end")] };
+        let rolling = columns.iter().map(|&(column, name)| {
             let values = sorted(self.recent.iter().filter_map(|figures| figures[column]).collect());
             let [p50, p90] = [0.5, 0.9].map(|share| nearest_rank(&values, share).map_or("-".to_owned(), figure));
             format!("{name} P50 {p50} P90 {p90} ms")
@@ -118,7 +121,7 @@ impl LiveView {
             format!("{}: {}", self.title, self.progress(elapsed_s)),
             format!("{} ended, {} failed, {in_flight} in flight", count(self.ended), count(self.failed)),
             format!("offered {offered}, achieved {achieved}"),
-            rolling.join(", "),
+            rolling.collect::<Vec<_>>().join(", "),
         ];
         let judged = Vec::from_iter(self.judged.iter().copied());
         let limits: Vec<_> = self.objectives.iter().map(|own| own.seen_in(&judged).beside_limit()).collect();

@@ -45,7 +45,7 @@ pub fn run_row(name: &str, summary: &Summary) -> Value {
         "output_tokens": summary.lengths.output.mean,
         "requests_per_s": summary.throughput.requests_per_s,
         "output_tokens_per_s": summary.throughput.output_tokens_per_s,
-        "cost_per_million_output_tokens": summary.explanation.cost.map(|cost| cost.per_million_output_tokens),
+        "cost_per_million_output_tokens": summary.explanation.cost.and_then(|cost| cost.per_million_output_tokens),
         "slo": slo.map(|slo| slo.verdict),
         "attainment": slo.and_then(|slo| slo.attainment),
         "goodput_per_s": slo.and_then(|slo| slo.goodput_per_s),
@@ -55,7 +55,12 @@ pub fn run_row(name: &str, summary: &Summary) -> Value {
         "checks": summary.checks.iter().map(|check| check.name.to_string()).collect::<Vec<_>>().join(" "),
         "commonest_error": summary.errors.first().map(|error| &error.message),
     });
-    with_latencies(row, &summary.all)
+    let mut row = with_latencies(row, &summary.all);
+    // These come last and only where they apply, so that the other columns keep their places.
+    if let Some(rate) = summary.throughput.inputs_per_s {
+        (row["inputs_per_s"], row["input_tokens_per_s"]) = (rate.into(), summary.throughput.input_tokens_per_s.into());
+    }
+    row
 }
 
 impl Sheet {

@@ -23,7 +23,8 @@ pub struct Bandwidth {
 /// The whole bill, over each count of successful requests' tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Cost {
-    pub per_million_output_tokens: f64,
+    /// `None` where nothing is generated.
+    pub per_million_output_tokens: Option<f64>,
     /// Prompt and output together.
     pub per_million_tokens: Option<f64>,
     pub per_hour: f64,
@@ -47,10 +48,11 @@ impl HardwareAndPrices {
 
     pub fn cost(&self, throughput: &Throughput) -> Option<Cost> {
         let millions_an_hour = |per_s: Option<f64>| per_s.map(|per_s| per_s * 3600.0 / 1e6);
-        let (input, output) = (
-            millions_an_hour(throughput.input_tokens_per_s),
-            millions_an_hour(throughput.output_tokens_per_s).filter(|&rate| rate > 0.0)?,
-        );
+        let input = millions_an_hour(throughput.input_tokens_per_s);
+        let output = match millions_an_hour(throughput.output_tokens_per_s).filter(|&rate| rate > 0.0) {
+            None if throughput.inputs_per_s.and(input).is_some() => 0.0,
+            output => output?,
+        };
         let for_input = match self.price_per_million_input {
             Some(price) => Some(price * input?),
             None => None,
@@ -58,7 +60,7 @@ impl HardwareAndPrices {
         let bills = [self.price_per_hour, for_input, self.price_per_million_output.map(|price| price * output)];
         let per_hour = bills.into_iter().flatten().reduce(|a, b| a + b)?;
         Some(Cost {
-            per_million_output_tokens: per_hour / output,
+            per_million_output_tokens: (output > 0.0).then(|| per_hour / output),
             per_million_tokens: input.map(|input| per_hour / (input + output)),
             per_hour,
         })
@@ -81,12 +83,17 @@ impl Bandwidth {
 }
 
 impl Cost {
+    /// Of a million output tokens or, where nothing is generated, of a million tokens.
+    pub fn per_million(&self) -> Option<f64> {
+        self.per_million_output_tokens.or(self.per_million_tokens)
+    }
+
     pub fn sentence(&self) -> String {
-        let all = self.per_million_tokens.map(|price| format!(", or {} counting prompt tokens too", figure(price)));
-        format!(
-            "At this load a million output tokens cost {}{}.",
-            figure(self.per_million_output_tokens),
-            all.unwrap_or_default()
-        )
+        let (output, all) = (self.per_million_output_tokens.map(figure), self.per_million_tokens.map(figure));
+        let Some(output) = output else {
+            return format!("At this load a million tokens cost {}.", all.unwrap_or_default());
+        };
+        let all = all.map(|price| format!(", or {price} counting prompt tokens too"));
+        format!("At this load a million output tokens cost {output}{}.", all.unwrap_or_default())
     }
 }

@@ -140,12 +140,13 @@ impl Breakdown {
             largest => largest,
         };
         spread.sort_by(|a, b| a.first_seen_ms().total_cmp(&b.first_seen_ms()));
-        let slowest = &details.slowest[..details.slowest.len().min(ok.div_ceil(100) as usize)];
+        let streamed = details.slowest.iter().filter(|detail| detail.ttft_ms.is_some());
+        let slowest: Vec<Detail> = streamed.take(ok.div_ceil(100) as usize).copied().collect();
         Some(Self {
             cause,
             all,
             typical_ttft: to_first(&spread[spread.len() * 2 / 5..(spread.len() * 3).div_ceil(5)]),
-            slowest_ttft: to_first(slowest),
+            slowest_ttft: to_first(&slowest),
             slowest_count: slowest.len() as u64,
             prefill_source: prefill.map(|prefill| match prefill {
                 Prefill::Server => PrefillSource::Server,

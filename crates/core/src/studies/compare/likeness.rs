@@ -37,7 +37,7 @@ fn method(summary: &Summary) -> String {
         _ => format!("tokenlag over the {} API", summary.servers.first().map_or("unknown", |server| server.api.name())),
     };
     let traits = [
-        (!summary.stream, "not streamed"),
+        (!summary.stream && summary.workload.generates(), "not streamed"),
         (summary.simulated, "simulated"),
         (summary.servers.iter().any(|server| server.proxy.is_some()), "through a proxy"),
         (summary.lengths.output.sources.contains_key(&TokenSource::ChunkEstimate), "with estimated token counts"),

@@ -38,7 +38,10 @@ impl Profile {
     /// `samples` are in the order that they were due.
     pub fn of(summary: Summary, samples: &[Sample]) -> Self {
         let mut estimates = Vec::new();
-        for metric in SloMetric::LATENCIES {
+        // An embedding or a ranking has no first output apart from its end.
+        for metric in
+            SloMetric::LATENCIES.into_iter().filter(|&metric| summary.workload.generates() || metric == SloMetric::E2e)
+        {
             estimates.extend(latencies(metric, metric_of(metric, &summary), samples));
         }
         estimates.extend(throughput(&summary, samples).map(|estimate| (Quantity::Throughput, estimate)));

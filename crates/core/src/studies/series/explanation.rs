@@ -90,12 +90,8 @@ fn what_load_buys(steps: &[&Step]) -> Vec<String> {
         figure(shared),
         figure(shared / alone)
     );
-    let cost = light.explanation.cost.zip(heavy.explanation.cost).map(|(light, heavy)| {
-        format!(
-            "A million output tokens cost {} at {from} and {} at {to}.",
-            figure(light.per_million_output_tokens),
-            figure(heavy.per_million_output_tokens)
-        )
-    });
+    let [low, high] = [light, heavy].map(|summary| summary.explanation.cost?.per_million_output_tokens.map(figure));
+    let cost =
+        low.zip(high).map(|(low, high)| format!("A million output tokens cost {low} at {from} and {high} at {to}."));
     [batching].into_iter().chain(cost).collect()
 }

@@ -1,6 +1,7 @@
 //! Rows that hold a whole request, as the lines of a batch file or a gateway's log do.
 
 use serde_json::{Map, Value};
+use tokenlag_core::api::{Api, Work};
 
 use super::plain_name;
 use super::request::PROMPT_NAMES;
@@ -16,6 +17,7 @@ pub enum Route {
     /// Or one that is not stated.
     Chat,
     OtherText,
+    Pooling(Work),
     Other,
 }
 
@@ -27,7 +29,7 @@ impl Route {
             return match path {
                 _ if path.ends_with("chat/completions") => Route::Chat,
                 _ if TEXT_ROUTES.iter().any(|ending| path.ends_with(ending)) => Route::OtherText,
-                _ => Route::Other,
+                _ => Api::of_route(path).map_or(Route::Other, |(api, _)| Route::doing(api.work())),
             };
         }
         let fields = body.unwrap_or(line);
@@ -36,7 +38,15 @@ impl Route {
         let embeds = has("input") && (model.contains("embed") || has("encoding_format") || has("dimensions"));
         let ranks =
             has("query") && (body.is_some() || has("model")) && ["documents", "texts", "passages"].into_iter().any(has);
-        if embeds || ranks { Route::Other } else { Route::Chat }
+        match (ranks, embeds) {
+            (true, _) => Route::Pooling(Work::Reranking),
+            (_, true) => Route::Pooling(Work::Embedding),
+            _ => Route::Chat,
+        }
+    }
+
+    fn doing(work: Work) -> Self {
+        if work.is_generation() { Route::Other } else { Route::Pooling(work) }
     }
 }
 

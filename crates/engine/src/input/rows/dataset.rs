@@ -4,16 +4,26 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
+use tokenlag_core::api::Work;
 use tokenlag_core::plan::Row;
 
 use super::columns::is_trace_header;
 use super::files::{Files, is_named};
+use super::inputs::Batcher;
 use super::json_rows::JsonRows;
 use super::request::{self, PROMPT_NAMES, Parsed, SENT_FIELDS};
 use super::table::{Header, TableRows};
 use super::text::TextRows;
 use super::unused::Unused;
 use super::{Opened, Remark, RowCounts, RowFile, find_column, plain_name};
+
+#[derive(Clone, Copy)]
+pub struct DatasetOptions {
+    /// About what replaces the rows' own reply lengths, if anything does.
+    pub output_tokens: Option<u32>,
+    pub work: Work,
+    pub batch: Option<u32>,
+}
 
 enum Layout {
     Text(TextRows),
@@ -26,12 +36,15 @@ struct DatasetRows {
     source: Layout,
     line: u64,
     unused: Unused,
+    /// For rows to embed or rank.
+    batcher: Option<Batcher>,
     /// Whether a text file opens as a table would.
     has_unread_header: bool,
 }
 
-pub fn check(path: &Path, output_tokens: Option<u32>) -> Result<RowFile> {
-    let mut rows = DatasetRows::open(path)?;
+pub fn check(path: &Path, options: DatasetOptions) -> Result<RowFile> {
+    let output_tokens = options.output_tokens;
+    let mut rows = DatasetRows::open(path, options)?;
     let mut counts = RowCounts::default();
     let mut most_turns = 0;
     let mut format = None;
@@ -59,7 +72,7 @@ pub fn check(path: &Path, output_tokens: Option<u32>) -> Result<RowFile> {
     });
     let owned = path.to_owned();
     let mut file = counts.into_file(path, format, move || {
-        let mut rows = DatasetRows::open(&owned)?;
+        let mut rows = DatasetRows::open(&owned, options)?;
         let parsed = std::iter::from_fn(move || rows.next_parsed().transpose());
         Ok(parsed.filter_map(|parsed| {
             parsed
@@ -81,7 +94,7 @@ pub fn check(path: &Path, output_tokens: Option<u32>) -> Result<RowFile> {
 
 impl Layout {
     /// With whether a text file opens as a table would.
-    fn of(path: &Path) -> Result<(Self, bool)> {
+    fn of(path: &Path, has_inputs: bool) -> Result<(Self, bool)> {
         let file = Opened::new(path)?;
         let is_named = |endings: &[&str]| is_named(path, endings);
         let is_table = is_named(&[".csv", ".tsv"]);
@@ -92,7 +105,7 @@ impl Layout {
             .filter(|header| is_table || header.has_only_names() && (header.line == 1 || header.names.len() > 1));
         let has_unread_header = is_text && !is_json && header.as_ref().is_some_and(|header| header.line == 1);
         let source = match header {
-            _ if is_json => Layout::Json(JsonRows::new(file.reader(0))),
+            _ if is_json => Layout::Json(JsonRows::new(file.reader(0), has_inputs)),
             _ if is_text => Layout::Text(TextRows::new(file.reader(0))),
             _ if Header::find(&file, is_trace_header).is_some() => {
                 bail!("it holds times and lengths, not prompts; pass it with --trace")
@@ -104,7 +117,9 @@ impl Layout {
             None if is_table => {
                 bail!("no header near line 1 names a prompt column; call it one of {}", PROMPT_NAMES.join(", "))
             }
-            None if is_named(&[".json", ".jsonl", ".ndjson"]) => Layout::Json(JsonRows::new(file.reader(0))),
+            None if is_named(&[".json", ".jsonl", ".ndjson"]) => {
+                Layout::Json(JsonRows::new(file.reader(0), has_inputs))
+            }
             None => Layout::Text(TextRows::new(file.reader(0))),
         };
         Ok((source, has_unread_header))
@@ -112,25 +127,39 @@ impl Layout {
 }
 
 impl DatasetRows {
-    fn open(path: &Path) -> Result<Self> {
+    fn open(path: &Path, options: DatasetOptions) -> Result<Self> {
         let files = Files::at(path)?;
-        let (source, has_unread_header) = files.naming(Layout::of(files.current()))?;
-        Ok(Self { files, source, line: 0, unused: Unused::default(), has_unread_header })
+        let batcher = (!options.work.is_generation()).then(|| Batcher::new(options.work, options.batch));
+        let (source, has_unread_header) = files.naming(Layout::of(files.current(), batcher.is_some()))?;
+        Ok(Self { files, source, line: 0, unused: Unused::default(), batcher, has_unread_header })
     }
 
     fn next_parsed(&mut self) -> Result<Option<Parsed>> {
         loop {
             let parsed = self.next_in_file();
             match self.files.naming(parsed)? {
-                None if self.files.advance() => self.source = self.files.naming(Layout::of(self.files.current()))?.0,
-                parsed => return Ok(parsed),
+                None if self.files.advance() => {
+                    self.source = self.files.naming(Layout::of(self.files.current(), self.batcher.is_some()))?.0
+                }
+                parsed => return Ok(parsed.or_else(|| self.batcher.as_mut()?.next_batch(true))),
             }
         }
     }
 
     fn next_in_file(&mut self) -> Result<Option<Parsed>> {
-        let Some(value) = self.next_value()? else { return Ok(None) };
-        request::parse(value, &mut self.unused).map(Some).with_context(|| format!("line {}", self.line))
+        loop {
+            if let Some(batch) = self.batcher.as_mut().and_then(|batcher| batcher.next_batch(false)) {
+                return Ok(Some(batch));
+            }
+            let Some(value) = self.next_value()? else { return Ok(None) };
+            let parsed = match &mut self.batcher {
+                Some(batcher) => batcher.add(value, &mut self.unused),
+                None => request::parse(value, &mut self.unused).map(Some),
+            };
+            if let Some(parsed) = parsed.with_context(|| format!("line {}", self.line))? {
+                return Ok(Some(parsed));
+            }
+        }
     }
 
     fn next_value(&mut self) -> Result<Option<Value>> {

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::batch::BODY_KEYS;
 use super::columns::session_refusal;
+use super::inputs::INPUT_NAMES;
 use super::json::JsonValues;
 use super::request::PROMPT_NAMES;
 use super::unused::{Field, Unused};
@@ -20,11 +21,13 @@ pub struct JsonRows {
     levels: Vec<JsonValues>,
     /// The line that the latest row starts on.
     pub line: u64,
+    /// Whether a list of texts may be one request's own.
+    has_inputs: bool,
 }
 
 impl JsonRows {
-    pub fn new(reader: Reader) -> Self {
-        Self { levels: vec![JsonValues::new(reader)], line: 0 }
+    pub fn new(reader: Reader, has_inputs: bool) -> Self {
+        Self { levels: vec![JsonValues::new(reader)], line: 0, has_inputs }
     }
 
     pub fn next(&mut self, unused: &mut Unused) -> Result<Option<Value>> {
@@ -37,7 +40,11 @@ impl JsonRows {
             }
             let is_first = self.line == 0;
             self.line = values.line;
-            let list = if has_room && values.is_object() { wrapped_list(values, is_first, unused)? } else { None };
+            let list = if has_room && values.is_object() {
+                wrapped_list(values, is_first, self.has_inputs, unused)?
+            } else {
+                None
+            };
             let Some(place) = list else { return values.value().map(Some) };
             let inner = values.take_list(place);
             self.levels.push(inner);
@@ -46,10 +53,17 @@ impl JsonRows {
 }
 
 /// Where the rows are in an object that has no prompt of its own, and one list.
-fn wrapped_list(values: &JsonValues, is_first: bool, unused: &mut Unused) -> Result<Option<Range<usize>>> {
+fn wrapped_list(
+    values: &JsonValues,
+    is_first: bool,
+    has_inputs: bool,
+    unused: &mut Unused,
+) -> Result<Option<Range<usize>>> {
     let fields = values.fields()?;
     let names: Vec<String> = fields.iter().map(|(key, _)| plain_name(key)).collect();
-    let has_prompt = names.iter().any(|name| PROMPT_NAMES.contains(&name.as_str()));
+    let has_prompt = names
+        .iter()
+        .any(|name| PROMPT_NAMES.contains(&name.as_str()) || has_inputs && INPUT_NAMES.contains(&name.as_str()));
     let has_body = fields.iter().any(|(key, value)| BODY_KEYS.contains(&key.as_str()) && value.get().starts_with('{'));
     if has_prompt || has_body || session_refusal(&names).is_some() {
         return Ok(None);

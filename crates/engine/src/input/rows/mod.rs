@@ -8,6 +8,7 @@ mod dataset;
 mod dialogue;
 mod fields;
 mod files;
+mod inputs;
 mod json;
 mod json_cells;
 mod json_rows;
@@ -24,6 +25,7 @@ mod trace_rows;
 mod unused;
 mod weka;
 
+pub use dataset::DatasetOptions;
 pub use trace::TraceOptions;
 
 use std::collections::HashMap;
@@ -60,9 +62,8 @@ pub struct RowFile {
 }
 
 impl RowFile {
-    /// `output_tokens` is about what replaces the rows' own reply lengths, if anything does.
-    pub fn dataset(path: &Path, output_tokens: Option<u32>) -> Result<Self> {
-        dataset::check(path, output_tokens).with_context(|| format!("cannot use {}", path.display()))
+    pub fn dataset(path: &Path, options: DatasetOptions) -> Result<Self> {
+        dataset::check(path, options).with_context(|| format!("cannot use {}", path.display()))
     }
 
     pub fn trace(path: &Path, options: TraceOptions) -> Result<Self> {
@@ -90,6 +91,7 @@ struct RowCounts {
     rows: u64,
     requests: u64,
     token_sums: [u64; 2],
+    inputs: u64,
     sizes: HashMap<u32, [u64; 2]>,
     most_turns: u16,
     pauses_s: f64,
@@ -113,6 +115,7 @@ impl RowCounts {
         for lengths in row.lengths() {
             self.token_sums = [0, 1].map(|part| self.token_sums[part] + u64::from(lengths[part]));
         }
+        self.inputs += row.input_lengths.len() as u64;
         let counts = self.sizes.entry(row.most_tokens()).or_default();
         *counts = [counts[0] + 1, counts[1] + turns];
         self.most_turns = self.most_turns.max(turns as u16);
@@ -166,6 +169,7 @@ impl RowCounts {
             unusable_rows,
             mean_input_tokens,
             mean_output_tokens,
+            inputs: Some(self.inputs).filter(|&inputs| inputs > 0),
             span_s: self.span_s,
             sessions: (self.most_turns > 1).then_some(Sessions {
                 requests: self.requests,

@@ -60,8 +60,12 @@ pub fn parse(value: Value, unused: &mut Unused) -> Result<Parsed> {
     let body = batch::take_body(&mut line);
     let is_batch = body.is_some();
     let route = Route::of(&line, body.as_ref());
-    if route == Route::Other {
-        return Ok(Parsed::Unusable("for a route that generates no text, such as embeddings or rerank"));
+    match route {
+        Route::Pooling(_) => {
+            return Ok(Parsed::Unusable("for embeddings or rerank, which take --api embeddings or --api rerank"));
+        }
+        Route::Other => return Ok(Parsed::Unusable("for a route that generates no text")),
+        Route::Chat | Route::OtherText => {}
     }
     let mut fields = body.unwrap_or_else(|| std::mem::take(&mut line));
     let (name, content) = take(&mut fields, &PROMPT_NAMES).ok_or_else(|| no_prompt(&fields))?;

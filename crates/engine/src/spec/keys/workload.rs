@@ -32,6 +32,12 @@ pub const WORKLOAD: &[Key] = &[
         ..Key::new("output-tokens", field!(workload.output_tokens, str::parse::<Length>))
     },
     Key {
+        help: "The texts in each request to embed or rank [default: 1 to embed, 10 to rank, or a dataset's own]",
+        aliases: &["batch-size"],
+        commands: Command::PLANNING,
+        ..Key::new("batch", field!(workload.batch, within(limits::BATCH)))
+    },
+    Key {
         help: "One kind of request in a mix, as in chat:weight=3,input=200-400,output=100. Repeatable",
         value_name: "NAME:SETTINGS",
         aliases: &["classes"],

@@ -25,7 +25,7 @@ fn load(step: &Step) -> Option<f64> {
 }
 
 fn throughput(step: &Step) -> Option<f64> {
-    step.summary.throughput.output_tokens_per_s
+    step.summary.throughput.output_tokens_per_s.or(step.summary.throughput.inputs_per_s)
 }
 
 fn lengths(step: &Step) -> [u64; 2] {
@@ -58,14 +58,14 @@ impl<'a> Lines<'a> {
             return Vec::new();
         };
         let load_title = super::load_title(first.summary.load.offered, &first.summary.workload);
+        let unit = first.summary.throughput.unit();
         let wait = Metric::first_seen(first.summary.stream);
         let figures: &[Metric] = if first.summary.stream { &[wait, Metric::Tpot] } else { &[wait] };
-        let latencies =
-            [("offered load", load_title.as_str(), load as Coordinate), ("throughput", "output tokens/s", throughput)]
-                .into_iter()
-                .flat_map(|(against, x_title, x)| {
-                    figures.iter().map(move |&figure| self.latency(figure, against, x_title, x))
-                });
+        let latencies = [("offered load", load_title.as_str(), load as Coordinate), ("throughput", unit, throughput)]
+            .into_iter()
+            .flat_map(|(against, x_title, x)| {
+                figures.iter().map(move |&figure| self.latency(figure, against, x_title, x))
+            });
         let judges_total = first.summary.stream
             && first
                 .summary
@@ -75,14 +75,19 @@ impl<'a> Lines<'a> {
                 .any(|result| result.limit.metric == metric_of(Metric::E2e));
         let total = judges_total.then(|| self.latency(Metric::E2e, "offered load", &load_title, load));
         let each_user = |step: &Step| step.summary.throughput.per_user_tokens_per_s;
-        let cost = |step: &Step| Some(step.summary.explanation.cost?.per_million_output_tokens);
+        let cost = |step: &Step| step.summary.explanation.cost?.per_million();
+        let cost_title = if first.summary.workload.generates() {
+            "cost of a million output tokens"
+        } else {
+            "cost of a million tokens"
+        };
         let others = [
-            self.plain("Throughput by offered load", [(&load_title, load), ("output tokens/s", throughput)]),
+            self.plain("Throughput by offered load", [(&load_title, load), (unit, throughput)]),
             self.plain(
                 "What batching costs each user",
                 [("output tokens/s in all", throughput), ("tokens/s for each user", each_user)],
             ),
-            self.plain("Cost by offered load", [(&load_title, load), ("cost of a million output tokens", cost)]),
+            self.plain("Cost by offered load", [(&load_title, load), (cost_title, cost)]),
         ];
         latencies.chain(total).chain(others).collect()
     }

@@ -75,6 +75,9 @@ pub fn groups(kind: &str, groups: &[Group]) -> Table {
             counts.into_iter().chain(figures.into_iter().flat_map(|metric| [metric.p50, metric.p99].map(cell))),
         );
     }
+    if groups.iter().all(|group| group.latencies.metric(Metric::Ttft).count == 0) {
+        table.drop_columns(|_, cells| cells.iter().all(|cell| *cell == "-"));
+    }
     table
 }
 

@@ -59,24 +59,15 @@ fn settings(manifest: &Manifest) -> Vec<(&'static str, String)> {
         .map_or(manifest.started_at.clone(), |start| format!("{start:.0}"));
     let mut facts = vec![("Measured", format!("from {start} by tokenlag {}, with {timing}", manifest.tool_version))];
     facts.extend(manifest.servers.iter().map(|server| {
-        let fields =
-            [server.dialect.cap_key.as_str()].into_iter().chain(server.dialect.extras.iter().map(|extra| extra.key()));
+        let fields = server.dialect.fields();
+        let fields = if fields.is_empty() { String::new() } else { format!(" with {}", fields.join(", ")) };
         let notes = server
             .software
             .iter()
             .chain(&server.system_fingerprint)
             .chain(&server.notes)
             .map(|note| format!("; {note}"));
-        (
-            "Server",
-            format!(
-                "{}; {} API with {}{}",
-                server.describe(),
-                server.api.name(),
-                fields.collect::<Vec<_>>().join(", "),
-                notes.collect::<String>()
-            ),
-        )
+        ("Server", format!("{}; {} API{fields}{}", server.describe(), server.api.name(), notes.collect::<String>()))
     }));
     let warmup = match settings.load.warmup {
         Warmup::Requests(requests) => counted(requests, "request"),

@@ -150,7 +150,10 @@ fn tiles(summary: &Summary) -> Vec<Tile> {
             label: "Throughput".to_owned(),
             value: figure(rate),
             unit: "requests/s",
-            note: format!("{} output tokens/s", cell(throughput.output_tokens_per_s)),
+            note: throughput
+                .output_tokens_per_s
+                .or(throughput.inputs_per_s)
+                .map_or(String::new(), |rate| format!("{} {}", figure(rate), throughput.unit())),
         }),
         Some(Tile {
             label: "Failed".to_owned(),
@@ -181,7 +184,7 @@ fn caveats(summary: &Summary) -> Vec<String> {
             format!("SHARD {shard}: this is one host's part of the load. Merge all parts with `tokenlag report`.")
         }),
         summary.simulated.then(|| SIMULATED.to_owned()),
-        (!summary.stream)
+        (!summary.stream && summary.workload.generates())
             .then(|| "NOT STREAMED: the user waited for the whole reply, so there is no TTFT or TPOT.".to_owned()),
     ];
     lines.into_iter().flatten().collect()
@@ -213,8 +216,13 @@ fn facts(summary: &Summary) -> Vec<(&'static str, String)> {
         facts.push(("Shards", format!("{shards}, merged request by request")));
     }
     facts.extend(summary.workload.source.file().map(|file| ("Workload", format!("{} ({})", file.path, file.format))));
-    facts.push(("Prompts", format!("{}; {cached}{}", length(&lengths.input), intended.unwrap_or_default())));
-    facts.push(("Replies", length(&lengths.output)));
+    if summary.workload.generates() {
+        facts.push(("Prompts", format!("{}; {cached}{}", length(&lengths.input), intended.unwrap_or_default())));
+        facts.push(("Replies", length(&lengths.output)));
+    } else {
+        let inputs = lengths.inputs.map(|inputs| format!("{} a request; in all ", round_figure(inputs)));
+        facts.push(("Inputs", inputs.unwrap_or_default() + &length(&lengths.input)));
+    }
 
     let failures = requests.by_outcome.iter().filter(|(outcome, _)| outcome.name() != "ok");
     let failures: Vec<_> = failures.map(|(outcome, number)| format!("{} {}", count(*number), outcome.name())).collect();
@@ -235,12 +243,11 @@ fn facts(summary: &Summary) -> Vec<(&'static str, String)> {
     if let Some(window) = summary.window.filter(|_| requests.ok > 0) {
         let [requests, output, input] =
             [throughput.requests_per_s, throughput.output_tokens_per_s, throughput.input_tokens_per_s].map(cell);
+        let inputs = throughput.inputs_per_s.map(|rate| format!("{} inputs/s, ", figure(rate))).unwrap_or_default();
+        let tokens = if summary.workload.generates() { format!("{output} output and {input} prompt") } else { input };
         facts.push((
             "Throughput",
-            format!(
-                "{requests} requests/s, {output} output and {input} prompt tokens/s, over {}",
-                describe_window(window)
-            ),
+            format!("{requests} requests/s, {inputs}{tokens} tokens/s, over {}", describe_window(window)),
         ));
     }
     facts.extend(

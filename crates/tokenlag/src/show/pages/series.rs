@@ -138,7 +138,8 @@ fn subject(series: &SeriesSummary) -> String {
     let Some(first) = series.steps.first().map(|step| &step.summary) else { return String::new() };
     let servers = first.servers.iter().map(|server| server.describe()).collect::<Vec<_>>().join(" and ");
     let lengths = if has_one_workload(series) { format!(", with {}", first.lengths.describe()) } else { String::new() };
-    format!("{servers}{lengths}. Times are in ms, and TTFT counts from when a request was due.")
+    let due = if first.stream { ", and TTFT counts from when a request was due" } else { "" };
+    format!("{servers}{lengths}. Times are in ms{due}.")
 }
 
 fn has_one_workload(series: &SeriesSummary) -> bool {
@@ -163,8 +164,8 @@ fn steps(series: &SeriesSummary) -> Table {
     let objectives: Vec<_> =
         series.steps.iter().take(1).flat_map(|step| &step.summary.slo).flat_map(|slo| slo.objectives()).collect();
     let usual = [
-        "load", "in", "out", "ok", "failed", "req/s", "tok/s", "TTFT P50", "P99", "TPOT P50", "P99", "E2E P50", "P99",
-        "cost/M",
+        "load", "in", "out", "ok", "failed", "req/s", "inputs/s", "tok/s", "TTFT P50", "P99", "TPOT P50", "P99",
+        "E2E P50", "P99", "cost/M",
     ];
     let limits = objectives.iter().map(|own| format!("{} ≤ {}", own.label(), own.limit_text()));
     let mut table = Table::new(usual.map(str::to_owned).into_iter().chain(limits).chain(["SLO".to_owned()]));
@@ -181,10 +182,15 @@ fn steps(series: &SeriesSummary) -> Table {
         let figures = [Metric::TtftFromDue, Metric::Tpot, Metric::E2e]
             .into_iter()
             .flat_map(|figure| [all.metric(figure).p50, all.metric(figure).p99]);
-        let figures = [throughput.requests_per_s, throughput.output_tokens_per_s]
+        let tokens_per_s = if step.summary.workload.generates() {
+            throughput.output_tokens_per_s
+        } else {
+            throughput.input_tokens_per_s
+        };
+        let figures = [throughput.requests_per_s, throughput.inputs_per_s, tokens_per_s]
             .into_iter()
             .chain(figures)
-            .chain([explanation.cost.map(|cost| cost.per_million_output_tokens)])
+            .chain([explanation.cost.and_then(|cost| cost.per_million())])
             .map(cell);
         let cells = lengths.into_iter().chain([all.requests.ok, all.requests.failed].map(count)).chain(figures);
         let cells = cells.chain(step.summary.slo.iter().flat_map(|slo| &slo.limits).map(LimitResult::observed_text));
