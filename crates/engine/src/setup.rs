@@ -38,6 +38,7 @@ impl<'a> Setup<'a> {
             vocabulary: vocabulary.with_passages(passages),
             salt: settings.workload.salt,
             stream: settings.stream,
+            image_format: settings.workload.images.as_ref().map(|images| images.format).unwrap_or_default(),
             extra_body: resolved.spec.target.extra_body.clone(),
             marks_rows: resolved.marks_rows,
             session_header: settings.session_header.clone(),
@@ -68,7 +69,7 @@ impl<'a> Setup<'a> {
         let (seen, mut recount) = (&finished.seen, Recount::default());
         if let Some(tokenizer) = self.tokenizer.as_ref().filter(|_| seen.chunks.is_some()) {
             if seen.input_tokens().is_none() {
-                let content = composer.content(&finished.planned, server);
+                let content = composer.text(&finished.planned, server);
                 recount.input = content.messages.iter().map(|message| tokenizer.count(&message.text())).sum();
             }
             if let Some(text) = seen.text.as_ref().filter(|_| seen.output_tokens().is_none()) {

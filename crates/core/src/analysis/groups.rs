@@ -6,6 +6,7 @@ use std::collections::{BTreeSet, BinaryHeap};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::analysis::images::ImageTally;
 use crate::analysis::latencies::Latencies;
 use crate::analysis::sample::{Band, Sample};
 use crate::analysis::tally::LengthTally;
@@ -55,6 +56,12 @@ pub fn by_turn(samples: &[Sample], workload: &Workload) -> Vec<Group> {
 
 pub fn by_length(samples: &[Sample], lengths: &LengthTally, band: impl Fn(&Sample) -> Option<Band>) -> Vec<Group> {
     if lengths.varies() { banded(samples, |place| band(&samples[place])) } else { Vec::new() }
+}
+
+/// Even one kind is given, since it says what was sent.
+pub fn by_images(images: Option<&ImageTally>) -> Vec<Group> {
+    let kinds = images.map(ImageTally::kinds).unwrap_or_default();
+    kinds.into_iter().map(|(name, samples)| Group { name, latencies: Latencies::of(samples.iter()) }).collect()
 }
 
 /// `samples` are in the order that they were due. A closed loop's load is fixed, and a shard sees only its own part.

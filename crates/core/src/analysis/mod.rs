@@ -10,6 +10,7 @@ pub mod earliest;
 pub mod explain;
 pub mod full_batch;
 pub mod groups;
+pub mod images;
 pub mod judging;
 pub mod latencies;
 pub mod length_cause;

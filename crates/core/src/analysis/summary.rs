@@ -71,6 +71,8 @@ pub struct Summary {
     pub by_class: Vec<Group>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub by_turn: Vec<Group>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub by_images: Vec<Group>,
     /// These three are in powers of two, and only where the lengths or the load varied.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub by_input_tokens: Vec<Group>,
@@ -173,6 +175,7 @@ impl Summary {
             by_url: groups::named(urls, samples, |sample| sample.target.into()),
             by_class: groups::named(classes, samples, |sample| sample.class.into()),
             by_turn: groups::by_turn(samples, workload),
+            by_images: groups::by_images(tally.images.as_ref()),
             by_input_tokens: groups::by_length(samples, &tally.input, |sample| sample.input_band),
             by_output_tokens: groups::by_length(samples, &tally.output, |sample| sample.output_band),
             by_in_flight: groups::by_in_flight(samples, manifest),

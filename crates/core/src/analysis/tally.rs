@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::analysis::conversations::ConversationTally;
 use crate::analysis::details::Details;
+use crate::analysis::images::ImageTally;
 use crate::analysis::length_cause::LengthCause;
 use crate::analysis::outage::Unavailable;
 use crate::analysis::sample::Sample;
@@ -86,7 +87,8 @@ impl LengthTally {
         self.too_short + self.too_long
     }
 
-    fn add(&mut self, ok: bool, asked: Option<u32>, seen: Option<u32>, source: Option<TokenSource>) {
+    /// With `has_images`, `asked` is only the text's part of what is `seen`.
+    fn add(&mut self, ok: bool, asked: Option<u32>, seen: Option<u32>, source: Option<TokenSource>, has_images: bool) {
         self.asked.add(asked);
         let (Some(seen), Some(source), true) = (seen, source, ok) else { return };
         self.seen.add(Some(seen));
@@ -96,7 +98,7 @@ impl LengthTally {
             let is_short = seen < asked && source != TokenSource::ChunkEstimate;
             self.too_short += u64::from(is_short);
             self.cut_short += u64::from(is_short && f64::from(seen) < 0.75 * f64::from(asked));
-            self.too_long += u64::from(seen > asked);
+            self.too_long += u64::from(seen > asked && !has_images);
         }
     }
 }
@@ -137,6 +139,8 @@ pub struct Tally {
     pub output: LengthTally,
     /// The texts that successful requests embedded or ranked.
     pub inputs: Totals,
+    /// Only if the workload has images.
+    pub images: Option<ImageTally>,
     /// The replies that were not the asked length, by their cause where it is known.
     pub length_causes: BTreeMap<LengthCause, u64>,
     pub cache: CacheTally,
@@ -165,7 +169,8 @@ impl Manifest {
             server.calibration.from_server.then_some(server.calibration.template_tokens.ceil() as u32)
         };
         let asked_choices = self.settings.extra_body.as_ref().map_or(1, |body| Asked::of(body, 0).choices);
-        Tally { asked_choices, ..Tally::new(self.servers.iter().map(template).collect()) }
+        let images = self.settings.workload.has_images().then(ImageTally::default);
+        Tally { asked_choices, images, ..Tally::new(self.servers.iter().map(template).collect()) }
     }
 }
 
@@ -181,6 +186,7 @@ impl Tally {
             input: LengthTally::default(),
             output: LengthTally::default(),
             inputs: Totals::default(),
+            images: None,
             length_causes: BTreeMap::new(),
             cache: CacheTally::default(),
             conversations: ConversationTally::default(),
@@ -206,7 +212,16 @@ impl Tally {
             *start_s = start_s.min(sample.due_s);
         }
         self.conversations.add(record);
-        self.input.add(ok, record.asked_input_tokens, record.input_tokens, record.input_token_source);
+        self.input.add(
+            ok,
+            record.asked_input_tokens,
+            record.input_tokens,
+            record.input_token_source,
+            !record.images.is_empty(),
+        );
+        if let Some(images) = &mut self.images {
+            images.add(record, sample);
+        }
         self.add_output_length(record, ok);
         self.has_backed_off |= record.backoff_ms.is_some();
         if record.outcome.may_show_outage(record.http_status) {
@@ -267,7 +282,7 @@ impl Tally {
 
     fn add_output_length(&mut self, record: &Record, ok: bool) {
         let off_before = self.output.off();
-        self.output.add(ok, record.asked_output_tokens, record.output_tokens, record.output_token_source);
+        self.output.add(ok, record.asked_output_tokens, record.output_tokens, record.output_token_source, false);
         if let Some(cause) = LengthCause::of(record, self.asked_choices).filter(|_| self.output.off() > off_before) {
             *self.length_causes.entry(cause).or_default() += 1;
         }

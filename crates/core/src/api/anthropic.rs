@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::description::{Credential, Description, ListingRoute, Route, Work, versioned};
 use super::json::{count, emit_call, emit_error, emit_named, emit_text, items, message_in};
-use super::{BodyInput, Event, Image, Message, Output, Role, Usage, openai};
+use super::{BodyInput, Event, Image, Message, Output, Role, Takes, Usage, openai};
 
 const HOST: &str = "api.anthropic.com";
 /// Servers that stream whole reasoning put a short id where Anthropic has the encrypted original.
@@ -22,7 +22,7 @@ pub const DESCRIPTION: Description = Description {
     cap_keys: &["max_tokens"],
     extras: &[],
     least_cap: None,
-    takes_only_text: false,
+    takes: Takes::Anything,
     body,
     decode: |payload, mut emit| serde_json::from_str(payload).map(|value| decode(&value, &mut emit)),
 };

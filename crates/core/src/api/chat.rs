@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::description::{Description, ListingRoute, Route, Work, usual_key_headers, versioned};
-use super::{BodyInput, openai};
+use super::{BodyInput, Takes, openai};
 
 pub const DESCRIPTION: Description = Description {
     name: "chat",
@@ -17,7 +17,7 @@ pub const DESCRIPTION: Description = Description {
     cap_keys: &["max_tokens", "max_completion_tokens"],
     extras: openai::EXTRAS,
     least_cap: None,
-    takes_only_text: false,
+    takes: Takes::Anything,
     body,
     decode: openai::decode,
 };

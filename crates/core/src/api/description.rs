@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Dialect, Event, Extra, Message};
+use super::{Dialect, Event, Extra, Message, Takes};
 
 /// What a request asks a model to do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -44,8 +44,7 @@ pub struct Description {
     pub extras: &'static [Extra],
     /// The smallest cap that the vendor's own server takes, if it refuses some.
     pub least_cap: Option<u32>,
-    /// Whether a dataset's tools and images can't be sent to it.
-    pub takes_only_text: bool,
+    pub takes: Takes,
     pub body: fn(&BodyInput) -> Value,
     pub decode: Decoder,
 }

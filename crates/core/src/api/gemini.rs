@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::description::{Description, ListingRoute, Route, Work, versioned};
 use super::json::{count, emit_call, emit_error, emit_named, emit_text, items};
 use super::tools::name_of_call;
-use super::{BodyInput, Event, Message, Output, Role, Usage};
+use super::{BodyInput, Event, Image, Message, Output, Role, Takes, Usage};
 
 pub const DESCRIPTION: Description = Description {
     name: "gemini",
@@ -19,7 +19,7 @@ pub const DESCRIPTION: Description = Description {
     cap_keys: &["maxOutputTokens"],
     extras: &[],
     least_cap: None,
-    takes_only_text: true,
+    takes: Takes::InlineImages,
     body,
     decode: |payload, mut emit| serde_json::from_str(payload).map(|value| decode(&value, &mut emit)),
 };
@@ -57,7 +57,9 @@ fn parts(message: &Message, history: &[Message]) -> Vec<Value> {
         return vec![json!({"functionResponse": {"name": name, "response": {"output": text}}})];
     }
     let text = (calls.is_empty() || !text.is_empty()).then(|| json!({"text": text}));
+    let inline = |(media_type, data)| json!({"inlineData": {"mimeType": media_type, "data": data}});
     text.into_iter()
+        .chain(message.images().filter_map(Image::inline).map(inline))
         .chain(calls.iter().map(|call| json!({"functionCall": {"name": call.name, "args": call.input()}})))
         .collect()
 }

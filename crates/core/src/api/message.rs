@@ -1,6 +1,17 @@
 //! The messages of a request, in no API's form. What a dataset gives is kept whole, whether or not it is understood.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value};
+
+/// What an API can be sent, or what a request needs of one. Each includes those before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Takes {
+    #[default]
+    Text,
+    InlineImages,
+    /// A dataset's tools, links and other parts.
+    Anything,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Message {
@@ -97,12 +108,33 @@ impl Message {
         }
     }
 
-    pub fn is_only_text(&self) -> bool {
+    pub fn needs(&self) -> Takes {
+        let of_part = |part: &Part| match part {
+            Part::Image(image) if image.inline().is_some() => Takes::InlineImages,
+            _ if part.text().is_some() => Takes::Text,
+            _ => Takes::Anything,
+        };
         match &self.content {
-            MessageContent::Text(_) => true,
-            MessageContent::Parts(parts) => parts.iter().all(|part| part.text().is_some()),
-            MessageContent::Missing | MessageContent::Other(_) => false,
+            MessageContent::Text(_) => Takes::Text,
+            MessageContent::Parts(parts) => parts.iter().map(of_part).max().unwrap_or_default(),
+            MessageContent::Missing | MessageContent::Other(_) => Takes::Anything,
         }
+    }
+
+    pub fn images(&self) -> impl Iterator<Item = &Image> {
+        let parts = if let MessageContent::Parts(parts) = &self.content { &parts[..] } else { &[] };
+        parts.iter().filter_map(|part| if let Part::Image(image) = part { Some(image) } else { None })
+    }
+
+    /// They come after its text, so that a shared opening stays at the start.
+    pub fn add_images(&mut self, images: impl Iterator<Item = Image>) {
+        let mut parts = match std::mem::replace(&mut self.content, MessageContent::Missing) {
+            MessageContent::Text(text) => vec![Part::of_text(text)],
+            MessageContent::Parts(parts) => parts,
+            MessageContent::Missing | MessageContent::Other(_) => Vec::new(),
+        };
+        parts.extend(images.map(Part::Image));
+        self.content = MessageContent::Parts(parts);
     }
 
     /// As the `role` and `content` that most APIs take. They differ in the `type` of a text part, and in their images.
@@ -161,6 +193,16 @@ impl Part {
 }
 
 impl Image {
+    pub fn at(url: String) -> Self {
+        Self { url, detail: None, fields: Map::new() }
+    }
+
+    pub fn of_bytes(media_type: &str, bytes: &[u8]) -> Self {
+        let mut url = format!("data:{media_type};base64,");
+        BASE64_STANDARD.encode_string(bytes, &mut url);
+        Self::at(url)
+    }
+
     /// Takes a part's `image_url`, unless some of that would be lost.
     fn take(part: &mut Map<String, Value>) -> Option<Self> {
         let link = part.get_mut("image_url")?.as_object_mut()?;

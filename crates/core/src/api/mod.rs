@@ -18,7 +18,7 @@ pub use dialect::{Dialect, Extra};
 pub use event::{Event, Output, Usage};
 pub use finish::FinishKind;
 pub use json::{error_message, merge, text_of};
-pub use message::{Image, Message, MessageContent, Part, Role};
+pub use message::{Image, Message, MessageContent, Part, Role, Takes};
 pub use timings::ServerTimings;
 pub use tools::ToolCall;
 
@@ -91,8 +91,8 @@ impl Api {
         if alike.next() == Some(self) && !self.work().is_generation() { alike.collect() } else { Vec::new() }
     }
 
-    pub fn takes_only_text(self) -> bool {
-        self.description().takes_only_text
+    pub fn takes(self) -> Takes {
+        self.description().takes
     }
 
     pub fn cap_keys(self) -> &'static [&'static str] {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::description::{Description, ListingRoute, Route, Work, usual_key_headers};
 use super::json::{count, emit_call, emit_error, emit_named, emit_text, items, millis};
 use super::tools::name_of_call;
-use super::{BodyInput, Event, Message, MessageContent, Output, Part, ServerTimings, ToolCall, Usage, openai};
+use super::{BodyInput, Event, Message, MessageContent, Output, Part, ServerTimings, Takes, ToolCall, Usage, openai};
 
 pub const DESCRIPTION: Description = Description {
     name: "ollama",
@@ -19,7 +19,7 @@ pub const DESCRIPTION: Description = Description {
     cap_keys: &["num_predict"],
     extras: &[],
     least_cap: None,
-    takes_only_text: false,
+    takes: Takes::Anything,
     body,
     decode: |payload, mut emit| serde_json::from_str(payload).map(|value| decode(&value, &mut emit)),
 };

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::description::{Description, ListingRoute, Route, Work, usual_key_headers, versioned};
 use super::json::{count, emit_error, emit_named, items, millis};
-use super::{BodyInput, Event, Message, MessageContent, ServerTimings, Usage};
+use super::{BodyInput, Event, Message, MessageContent, ServerTimings, Takes, Usage};
 
 /// Of Text Embeddings Inference, which describes its one model.
 pub const TEI_INFO: ListingRoute = ListingRoute { path: "/info", ..ListingRoute::USUAL };
@@ -29,7 +29,7 @@ pub const fn described(
         cap_keys: &[],
         extras: &[],
         least_cap: None,
-        takes_only_text: true,
+        takes: Takes::Text,
         body,
         decode: match work {
             Work::Reranking => |payload, emit| decode(payload, emit, has_score),

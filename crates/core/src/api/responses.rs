@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::description::{Description, ListingRoute, Route, Work, usual_key_headers, versioned};
 use super::json::{count, emit_call, emit_error, emit_named, emit_text, items, message_in};
-use super::{BodyInput, Event, Extra, Message, Output, Role, ToolCall, Usage, openai};
+use super::{BodyInput, Event, Extra, Message, Output, Role, Takes, ToolCall, Usage, openai};
 
 pub const DESCRIPTION: Description = Description {
     name: "responses",
@@ -18,7 +18,7 @@ pub const DESCRIPTION: Description = Description {
     cap_keys: &["max_output_tokens"],
     extras: &[Extra::IgnoreEos],
     least_cap: Some(16),
-    takes_only_text: false,
+    takes: Takes::Anything,
     body,
     decode: |payload, mut emit| serde_json::from_str(payload).map(|value| decode(&value, &mut emit)),
 };

@@ -29,7 +29,7 @@ const INPUT_FIELDS: [&str; 5] = ["input", "inputs", "documents", "texts", "passa
 const SCHEMA_FIELDS: [&str; 4] = ["tools", "functions", "documents", "response_format"];
 const IMAGE_FIELDS: [&str; 5] = ["image_url", "images", "source", "inlineData", "fileData"];
 /// About what hosted models count for a large image.
-const IMAGE_TOKENS: u32 = 1600;
+pub(super) const IMAGE_TOKENS: u32 = 1600;
 
 /// The size of a request, by its body as it is sent.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -6,15 +6,18 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::api::{BodyInput, Extra, Message, MessageContent, Part, Role, ToolCall, Work, merge};
-use crate::plan::asked::{Asked, prompt_tokens_in};
-use crate::plan::prompt::Vocabulary;
+use crate::plan::asked::{Asked, IMAGE_TOKENS, prompt_tokens_in};
+use crate::plan::prompt::{Vocabulary, stream};
 use crate::plan::server::Server;
-use crate::plan::{Content, Phase, Planned, Prompt, estimate_tokens};
+use crate::plan::{Content, Phase, Planned, Prompt, estimate_tokens, picture};
+use crate::spec::images::{ImageFormat, ImageSet};
 
 /// Stands for a tool's result, or for a reply that was all reasoning, since some APIs refuse an empty message.
 const BRIEF: &str = "ok";
 const MARK_WORDS: usize = 3;
 const QUERY_WORDS: usize = 12;
+/// The first of the purposes of random streams that words do not use.
+const IMAGE_STREAMS: u8 = 100;
 /// Allowed for a chat template whose length the server has not shown.
 const UNKNOWN_TEMPLATE_TOKENS: u32 = 40;
 
@@ -24,6 +27,7 @@ pub struct Composer {
     pub vocabulary: Vocabulary,
     pub salt: u64,
     pub stream: bool,
+    pub image_format: ImageFormat,
     pub extra_body: Option<Value>,
     /// Opens a dataset's prompts with a few salted words, so that arms which send the same rows share no cached prefix.
     pub marks_rows: bool,
@@ -67,7 +71,20 @@ impl LastReply {
 }
 
 impl Composer {
-    pub fn content<'a>(&self, planned: &'a Planned, server: &Server) -> Cow<'a, Content> {
+    /// The turns of a session have the same images, as its history would.
+    fn content<'a>(&self, planned: &'a Planned, server: &Server) -> Cow<'a, Content> {
+        let mut content = self.text(planned, server);
+        if let Some(size) = planned.images.size {
+            let mut random = stream(self.salt, IMAGE_STREAMS + planned.phase as u8, planned.index);
+            let content = content.to_mut();
+            content.add_images((0..planned.images.count).map(|_| picture::draw(size, self.image_format, &mut random)));
+            content.images = planned.all_images();
+        }
+        content
+    }
+
+    /// All but the images that are drawn.
+    pub fn text<'a>(&self, planned: &'a Planned, server: &Server) -> Cow<'a, Content> {
         match &planned.given {
             Some(given) if self.marks_rows && planned.turn == 0 => Cow::Owned(self.marked(given, planned)),
             Some(given) => Cow::Borrowed(given),
@@ -105,7 +122,8 @@ impl Composer {
         let calibration = server.calibration;
         let template =
             if calibration.from_server { calibration.template_tokens as u32 } else { UNKNOWN_TEMPLATE_TOKENS };
-        let added = self.extra_body.as_ref().map_or(0, prompt_tokens_in);
+        let added =
+            self.extra_body.as_ref().map_or(0, prompt_tokens_in) + IMAGE_TOKENS * u32::from(planned.images.count);
         let input_tokens = match planned.given {
             Some(_) => prompt_tokens_in(body).saturating_add(template),
             None if planned.phase == Phase::Probe => added.saturating_add(planned.input_tokens + template),
@@ -144,7 +162,7 @@ impl Composer {
         // A request may end with the start of its own reply, which the server then went on from.
         let start = history.messages.pop_if(|last| last.is_from(Role::Assistant)).map(|last| last.text());
         history.messages.extend(reply.messages(start.unwrap_or_default(), turn, message, text.is_some()));
-        next.given = Some(Arc::new(history));
+        (next.given, next.images) = (Some(Arc::new(history)), ImageSet::default());
         next
     }
 

@@ -2,7 +2,8 @@
 
 use serde_json::{Map, Value};
 
-use crate::api::Message;
+use crate::api::{Image, Message, Role, Takes};
+use crate::spec::images::ImageSet;
 
 /// A request as its user wrote it.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -10,10 +11,21 @@ pub struct Content {
     pub messages: Vec<Message>,
     /// Tools and other fields of the body.
     pub fields: Map<String, Value>,
+    /// Those in its messages.
+    pub images: ImageSet,
 }
 
 impl Content {
-    pub fn is_only_text(&self) -> bool {
-        !self.fields.contains_key("tools") && self.messages.iter().all(Message::is_only_text)
+    pub fn needs(&self) -> Takes {
+        let of_messages = self.messages.iter().map(Message::needs).max().unwrap_or_default();
+        if self.fields.contains_key("tools") { Takes::Anything } else { of_messages }
+    }
+
+    /// To the user's last message.
+    pub fn add_images(&mut self, images: impl Iterator<Item = Image>) {
+        let asks = self.messages.iter().rposition(|message| message.is_from(Role::User));
+        if let Some(message) = self.messages.get_mut(asks.unwrap_or(0)) {
+            message.add_images(images);
+        }
     }
 }

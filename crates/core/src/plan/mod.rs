@@ -6,6 +6,7 @@ pub mod compose;
 mod content;
 mod context;
 pub mod passages;
+mod picture;
 mod planned;
 pub mod profile;
 pub mod prompt;
@@ -25,6 +26,7 @@ use std::sync::Arc;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
+use crate::spec::images::{IMAGE_SIDES, ImageSet, ImageSize};
 use crate::spec::settings::{Load, Pace, Warmup};
 use crate::spec::workload::{Source, TooLong, Workload};
 use crate::time::LONGEST_S;
@@ -235,6 +237,22 @@ impl Plan {
         BlockNaming { scope, tokens: f64::from(tokens) * scale }
     }
 
+    /// Those to draw. A warm-up draws one to stand for a dataset's own.
+    fn images(&mut self, row: &Row) -> ImageSet {
+        let is_drawable = |size: ImageSize| IMAGE_SIDES.contains(&size.width) && IMAGE_SIDES.contains(&size.height);
+        let own = row
+            .given
+            .as_ref()
+            .map(|given| given.images)
+            .filter(|own| self.phase != Phase::Measured && own.size.is_some_and(is_drawable));
+        let Some(images) = self.workload.images.as_ref().filter(|_| row.input_lengths.is_empty()) else {
+            return own.map(|own| ImageSet { count: 1, ..own }).unwrap_or_default();
+        };
+        let count = images.count.map_or(row.images, |count| self.random.random_range(count.min..=count.max));
+        let size = images.sizes[self.random.random_range(0..images.sizes.len())];
+        ImageSet { count, size: (count > 0).then_some(size) }
+    }
+
     /// The blocks that a prompt opens with, and how many of their tokens are meant to be cached.
     fn shared(&mut self, row: &Row) -> (Vec<Block>, u32) {
         let (blocks, cached) = match self.workload.prefix {
@@ -279,6 +297,7 @@ impl Iterator for Plan {
             return None;
         }
         let ((shared, intended_cached_tokens), later_turns) = (self.shared(&row), self.later_turns(&mut row, class));
+        let images = self.images(&row);
         self.next_index += 1;
         Some(Ok(Planned {
             phase: self.phase,
@@ -288,6 +307,7 @@ impl Iterator for Plan {
             input_tokens: row.input_tokens,
             output_tokens: row.output_tokens,
             input_lengths: row.input_lengths,
+            images,
             output_is_cap: row.output_is_cap,
             intended_cached_tokens,
             shared,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{Block, Content, LaterTurn, Prompt};
+use crate::spec::images::ImageSet;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Phase {
@@ -31,6 +32,8 @@ pub struct Planned {
     pub intended_cached_tokens: u32,
     /// The blocks that a synthetic prompt opens with.
     pub shared: Vec<Block>,
+    /// Those to draw and add to it.
+    pub images: ImageSet,
     pub given: Option<Arc<Content>>,
     /// Counting from zero.
     pub turn: u16,
@@ -42,6 +45,11 @@ pub struct Planned {
 }
 
 impl Planned {
+    /// Drawn or given.
+    pub fn all_images(&self) -> ImageSet {
+        self.given.as_ref().map_or(self.images, |given| given.images.plus(self.images))
+    }
+
     pub fn generates(&self) -> bool {
         self.input_lengths.is_empty()
     }

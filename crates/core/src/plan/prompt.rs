@@ -160,7 +160,7 @@ impl Vocabulary {
 }
 
 /// An independent random stream for each salt, purpose and number.
-fn stream(salt: u64, purpose: u8, number: u64) -> ChaCha8Rng {
+pub(super) fn stream(salt: u64, purpose: u8, number: u64) -> ChaCha8Rng {
     let mut key = [purpose; 32];
     key[..8].copy_from_slice(&salt.to_le_bytes());
     key[8..16].copy_from_slice(&number.to_le_bytes());

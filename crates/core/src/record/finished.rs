@@ -76,6 +76,7 @@ impl Finished {
             hidden_reasoning_tokens: seen.hidden_reasoning().filter(|_| streamed),
             choices: Some(seen.choices.len() as u16).filter(|&count| count > 1),
             inputs: (!generates).then_some(planned.input_lengths.len() as u32),
+            images: planned.all_images(),
             accepted_draft_tokens: seen.accepted_drafts,
             loops: recount.loops,
             input_token_source,

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::api::ServerTimings;
+use crate::spec::images::ImageSet;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -110,6 +111,9 @@ pub struct Record {
     /// How many texts it embedded or ranked. `input_tokens` is of them all.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inputs: Option<u32>,
+    /// `input_tokens` has their tokens, and `asked_input_tokens` does not.
+    #[serde(default, skip_serializing_if = "ImageSet::is_empty")]
+    pub images: ImageSet,
     /// The output tokens that were drafts, where the server said.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub accepted_draft_tokens: Option<u32>,

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
+use crate::spec::images::{IMAGE_SIDES, Images, MOST_IMAGES, MOST_PIXELS};
 use crate::spec::length::{Length, MOST_TOKENS};
 use crate::spec::settings::{Arrival, Load, Pace, Settings, Warmup};
 use crate::spec::shard::Shard;
@@ -35,6 +36,7 @@ pub const MOST_CLASSES: usize = 200;
 pub const MOST_CELLS: usize = 10_000;
 pub const MOST_REPLICAS: u32 = 1024;
 const MOST_LIMITS: usize = 32;
+const MOST_IMAGE_SIZES: usize = 100;
 pub const MOST_ARMS: usize = 26;
 
 /// Fails unless each of `values` is in `range`.
@@ -123,10 +125,26 @@ impl Workload {
         expect("prefix-tokens", self.prefix.map(|prefix| prefix.tokens), PREFIX_TOKENS)?;
         expect("prefix-groups", self.prefix.map(|prefix| prefix.groups), PREFIX_GROUPS)?;
         expect("batch", self.batch, BATCH)?;
+        self.images.as_ref().map_or(Ok(()), |images| self.validate_images(images))?;
         expect("context-tokens", self.context_tokens, CONTEXT_TOKENS)?;
         let Source::Synthetic { classes } = &self.source else { return Ok(()) };
         expect("the number of classes", [classes.len()], 1..=MOST_CLASSES)?;
         expect("a class's weight", classes.iter().map(|class| class.weight), WEIGHT)
+    }
+
+    fn validate_images(&self, images: &Images) -> Result<(), String> {
+        expect("the number of image sizes", [images.sizes.len()], 1..=MOST_IMAGE_SIZES)?;
+        expect("an image's side", images.sizes.iter().flat_map(|size| [size.width, size.height]), IMAGE_SIDES)?;
+        let counts: Vec<_> = images.count.into_iter().collect();
+        counts.iter().try_for_each(|count| expect("the fewest images", [count.min], 0..=count.max))?;
+        let of_file = self.source.file().and_then(|file| file.most_images).filter(|_| images.count.is_none());
+        let most = counts.iter().map(|count| count.max).chain(of_file).max().unwrap_or(0);
+        expect("the number of images", [most], 0..=MOST_IMAGES)?;
+        expect(
+            "the pixels of a request's images",
+            images.sizes.iter().map(|size| size.pixels() * u64::from(most)),
+            0..=MOST_PIXELS,
+        )
     }
 
     fn validate_lengths(&self) -> Result<(), String> {

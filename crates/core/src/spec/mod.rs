@@ -1,6 +1,7 @@
 //! What a run is asked to do.
 
 pub mod hardware;
+pub mod images;
 pub mod length;
 pub mod limits;
 pub mod sameness;

@@ -2,6 +2,7 @@
 
 use std::mem::{Discriminant, discriminant};
 
+use crate::spec::images::Images;
 use crate::spec::settings::{Load, Pace, Settings};
 use crate::spec::workload::{FileFacts, Prefix, Source, Workload};
 
@@ -25,7 +26,8 @@ impl Settings {
             if let Source::Dataset { file, .. } = &mut source {
                 file.too_long_rows = 0;
             }
-            (settings.stream, settings.extra_body.clone(), source, settings.workload.prefix, settings.workload.batch)
+            let Workload { prefix, batch, images, .. } = settings.workload.clone();
+            (settings.stream, settings.extra_body.clone(), source, (prefix, batch, images))
         };
         sent(self) == sent(other)
     }
@@ -92,6 +94,7 @@ pub struct CellKey {
     prefix: Option<Prefix>,
     turns: u16,
     batch: Option<u32>,
+    images: Option<Images>,
 }
 
 impl CellKey {
@@ -115,6 +118,7 @@ impl CellKey {
             prefix: workload.prefix,
             turns: workload.turns(),
             batch: workload.batch,
+            images: workload.images.clone(),
         }
     }
 

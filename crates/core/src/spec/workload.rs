@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::api::Work;
+use crate::spec::images::Images;
 use crate::spec::length::Length;
 use crate::text::{counted, round_figure};
 
@@ -31,6 +32,8 @@ pub struct Workload {
     /// How many texts a request embeds or ranks, if that was chosen.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub batch: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub images: Option<Images>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -79,6 +82,9 @@ pub struct FileFacts {
     /// The texts that its rows embed or rank, if they do that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inputs: Option<u64>,
+    /// The most images in any row, if any has some.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub most_images: Option<u16>,
     /// From the start of a trace's window to its last row.
     pub span_s: f64,
     /// The prompt tokens that each of a trace's hash ids stands for.
@@ -185,6 +191,7 @@ impl Workload {
             text: None,
             work: Work::Generation,
             batch: None,
+            images: None,
         }
     }
 
@@ -204,7 +211,12 @@ impl Workload {
 
     /// Whether one model generates every reply, from text alone.
     pub fn is_plain_generation(&self) -> bool {
-        self.work.is_generation()
+        self.work.is_generation() && !self.has_images()
+    }
+
+    pub fn has_images(&self) -> bool {
+        let has_own = matches!(&self.source, Source::Dataset { file, .. } if file.most_images.is_some());
+        has_own || self.images.is_some()
     }
 
     /// The mean number of prompts or inputs in a request.
@@ -350,7 +362,8 @@ impl Workload {
         let turns =
             self.conversation.map(|conversation| format!(", over {}", counted(conversation.turns.into(), "turn")));
         let text = self.text.as_ref().map(|text| format!(", cut from {text}")).unwrap_or_default();
-        format!("{source}{text}{}{}", prefix.unwrap_or_default(), turns.unwrap_or_default())
+        let images = self.images.as_ref().map(|images| format!(", and {}", images.describe())).unwrap_or_default();
+        format!("{source}{text}{images}{}{}", prefix.unwrap_or_default(), turns.unwrap_or_default())
     }
 }
 

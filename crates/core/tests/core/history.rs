@@ -15,7 +15,15 @@ fn second_turn(api: Api, events: &[Value], message: Option<&str>) -> (Planned, V
         reply.feed(line.as_bytes(), Arrival::default());
     }
     let (vocabulary, extra_body, session_header) = Default::default();
-    let composer = Composer { vocabulary, salt: 1, stream: true, extra_body, marks_rows: false, session_header };
+    let composer = Composer {
+        image_format: Default::default(),
+        vocabulary,
+        salt: 1,
+        stream: true,
+        extra_body,
+        marks_rows: false,
+        session_header,
+    };
     let later_turns = [LaterTurn::appended(1, 0.0, message.map(str::to_owned), [20, 5])].into();
     let first = Planned { input_tokens: 50, output_tokens: 5, most_turns: 2, later_turns, ..Planned::default() };
     let server = Server::named(String::new(), api, "m".to_owned());

@@ -21,6 +21,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tokenlag_core::api::Api;
 use tokenlag_core::spec::hardware::HardwareAndPrices;
+use tokenlag_core::spec::images::{ImageCount, ImageFormat, ImageSize};
 use tokenlag_core::spec::length::Length;
 use tokenlag_core::spec::settings::Warmup;
 use tokenlag_core::spec::slo::{Rule, Slo};
@@ -98,6 +99,9 @@ pub struct WorkloadSpec {
     pub input_tokens: Vec<Length>,
     pub output_tokens: Vec<Length>,
     pub batch: Option<u32>,
+    pub images: Option<ImageCount>,
+    pub image_sizes: Vec<ImageSize>,
+    pub image_format: Option<ImageFormat>,
     pub classes: Vec<Class>,
     pub dataset: Option<PathBuf>,
     pub trace: Option<PathBuf>,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use tokenlag_client::endpoint::{Access, Address, Header, Trust, vendor_key_variables};
-use tokenlag_core::api::{Api, Work};
+use tokenlag_core::api::{Api, Takes, Work};
 use tokenlag_core::pacing::budget::TokenBudget;
 use tokenlag_core::secrets::Secrets;
 use tokenlag_core::spec::limits::MOST_URLS;
@@ -80,13 +80,13 @@ impl RunSpec {
         );
         ensure!(stream || !needs_stream, "with --stream off only e2e is measured; remove the other limits from --slo");
         let file = self.workload.read_file(work)?;
-        let takes_only_text = targets.addresses.iter().any(|address| address.api.takes_only_text()) && generates;
-        ensure!(
-            !(takes_only_text && file.as_ref().is_some_and(|file| file.has_more_than_text)),
-            "the dataset has tools or images, which can't be sent as they are to this API; use --api chat"
-        );
         let workloads =
             self.workload.workloads(file.as_ref(), work, self.workload.salt.map_or_else(fresh_salt, Ok)?)?;
+        let needs = file.as_ref().map(|file| file.needs).filter(|_| generates).unwrap_or_default();
+        targets
+            .addresses
+            .iter()
+            .try_for_each(|address| expect_to_take(address.api, needs, workloads[0].images.is_some()))?;
         let settings = Settings {
             stream,
             timeout_s: target.timeout_s.unwrap_or(DEFAULT_TIMEOUT_S),
@@ -166,6 +166,20 @@ impl RunSpec {
             None => Ok(()),
         }
     }
+}
+
+/// `needs` is what a dataset's rows do.
+fn expect_to_take(api: Api, needs: Takes, draws_images: bool) -> Result<()> {
+    ensure!(
+        needs <= api.takes(),
+        "the dataset has tools or images, which can't be sent as they are to this API; use --api chat"
+    );
+    ensure!(
+        !draws_images || api.takes() > Takes::Text,
+        "the {} API takes no images; use --api chat, or --images 0",
+        api.name()
+    );
+    Ok(())
 }
 
 /// Small enough to survive tools that read JSON numbers as floats.

@@ -3,6 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use tokenlag_core::plan::server::Server;
 use tokenlag_core::secrets::REDACTED;
+use tokenlag_core::spec::images::ImageCount;
 use tokenlag_core::spec::settings::{Arrival, Load, Pace};
 use tokenlag_core::spec::slo::Slo;
 use tokenlag_core::spec::workload::{Source, TooLong, Workload};
@@ -85,6 +86,13 @@ fn workload_spec(workload: Workload) -> Result<WorkloadSpec> {
         too_long: Some(workload.too_long),
         text: workload.text.clone(),
         batch: workload.batch,
+        // A trace's own were left out if there are none.
+        images: match &workload.images {
+            Some(images) => images.count,
+            None => workload.source.file().and_then(|file| file.most_images).map(|_| ImageCount { min: 0, max: 0 }),
+        },
+        image_sizes: workload.images.iter().flat_map(|images| images.sizes.clone()).collect(),
+        image_format: workload.images.as_ref().map(|images| images.format),
         prefix_tokens: workload.prefix.map(|prefix| prefix.tokens),
         prefix_groups: workload.prefix.map(|prefix| prefix.groups),
         turns: workload.conversation.map(|conversation| conversation.turns),

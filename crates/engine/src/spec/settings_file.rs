@@ -158,7 +158,8 @@ mod tests {
         concurrency=1,2 rate=0.1,1e-7 ramp-to=0 speed=2 arrival=gamma burstiness=0.3 max-concurrency=3 requests=7 \
         duration=450ms warmup=3s seed=18446744073709551615 workers=2 over=speed block=4 input-tokens=5-9,normal:50:3 \
         replicas=3 balancer=least-loaded verdict-rule=count target-rate=40 no-fit=true \
-        batch=8 text=code session-header=X-Id length-scale=0.5 max-idle=2s bodies=true trace-field=input=a.b,time=t \
+        batch=8 images=0-2 image-size=64x32,100 image-format=png \
+        text=code session-header=X-Id length-scale=0.5 max-idle=2s bodies=true trace-field=input=a.b,time=t \
         output-tokens=7 class=a:weight=0.1,input=9 class=b:output=lognormal:9:2 dataset=/ trace=/ window=1m.. \
         time-unit=ns block-tokens=16 too-long=clip context-tokens=99 prefix-tokens=4 prefix-groups=2 turns=3 \
         turn-tokens=5 think-time=1s..1m tokenizer=a/b salt=1 slo=mlperf:deepseek-r1,ttft=0.07s,max-gap=1us \

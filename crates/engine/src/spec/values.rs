@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use jiff::tz::{Offset, TimeZone};
 use serde_json::Value;
 use tokenlag_core::api::Api;
+use tokenlag_core::spec::images::ImageFormat;
 use tokenlag_core::spec::length::Length;
 use tokenlag_core::spec::limits;
 use tokenlag_core::spec::settings::Warmup;
@@ -28,6 +29,7 @@ pub const BALANCERS: [(&str, Balancer); 2] =
 pub const AXES: [(&str, Axis); 3] = [("rate", Axis::Rate), ("concurrency", Axis::Concurrency), ("speed", Axis::Speed)];
 pub const RULES: [(&str, Rule); 2] = [("margin", Rule::Margin), ("count", Rule::Count)];
 pub const TOO_LONG: [(&str, TooLong); 3] = [("send", TooLong::Send), ("clip", TooLong::Clip), ("skip", TooLong::Skip)];
+pub const IMAGE_FORMATS: [(&str, ImageFormat); 2] = [("jpeg", ImageFormat::Jpeg), ("png", ImageFormat::Png)];
 pub const ARRIVAL_LAWS: [(&str, ArrivalLaw); 3] =
     [("poisson", ArrivalLaw::Poisson), ("constant", ArrivalLaw::Constant), ("gamma", ArrivalLaw::Gamma)];
 pub const FORMATS: [(&str, Format); 4] =

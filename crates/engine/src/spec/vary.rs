@@ -9,8 +9,19 @@ use tokenlag_core::text::{clip, printable};
 
 use super::{Command, Key, Resolved, RunSpec};
 
-const OPTIONS: [&str; 9] =
-    ["url", "model", "api", "input-tokens", "output-tokens", "batch", "dataset", "stream", "extra-body"];
+const OPTIONS: [&str; 11] = [
+    "url",
+    "model",
+    "api",
+    "input-tokens",
+    "output-tokens",
+    "batch",
+    "images",
+    "image-size",
+    "dataset",
+    "stream",
+    "extra-body",
+];
 
 impl RunSpec {
     /// The option that varies, and each arm with its name.

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use tokenlag_core::api::Work;
+use tokenlag_core::spec::images::{DEFAULT_IMAGE_SIZE, ImageCount, Images};
 use tokenlag_core::spec::length::Length;
 use tokenlag_core::spec::limits::MOST_CLASSES;
 use tokenlag_core::spec::workload::{
@@ -24,6 +25,7 @@ impl WorkloadSpec {
             ("output-tokens", !self.output_tokens.is_empty()),
             ("trace", self.trace.is_some()),
             ("turns", self.turns.is_some()),
+            ("images", self.images(None).is_some()),
             ("prefix-tokens", self.prefix_tokens.is_some()),
         ];
         if let Some((flag, _)) = for_generation.into_iter().find(|(_, is_given)| *is_given) {
@@ -83,8 +85,19 @@ impl WorkloadSpec {
             text: self.text.clone().filter(|text| text != "words"),
             work,
             batch: self.batch,
+            images: self.images(file),
         };
         Ok(self.sources(file)?.into_iter().map(workload).collect())
+    }
+
+    /// A size or a format alone means one image.
+    fn images(&self, file: Option<&RowFile>) -> Option<Images> {
+        let are_counted = self.trace.is_some() && file.is_some_and(|file| file.facts.most_images.is_some());
+        let is_described = !self.image_sizes.is_empty() || self.image_format.is_some();
+        let count = self.images.or((is_described && !are_counted).then_some(ImageCount { min: 1, max: 1 }));
+        let sizes = if self.image_sizes.is_empty() { vec![DEFAULT_IMAGE_SIZE] } else { self.image_sizes.clone() };
+        let has_some = count.map_or(are_counted, |count| count.max > 0);
+        has_some.then(|| Images { count, sizes, format: self.image_format.unwrap_or_default() })
     }
 
     fn sources(&self, file: Option<&RowFile>) -> Result<Vec<Source>> {

@@ -1,4 +1,5 @@
 //! Reads requests. A token is a word, and the chat template adds one token for each message and one for the reply.
+//! An image takes the same number of tokens whatever its size.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -7,6 +8,7 @@ use serde_json::Value;
 use crate::model::Block;
 
 const BLOCK_TOKENS: usize = 16;
+const IMAGE_TOKENS: usize = 256;
 const LONGEST_HEAD: usize = 64 << 10;
 const LONGEST_BODY: usize = 64 << 20;
 
@@ -82,6 +84,12 @@ pub fn prompt_tokens(body: &Value, chat: bool) -> Result<Vec<&str>, &'static str
         tokens.push(message["role"].as_str().unwrap_or_default());
         let parts = message["content"].as_array().into_iter().flatten().map(|part| &part["text"]);
         tokens.extend(parts.chain([&message["content"]]).filter_map(Value::as_str).flat_map(str::split_whitespace));
+        let images =
+            message["content"].as_array().into_iter().flatten().filter_map(|part| part["image_url"]["url"].as_str());
+        // Its end stands for it in the cache.
+        tokens.extend(
+            images.flat_map(|url| [&url[url.floor_char_boundary(url.len().saturating_sub(64))..]; IMAGE_TOKENS]),
+        );
     }
     tokens.push("assistant");
     Ok(tokens)

@@ -51,6 +51,7 @@ fn line(planned: &Planned, began_s: Option<f64>, workload: &Workload, step: Opti
         ("step", step.map(Value::from)),
         ("class", (classes.len() > 1).then(|| classes[usize::from(planned.class)].name.as_str().into())),
         ("inputs", (!planned.generates()).then(|| planned.input_lengths.len().into())),
+        ("images", Some(planned.all_images()).filter(|set| !set.is_empty()).map(|set| json!(set))),
         ("conversation", is_conversation.then(|| planned.index.into())),
         ("turn", is_conversation.then(|| (planned.turn + 1).into())),
         ("after", later.map(waits)),

@@ -44,6 +44,7 @@ pub enum CheckName {
     BufferedStream,
     TpotUncertain,
     SpeculationFlattered,
+    ImagesUncounted,
     PromptTruncated,
     InputLength,
     OutputLength,
@@ -154,6 +155,9 @@ pub enum Problem {
     SpeculationFlattered {
         acceptance_length: f64,
         looping_share: Option<f64>,
+    },
+    ImagesUncounted {
+        share: f64,
     },
     PromptTruncated(LengthMiss),
     TemplateTooLong(LengthMiss),
@@ -484,6 +488,15 @@ impl From<Problem> for Check {
                 };
                 say(CheckName::SpeculationFlattered, &symptom, &cause, remedy)
             }
+            Problem::ImagesUncounted { share } => say(
+                CheckName::ImagesUncounted,
+                &format!(
+                    "The server counted no tokens for the images of {} of the requests that had some",
+                    percent(share)
+                ),
+                "It may have dropped them, as some do for a model that takes only text, or it leaves them out of its counts",
+                "Check that the model takes images",
+            ),
             Problem::PromptTruncated(miss) => say(
                 CheckName::PromptTruncated,
                 &miss.symptom("prompts"),

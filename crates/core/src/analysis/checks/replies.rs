@@ -12,6 +12,7 @@ use crate::spec::workload::Source;
 use crate::stats::{PERCENTILES, nearest_rank, sorted};
 
 pub const DETECTORS: &[Detector] = &[
+    images_uncounted,
     input_length,
     output_length,
     cache_hits,
@@ -42,6 +43,12 @@ fn length_miss(evidence: &Evidence, length: &LengthTally) -> Option<LengthMiss> 
     flattering_share(evidence, length.cut_short).or(notable_share(evidence, off))?;
     let share = off as f64 / evidence.all.requests.ok as f64;
     Some(LengthMiss { share, seen: length.seen.mean()?, asked: length.asked.mean()? })
+}
+
+fn images_uncounted(evidence: &Evidence) -> Option<Problem> {
+    let images = evidence.tally.images.as_ref()?;
+    (images.uncounted * 20 > images.sent)
+        .then(|| Problem::ImagesUncounted { share: images.uncounted as f64 / images.sent as f64 })
 }
 
 fn input_length(evidence: &Evidence) -> Option<Problem> {

@@ -94,8 +94,8 @@ impl Format {
 
 #[derive(Default)]
 pub struct Columns {
-    /// The positions of the time, prompt length, reply length, block ids, block size and date.
-    pub places: [Option<usize>; 6],
+    /// The positions of the time, prompt length, reply length, block ids, block size, date and number of images.
+    pub places: [Option<usize>; 7],
     /// The seconds in a numeric time's unit, if its column's name says.
     pub unit_s: Option<f64>,
     pub format: Format,
@@ -111,10 +111,17 @@ impl Columns {
         let (time, named_unit_s) =
             spellings.into_iter().find(|(name, _)| names.contains(name)).unwrap_or(("date".to_owned(), 0.0));
         let date = if time == "time" { "date" } else { "-" };
-        let [time, input, output, blocks, block_size, date] =
-            [&[time.as_str()][..], &INPUTS, &OUTPUTS, &["hashids"], &["blocksize"], &[date]]
-                .map(|wanted| find_column(&names, wanted));
-        let places = [time?, input?, output?, blocks?, block_size?, date?];
+        let [time, input, output, blocks, block_size, date, images] = [
+            &[time.as_str()][..],
+            &INPUTS,
+            &OUTPUTS,
+            &["hashids"],
+            &["blocksize"],
+            &[date],
+            &["numimages", "imagecount"],
+        ]
+        .map(|wanted| find_column(&names, wanted));
+        let places = [time?, input?, output?, blocks?, block_size?, date?, images?];
         let is_timed = places[0].is_some() || is_json && is_turn(&names);
         let ([_, Some(input), Some(_), blocks, ..], true) = (places, is_timed) else { bail!(NEEDED) };
         let has_chats = names.iter().any(|name| name == "chatid" || name == "parentchatid");

@@ -15,7 +15,7 @@ use super::request::{self, PROMPT_NAMES, Parsed, SENT_FIELDS};
 use super::table::{Header, TableRows};
 use super::text::TextRows;
 use super::unused::Unused;
-use super::{Opened, Remark, RowCounts, RowFile, find_column, plain_name};
+use super::{Opened, Remark, RowCounts, RowFile, find_column, images, plain_name};
 
 #[derive(Clone, Copy)]
 pub struct DatasetOptions {
@@ -92,6 +92,15 @@ pub fn check(path: &Path, options: DatasetOptions) -> Result<RowFile> {
     Ok(RowFile { most_turns, ..file })
 }
 
+fn with_images(mut value: Value, path: &Path, unused: &mut Unused) -> Result<Parsed> {
+    let named = images::take_named(&mut value)?;
+    let mut parsed = request::parse(value, unused)?;
+    if let Parsed::DatasetRow(request) = &mut parsed {
+        images::attach(&mut request.row, named, path)?;
+    }
+    Ok(parsed)
+}
+
 impl Layout {
     /// With whether a text file opens as a table would.
     fn of(path: &Path, has_inputs: bool) -> Result<(Self, bool)> {
@@ -154,7 +163,7 @@ impl DatasetRows {
             let Some(value) = self.next_value()? else { return Ok(None) };
             let parsed = match &mut self.batcher {
                 Some(batcher) => batcher.add(value, &mut self.unused),
-                None => request::parse(value, &mut self.unused).map(Some),
+                None => with_images(value, self.files.current(), &mut self.unused).map(Some),
             };
             if let Some(parsed) = parsed.with_context(|| format!("line {}", self.line))? {
                 return Ok(Some(parsed));

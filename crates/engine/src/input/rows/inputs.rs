@@ -117,7 +117,10 @@ impl Batcher {
         let (query, inputs) = messages.split_at(self.queries());
         let query_tokens: u32 = query.iter().map(length).sum();
         let row = Row::of_inputs(inputs.iter().map(|input| length(input) + query_tokens).collect());
-        let row = Row { given: Some(Arc::new(Content { messages, fields: self.fields.clone() })), ..row };
+        let row = Row {
+            given: Some(Arc::new(Content { messages, fields: self.fields.clone(), ..Content::default() })),
+            ..row
+        };
         Parsed::DatasetRow(DatasetRow { row, change: None, format: self.is_batch_file.then_some("OpenAI batch file") })
     }
 }

@@ -18,7 +18,7 @@ use super::{nested, plain_name};
 pub struct Cells {
     pub line: u64,
     /// In the order of [`Columns::places`].
-    pub texts: [String; 6],
+    pub texts: [String; 7],
     pub link: Option<Link>,
     /// The request as it was written, if that is to be sent.
     pub request: Option<Row>,

@@ -8,6 +8,7 @@ mod dataset;
 mod dialogue;
 mod fields;
 mod files;
+mod images;
 mod inputs;
 mod json;
 mod json_cells;
@@ -33,7 +34,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use tokenlag_core::plan::{Content, Prompt, Row, RowSource, Rows, pauses_s};
+use tokenlag_core::api::Takes;
+use tokenlag_core::plan::{Prompt, Row, RowSource, Rows, pauses_s};
 use tokenlag_core::spec::length::Length;
 use tokenlag_core::spec::limits::SESSION_TURNS;
 use tokenlag_core::spec::workload::{FileFacts, Sessions, Source};
@@ -52,8 +54,8 @@ pub struct RowFile {
     pub rows: RowSource,
     /// What the user should know of how it was read.
     pub notes: Vec<String>,
-    /// Whether any row has tools, or content other than text.
-    pub has_more_than_text: bool,
+    /// The most that any row needs of an API.
+    pub needs: Takes,
     /// The most turns in any of its conversations, or zero if it has none.
     pub most_turns: usize,
     /// How many rows need each number of tokens, and the requests in them. A reply counts only if its length is the
@@ -97,7 +99,8 @@ struct RowCounts {
     pauses_s: f64,
     /// When the last session would end if replies took no time.
     span_s: f64,
-    has_more_than_text: bool,
+    needs: Takes,
+    most_images: u16,
     /// For each reason to leave a row out or change it: how many, and the first one's line.
     remarks: Vec<(Remark, u64, u64)>,
 }
@@ -122,7 +125,8 @@ impl RowCounts {
         (self.pauses_s, self.span_s) = (self.pauses_s + pauses_s, self.span_s.max(row.at_s + pauses_s));
         let later =
             row.session.iter().filter_map(|turn| if let Prompt::Given(own) = &turn.prompt { Some(own) } else { None });
-        self.has_more_than_text |= row.given.iter().chain(later).any(|content| !Content::is_only_text(content));
+        self.needs = row.given.iter().chain(later).map(|content| content.needs()).fold(self.needs, Takes::max);
+        self.most_images = self.most_images.max(row.given.as_ref().map_or(row.images, |given| given.images.count));
     }
 
     fn remark(&mut self, remark: Remark, line: u64) {
@@ -170,6 +174,7 @@ impl RowCounts {
             mean_input_tokens,
             mean_output_tokens,
             inputs: Some(self.inputs).filter(|&inputs| inputs > 0),
+            most_images: Some(self.most_images).filter(|&most| most > 0),
             span_s: self.span_s,
             sessions: (self.most_turns > 1).then_some(Sessions {
                 requests: self.requests,
@@ -187,14 +192,7 @@ impl RowCounts {
                 Err(error) => Box::new(std::iter::once(Err(changed(error)))),
             }
         };
-        Ok(RowFile {
-            facts,
-            rows: Arc::new(rows),
-            notes,
-            has_more_than_text: self.has_more_than_text,
-            most_turns: 0,
-            sizes: self.sizes,
-        })
+        Ok(RowFile { facts, rows: Arc::new(rows), notes, needs: self.needs, most_turns: 0, sizes: self.sizes })
     }
 }
 

@@ -106,7 +106,7 @@ pub fn parse(value: Value, unused: &mut Unused) -> Result<Parsed> {
         input_tokens: messages.iter().map(|message| estimate_tokens(&message.text())).sum::<u32>().max(1),
         output_tokens,
         output_is_cap: length.is_none() && cap.is_some(),
-        given: Some(Arc::new(Content { messages, fields })),
+        given: Some(Arc::new(Content { messages, fields, ..Content::default() })),
         later: later.map(|asks| asks.into_iter().map(with_length).collect()),
         ..Row::default()
     };

@@ -127,6 +127,7 @@ fn of_sessions(reading: Reading, format: &str) -> Result<RowFile> {
             }
         }
     }
+    let has_images = entries.iter().any(|entry| entry.row.images > 0);
     let linked = linked::sessions(entries)?;
     let placed = |(time, row): (Option<Nanos>, Row)| {
         let at_s = to_s(reading.offset(time.or(reading.origin)?)?);
@@ -142,6 +143,7 @@ fn of_sessions(reading: Reading, format: &str) -> Result<RowFile> {
         Ok((0..sessions.len()).map(move |place| Ok(sessions[place].clone())))
     })?;
     file.notes.extend(linked.notes);
+    file.notes.extend(has_images.then(|| "gave each later turn the images of its session's first".to_owned()));
     Ok(file)
 }
 

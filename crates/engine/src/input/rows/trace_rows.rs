@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 use tokenlag_core::json_size::MOST_VALUES;
 use tokenlag_core::plan::Row;
+use tokenlag_core::spec::images::MOST_IMAGES;
 use tokenlag_core::text::clip;
 use tokenlag_core::time::Nanos;
 
@@ -138,7 +139,7 @@ impl TraceRows {
         if flaw.is_some() {
             return Ok(Entry { line, time: None, row: Row::default(), link: None, flaw, is_estimate: false });
         }
-        let [time, input, output, blocks, block_size, date] = texts.each_ref().map(String::as_str);
+        let [time, input, output, blocks, block_size, date, images] = texts.each_ref().map(String::as_str);
         let fault = |what: &str, text: &str, why: &str| fault(line, what, text, why);
         let usual = if self.has_semicolons() { Convention::European } else { Convention::American };
         let input_tokens = cells::tokens(input, usual).map_err(|why| fault("prompt length", input, &why))?;
@@ -148,6 +149,11 @@ impl TraceRows {
             block_ids.len() <= MOST_VALUES,
             fault("list of hash ids", blocks, "is longer than the limit of 500,000")
         );
+        let image_count = if images.trim().is_empty() { Ok(0) } else { cells::tokens(images, usual) };
+        let image_count = image_count.ok().filter(|&count| count <= MOST_IMAGES.into());
+        let images = image_count
+            .ok_or_else(|| fault("number of images", images, &format!("is not from 0 to {MOST_IMAGES}")))?
+            as u16;
         if !block_size.is_empty() {
             let size = cells::tokens(block_size, usual).map_err(|why| fault("block size", block_size, &why))?;
             ensure!(
@@ -168,7 +174,7 @@ impl TraceRows {
         let flaw = (output_tokens == 0)
             .then_some("with no output tokens")
             .or((input_tokens == 0).then_some("with no prompt tokens"));
-        let row = Row { input_tokens, output_tokens, block_ids, ..request.unwrap_or_default() };
+        let row = Row { input_tokens, output_tokens, block_ids, images, ..request.unwrap_or_default() };
         Ok(Entry { line, time, row, link, flaw, is_estimate })
     }
 

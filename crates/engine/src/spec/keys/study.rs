@@ -15,7 +15,8 @@ pub const STUDY: &[Key] = &[
     },
     Key {
         help: "The option in which the arms differ, and its values\n\n\
-            The option is url, model, api, input-tokens, output-tokens, batch, dataset, stream or extra-body. The first \
+            The option is url, model, api, input-tokens, output-tokens, batch, images, image-size, \
+            dataset, stream or extra-body. The first \
             value is the baseline. --requests and --duration count for each arm",
         value_name: "OPTION=A,B",
         arity: Arity::Repeated,

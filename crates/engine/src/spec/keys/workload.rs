@@ -1,5 +1,6 @@
 //! The keys of what the requests hold.
 
+use tokenlag_core::spec::images::{ImageCount, ImageSize};
 use tokenlag_core::spec::length::{Length, MOST_TOKENS};
 use tokenlag_core::spec::limits;
 
@@ -36,6 +37,32 @@ pub const WORKLOAD: &[Key] = &[
         aliases: &["batch-size"],
         commands: Command::PLANNING,
         ..Key::new("batch", field!(workload.batch, within(limits::BATCH)))
+    },
+    Key {
+        help: "Add this many images to each request, as in 2 or 0-4. No two are alike [default: a trace's own]",
+        aliases: &["image-batch-size"],
+        commands: Command::PLANNING,
+        ..Key::new("images", field!(workload.images, str::parse::<ImageCount>))
+    },
+    Key {
+        help: "Their size in pixels. With several, each request takes one [default: 512x512]",
+        value_name: "WxH",
+        arity: Arity::List,
+        commands: Command::PLANNING,
+        ..Key::new("image-size", field!(workload.image_sizes, str::parse::<ImageSize>))
+    },
+    Key {
+        help: "Their format [default: jpeg]",
+        value_name: "FORMAT",
+        choices: || values::words(&values::IMAGE_FORMATS),
+        commands: Command::PLANNING,
+        ..Key::new(
+            "image-format",
+            field!(workload.image_format, |text| values::word(&values::IMAGE_FORMATS, text), |value| values::word_for(
+                &values::IMAGE_FORMATS,
+                value
+            )),
+        )
     },
     Key {
         help: "One kind of request in a mix, as in chat:weight=3,input=200-400,output=100. Repeatable",

@@ -66,6 +66,7 @@ pub fn page(manifest: &Manifest, summary: &Summary, chart_data: &ChartData) -> P
         (Reach::Terminal, "By URL", "URL", &summary.by_url),
         (Reach::Terminal, "By class", "Class", &summary.by_class),
         (Reach::Terminal, "By turn", "Turn", &summary.by_turn),
+        (Reach::Terminal, "By images", "Images", &summary.by_images),
         (Reach::Terminal, "By prompt length", "Prompt tokens", &summary.by_input_tokens),
         (Reach::Terminal, "By output length", "Output tokens", &summary.by_output_tokens),
         (Reach::Markdown, "By load", "In flight", &summary.by_in_flight),
@@ -217,7 +218,10 @@ fn facts(summary: &Summary) -> Vec<(&'static str, String)> {
     }
     facts.extend(summary.workload.source.file().map(|file| ("Workload", format!("{} ({})", file.path, file.format))));
     if summary.workload.generates() {
-        facts.push(("Prompts", format!("{}; {cached}{}", length(&lengths.input), intended.unwrap_or_default())));
+        let images =
+            if summary.workload.has_images() && lengths.input.asked_mean.is_some() { " before images" } else { "" };
+        facts
+            .push(("Prompts", format!("{}{images}; {cached}{}", length(&lengths.input), intended.unwrap_or_default())));
         facts.push(("Replies", length(&lengths.output)));
     } else {
         let inputs = lengths.inputs.map(|inputs| format!("{} a request; in all ", round_figure(inputs)));
