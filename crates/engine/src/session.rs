@@ -106,8 +106,15 @@ impl<'a> Session<'a> {
 
     /// The settings with the servers' context filled in, where the user gave none.
     pub fn fitted(&self, settings: &Settings) -> Result<Settings> {
-        let listed = self.servers.iter().filter_map(|known| known.server.context_tokens).min();
-        fit_to_context(settings, listed, self.setup.resolved.file.as_ref())
+        // An embedding model's context is far smaller than that of the chat model beside it.
+        let generates = settings.workload.generates();
+        let servers = self
+            .servers
+            .iter()
+            .map(|known| &known.server)
+            .filter(|server| server.api.work().is_generation() == generates);
+        let listed = servers.filter_map(|server| server.context_tokens).min();
+        fit_to_context(settings, listed, self.setup.resolved.files.own.as_ref())
     }
 
     pub fn manifest(&self, settings: &Settings, started: Timestamp) -> Manifest {

@@ -5,7 +5,7 @@ use tokenlag_core::api::Extra;
 use tokenlag_core::plan::compose::Composer;
 use tokenlag_core::plan::prompt::Vocabulary;
 use tokenlag_core::plan::server::Server;
-use tokenlag_core::plan::{Phase, Plan, Requests, RowSource};
+use tokenlag_core::plan::{Phase, Plan, Requests};
 use tokenlag_core::record::finished::{Finished, Recount};
 use tokenlag_core::spec::settings::Settings;
 
@@ -24,7 +24,7 @@ pub struct Setup<'a> {
 
 impl<'a> Setup<'a> {
     pub fn new(engine: Engine<'a>, resolved: Resolved) -> Result<Self> {
-        if let Some(file) = &resolved.file {
+        for file in resolved.files.all() {
             engine.observer.observe(Event::FileRead(file));
         }
         let settings = &resolved.settings;
@@ -46,12 +46,8 @@ impl<'a> Setup<'a> {
         Ok(Self { engine, resolved, composer, tokenizer, tokens_per_word })
     }
 
-    fn rows(&self) -> Option<RowSource> {
-        self.resolved.file.as_ref().map(|file| file.rows.clone())
-    }
-
     pub fn requests(&self, phase: Phase, settings: &Settings) -> Requests {
-        Plan::own(phase, &settings.load, &settings.workload, self.rows())
+        Plan::own(phase, &settings.load, &settings.workload, self.resolved.files.rows())
     }
 
     /// All of a run, warm-up included.
@@ -59,7 +55,7 @@ impl<'a> Setup<'a> {
         Segment {
             settings: settings.clone(),
             requests: [Phase::Warmup, Phase::Measured].map(|phase| self.requests(phase, settings)),
-            warmup_s: Plan::warmup_s(&settings.load, &settings.workload, self.rows()),
+            warmup_s: Plan::warmup_s(&settings.load, &settings.workload, self.resolved.files.rows()),
             begin: None,
         }
     }

@@ -29,6 +29,8 @@ pub struct Address {
     has_route: bool,
     /// The model that the URL names, as Azure's and Gemini's do.
     pub model: Option<String>,
+    /// A class's own, which comes before `--model`.
+    pub class_model: Option<String>,
     /// An `Authorization` value, from the URL's user part.
     pub(super) login: Option<String>,
     /// Whether the URL as typed holds a secret, and so must not be saved.
@@ -67,13 +69,14 @@ impl Address {
             None if has_no_version(&base) => base.set_path(&path),
             None => base.set_path(&(api.description().root)(path.strip_suffix("/models").unwrap_or(&path))),
         }
-        Ok(Self { base, api, has_route: route.is_some(), model, login, is_typed_with_secret })
+        Ok(Self { base, api, has_route: route.is_some(), model, class_model: None, login, is_typed_with_secret })
     }
 
     /// The same server in another API.
     pub fn speaking(&self, api: Api) -> Self {
         let mut other = Self { api, ..self.clone() };
         if api != self.api && !self.names_route_of(api) && !has_no_version(&self.base) {
+            other.has_route = false;
             other.base.set_path(&(api.description().root)(self.base.path().trim_end_matches('/')));
         }
         other

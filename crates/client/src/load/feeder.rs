@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokenlag_core::plan::Planned;
+use tokenlag_core::spec::class::Class;
 
 use super::supply::{FollowUp, Job, Shared};
 use super::{Encoder, RunConfig};
@@ -21,11 +22,20 @@ pub struct Feeder {
     config: RunConfig,
     encoder: Encoder,
     shared: Arc<Shared>,
+    /// The position of the first server of each class. One follows for each URL.
+    first_servers: Vec<usize>,
+    urls: usize,
 }
 
 impl Feeder {
     pub fn new(config: RunConfig, encoder: Encoder, shared: Arc<Shared>) -> Self {
-        Self { config, encoder, shared }
+        let workload = &config.settings.workload;
+        let destinations = workload.destinations();
+        let urls = config.servers.len() / destinations.len();
+        let first_of =
+            |class: &Class| urls * destinations.iter().take_while(|other| **other != class.destination).count();
+        let first_servers = workload.source.classes().iter().map(first_of).collect();
+        Self { config, encoder, shared, first_servers, urls }
     }
 
     pub fn run(mut self) {
@@ -68,7 +78,8 @@ impl Feeder {
         // A shard has every n-th index, which alone might always pick the same server.
         let stride = self.config.settings.load.shard.map_or(1, |shard| u64::from(shard.count));
         let turn = planned.index / stride + planned.index % stride;
-        let target = (turn % self.config.servers.len() as u64) as usize;
+        let first = self.first_servers.get(usize::from(planned.class)).unwrap_or(&0);
+        let target = first + (turn % self.urls as u64) as usize;
         let (request, asked) = (self.encoder)(target, &planned);
         Job { planned, target, request, asked }
     }

@@ -38,8 +38,8 @@ pub struct Probe<'a> {
     pub composer: &'a Composer,
     /// What is assumed about prompt lengths until the server says otherwise.
     pub calibration: Calibration,
-    /// The usual length of the longest prompts that will be sent.
-    pub input_tokens: u32,
+    /// The usual length of the longest prompts or inputs that will be sent, by [`Work`](tokenlag_core::api::Work).
+    pub input_tokens: [u32; 3],
     /// The smallest output cap that may be sent, and a usual one.
     pub least_cap: u32,
     pub usual_cap: u32,
@@ -64,7 +64,7 @@ impl Probe<'_> {
 
     fn run_as_addressed(&self, mut endpoint: Endpoint) -> Result<Target> {
         let (listing, answer) = self.list_models(&mut endpoint)?;
-        let asked = self.model.or(endpoint.address.model.as_deref());
+        let asked = endpoint.address.class_model.as_deref().or(self.model).or(endpoint.address.model.as_deref());
         let why_unlisted = format!("{} gave {}", self.shown(&endpoint.address.models()), self.describe(&answer));
         // A router lists no model until one of its workers is up.
         let is_starting = listing.is_empty() && (answer.http_status == Some(200) || answer.is_unavailable());

@@ -186,7 +186,9 @@ impl<'a> Negotiator<'a> {
     /// No more than in the run's own prompts, so that it fits wherever they do, nor than it takes to use every word.
     fn long_words(&self, short_tokens: u32) -> u32 {
         let half_context = self.trial.server.context_tokens.map_or(u32::MAX, |context| context / 2);
-        let tokens = self.probe.input_tokens.min(half_context).saturating_sub(short_tokens);
+        let tokens = self.probe.input_tokens[self.trial.server.api.work() as usize]
+            .min(half_context)
+            .saturating_sub(short_tokens);
         let room = f64::from(tokens) / self.probe.calibration.tokens_per_word;
         SHORT_WORDS + (room as u32).clamp(32, self.probe.composer.vocabulary.word_count() as u32)
     }

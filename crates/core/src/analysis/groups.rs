@@ -10,6 +10,7 @@ use crate::analysis::images::ImageTally;
 use crate::analysis::latencies::Latencies;
 use crate::analysis::sample::{Band, Sample};
 use crate::analysis::tally::LengthTally;
+use crate::analysis::verdict::Judgement;
 use crate::record::manifest::Manifest;
 use crate::spec::settings::Pace;
 use crate::spec::workload::Workload;
@@ -20,13 +21,16 @@ pub struct Group {
     pub name: String,
     #[serde(flatten)]
     pub latencies: Latencies,
+    /// Of a class, by the limits that hold for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slo: Option<Judgement>,
 }
 
 /// One group for each of `keys`. `key_at` gives that of the sample at a position.
 fn split<K: PartialEq>(keys: Vec<(K, String)>, samples: &[Sample], key_at: impl Fn(usize) -> K) -> Vec<Group> {
     let group = |(key, name): (K, String)| {
         let members = samples.iter().enumerate().filter(|(place, _)| key_at(*place) == key);
-        Group { name, latencies: Latencies::of(members.map(|(_, sample)| sample)) }
+        Group { name, latencies: Latencies::of(members.map(|(_, sample)| sample)), slo: None }
     };
     if keys.len() < 2 { Vec::new() } else { keys.into_iter().map(group).collect() }
 }
@@ -61,7 +65,10 @@ pub fn by_length(samples: &[Sample], lengths: &LengthTally, band: impl Fn(&Sampl
 /// Even one kind is given, since it says what was sent.
 pub fn by_images(images: Option<&ImageTally>) -> Vec<Group> {
     let kinds = images.map(ImageTally::kinds).unwrap_or_default();
-    kinds.into_iter().map(|(name, samples)| Group { name, latencies: Latencies::of(samples.iter()) }).collect()
+    kinds
+        .into_iter()
+        .map(|(name, samples)| Group { name, latencies: Latencies::of(samples.iter()), slo: None })
+        .collect()
 }
 
 /// `samples` are in the order that they were due. A closed loop's load is fixed, and a shard sees only its own part.

@@ -1,5 +1,7 @@
 //! Decides whether requests show that an SLO is met, show that it is missed, or show neither.
 
+use std::borrow::Cow;
+
 use crate::analysis::backlog::Backlog;
 use crate::analysis::full_batch::FullBatch;
 use crate::analysis::sample::{Metric, Sample, column};
@@ -7,7 +9,7 @@ use crate::analysis::verdict::{Assumption, Judgement, LimitResult, Verdict};
 use crate::analysis::window::Window;
 use crate::record::Outcome;
 use crate::spec::settings::Pace;
-use crate::spec::slo::{Objective, Rule, Slo, SloMetric};
+use crate::spec::slo::{Objective, Rule, Scope, Slo, SloMetric};
 use crate::stats::{
     Interval, Margin, chance_of_at_least, chance_of_at_most, design_effect, nearest_rank, proxy_quantile, sorted,
     trials_needed,
@@ -61,10 +63,21 @@ impl SloMetric {
     }
 }
 
+fn is_in(class: Option<Scope>, sample: &Sample) -> bool {
+    class.is_none_or(|class| class.position == sample.class)
+}
+
+fn members(class: Option<Scope>, samples: &[Sample]) -> Cow<'_, [Sample]> {
+    match class {
+        Some(_) => samples.iter().filter(|sample| is_in(class, sample)).copied().collect(),
+        None => samples.into(),
+    }
+}
+
 impl Objective {
     /// What `samples` measured, with no verdict.
     pub fn seen_in(self, samples: &[Sample]) -> LimitResult {
-        self.measure(samples, &|sample| self.metric.value(sample)).0
+        self.measure(&members(self.class, samples), &|sample| self.metric.value(sample)).0
     }
 
     /// Also gives the values in their order and sorted, and the fastest if any success has one.
@@ -93,7 +106,30 @@ impl Objective {
 impl Slo {
     /// Judges `samples`, which are in the order that they were due.
     pub fn judge(&self, samples: &[Sample], under: Conditions, window: Option<Window>, is_partial: bool) -> Judgement {
-        let limits = self.judge_limits(samples, under, self.alpha());
+        self.judgement(self.judge_limits(samples, under, self.alpha()), samples, window, is_partial)
+    }
+
+    /// The same for one class among them, if any limit holds for it.
+    pub fn judge_class(
+        &self,
+        class: Scope,
+        samples: &[Sample],
+        under: Conditions,
+        window: Option<Window>,
+        is_partial: bool,
+    ) -> Option<Judgement> {
+        let own = Slo { limits: self.limits_of(class).collect(), ..self.clone() };
+        let limits = Some(own.judge_limits(samples, under, own.alpha())).filter(|limits| !limits.is_empty())?;
+        Some(own.judgement(limits, &members(Some(class), samples), window, is_partial))
+    }
+
+    fn judgement(
+        &self,
+        limits: Vec<LimitResult>,
+        samples: &[Sample],
+        window: Option<Window>,
+        is_partial: bool,
+    ) -> Judgement {
         let met = samples.iter().filter(|sample| self.is_met_by(sample)).count() as f64;
         Judgement {
             verdict: Verdict::of_all(&limits).unless_partial(is_partial),
@@ -113,17 +149,22 @@ impl Slo {
     pub fn judge_limits(&self, samples: &[Sample], under: Conditions, alpha: f64) -> Vec<LimitResult> {
         let may_queue = self.rule() == Rule::Margin && !under.is_vouched_for;
         let full_batch = may_queue.then(|| FullBatch::of(samples, under.pace)).flatten();
-        let judge = Judge { slo: self, samples, under, full_batch, alpha };
-        self.objectives().map(|objective| judge.objective(objective)).collect()
+        let judge = |objective: Objective| {
+            let samples = &members(objective.class, samples);
+            Judge { slo: self, samples, under, full_batch: full_batch.as_ref(), alpha }.objective(objective)
+        };
+        self.objectives().map(judge).collect()
     }
 
     pub fn is_met_by(&self, sample: &Sample) -> bool {
-        self.limits.iter().all(|limit| limit.metric.value(sample).is_none_or(|ms| ms <= limit.limit_ms))
+        let mut own = self.limits.iter().filter(|limit| is_in(limit.class, sample));
+        sample.is_ok() && own.all(|limit| limit.metric.value(sample).is_none_or(|ms| ms <= limit.limit_ms))
     }
 
     /// Whether it missed a limit even at the best end of its error.
     pub fn is_surely_missed_by(&self, sample: &Sample) -> bool {
-        self.limits.iter().any(|limit| limit.metric.range(sample).is_some_and(|ms| ms.low > limit.limit_ms))
+        let mut own = self.limits.iter().filter(|limit| is_in(limit.class, sample));
+        own.any(|limit| limit.metric.range(sample).is_some_and(|ms| ms.low > limit.limit_ms))
     }
 }
 
@@ -131,7 +172,7 @@ struct Judge<'a> {
     slo: &'a Slo,
     samples: &'a [Sample],
     under: Conditions,
-    full_batch: Option<FullBatch>,
+    full_batch: Option<&'a FullBatch>,
     alpha: f64,
 }
 
@@ -203,7 +244,7 @@ impl Judge<'_> {
         let needed = proofs().map(|proof| proof.requests_needed).fold(f64::INFINITY, f64::min).ceil();
         LimitResult {
             verdict,
-            requests_needed: (is_open && needed > count).then_some(needed as u64),
+            requests_needed: (is_open && needed > count).then_some((needed / limit.traffic()) as u64),
             assumes: proof.and_then(|proof| proof.assumes),
             may_queue_past: veto.filter(|_| is_open && misses <= count * limit.allowed_misses()).map(|full| full.size),
             ..seen
@@ -226,7 +267,7 @@ impl Judge<'_> {
     fn veto(&self, limit: Objective, ordered: &[f64]) -> Option<&FullBatch> {
         let slack_s = (limit.limit_ms - nearest_rank(ordered, 0.5)?).max(0.0) / 1e3;
         let counts_waits = matches!(limit.metric, SloMetric::Ttft | SloMetric::E2e);
-        self.full_batch.as_ref().filter(|full| counts_waits && full.share_waiting(slack_s) > limit.allowed_misses())
+        self.full_batch.filter(|full| counts_waits && full.share_waiting(slack_s) > limit.allowed_misses())
     }
 }
 

@@ -27,7 +27,7 @@ use crate::record::Outcome;
 use crate::record::manifest::{FORMAT, Manifest, Provenance, StopReason};
 use crate::spec::settings::Pace;
 use crate::spec::shard::Shard;
-use crate::spec::slo::Slo;
+use crate::spec::slo::{Scope, Slo};
 use crate::spec::workload::Workload;
 
 const MOST_ERRORS_LISTED: usize = 20;
@@ -129,9 +129,13 @@ impl Summary {
         let conversations = tally.conversations.summary();
         let units_sent = units_sent(&all, conversations.as_ref());
         let shortfall = manifest.shortfall(all.requests.total, units_sent);
-        let slo = slo.map(|slo| {
-            slo.judge(samples, Conditions { pace, backlog, is_vouched_for: false }, window, shortfall.is_some())
-        });
+        let under = Conditions { pace, backlog, is_vouched_for: false };
+        let classes = workload.source.classes().iter().map(|class| class.name.clone());
+        let mut by_class = groups::named(classes, samples, |sample| sample.class.into());
+        for (group, class) in by_class.iter_mut().zip(Scope::all_of(workload)) {
+            group.slo = slo.and_then(|slo| slo.judge_class(class, samples, under, window, shortfall.is_some()));
+        }
+        let slo = slo.map(|slo| slo.judge(samples, under, window, shortfall.is_some()));
         let explanation = Explanation::of(tally, all.requests.ok, &throughput, &settings.hardware);
         let server = ServerSide::of(&tally.details.spread, &tally.readings, window);
         let speculation = tally.speculation.summary(server.as_ref());
@@ -149,8 +153,8 @@ impl Summary {
         });
 
         let fingerprints: BTreeSet<&String> = tally.names.values().flat_map(|names| &names.fingerprints).collect();
-        let urls = manifest.servers.iter().map(|server| server.url.clone());
-        let classes = workload.source.classes().iter().map(|class| class.name.clone());
+        let url_count = (manifest.servers.len() / workload.destinations().len()).max(1);
+        let urls = manifest.servers.iter().take(url_count).map(|server| server.url.clone());
         Self {
             format: FORMAT,
             valid: !checks.iter().any(|check| check.invalidates),
@@ -172,8 +176,8 @@ impl Summary {
             window,
             throughput,
             lengths: Lengths::of(tally),
-            by_url: groups::named(urls, samples, |sample| sample.target.into()),
-            by_class: groups::named(classes, samples, |sample| sample.class.into()),
+            by_url: groups::named(urls, samples, |sample| usize::from(sample.target) % url_count),
+            by_class,
             by_turn: groups::by_turn(samples, workload),
             by_images: groups::by_images(tally.images.as_ref()),
             by_input_tokens: groups::by_length(samples, &tally.input, |sample| sample.input_band),

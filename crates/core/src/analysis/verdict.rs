@@ -69,7 +69,7 @@ pub struct LimitResult {
     pub observed_ms: Option<f64>,
     pub count: u64,
     pub misses: u64,
-    /// About how many requests a pass would need with no further miss. Only given while undecided.
+    /// About how many requests, of all classes, a pass would need with no further miss. Only given while undecided.
     pub requests_needed: Option<u64>,
     /// The least and the most that the percentile may be, where TPOT is a guess that leaves the limit between them.
     #[serde(default, skip_serializing_if = "Option::is_none")]

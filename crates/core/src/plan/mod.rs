@@ -18,19 +18,22 @@ mod session;
 pub use blocks::{Block, BlockIds, BlockNaming, USUAL_BLOCK_TOKENS};
 pub use content::Content;
 pub use planned::{Phase, Planned};
-pub use rows::{Row, RowSource, Rows, estimate_tokens};
+pub use rows::{Row, RowSource, RowSources, Rows, estimate_tokens};
 pub use session::{LaterTurn, Progress, Prompt, Wait, pauses_s};
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
+use crate::spec::class::Class;
 use crate::spec::images::{IMAGE_SIDES, ImageSet, ImageSize};
 use crate::spec::settings::{Load, Pace, Warmup};
 use crate::spec::workload::{Source, TooLong, Workload};
 use crate::time::LONGEST_S;
 use blocks::SeenBlocks;
+use rows::RowCursor;
 use schedule::Schedule;
 
 /// Gives up on a workload of which nothing fits the context.
@@ -48,10 +51,10 @@ pub struct Plan {
     workload: Workload,
     schedule: Option<Schedule>,
     random: ChaCha8Rng,
-    source: Option<RowSource>,
-    rows: Option<Rows>,
-    /// How often the file has been begun again.
-    lap: u64,
+    sources: RowSources,
+    /// Each is opened when its first row is wanted.
+    rows: Option<RowCursor>,
+    class_rows: BTreeMap<u8, RowCursor>,
     seen_blocks: SeenBlocks,
     next_index: u64,
     count: u64,
@@ -59,8 +62,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// `source` gives the rows of the workload's file, if it has one.
-    pub fn new(phase: Phase, load: &Load, workload: &Workload, source: Option<RowSource>) -> Self {
+    pub fn new(phase: Phase, load: &Load, workload: &Workload, sources: RowSources) -> Self {
         let stream = |purpose: u64| {
             let mut random = ChaCha8Rng::seed_from_u64(load.seed);
             random.set_stream(phase as u64 + 8 * purpose);
@@ -87,9 +89,9 @@ impl Plan {
             workload: workload.clone(),
             schedule,
             random: stream(1),
-            source,
+            sources,
             rows: None,
-            lap: 0,
+            class_rows: BTreeMap::new(),
             seen_blocks: SeenBlocks::default(),
             next_index: 0,
             count: count.unwrap_or(u64::MAX),
@@ -98,23 +100,23 @@ impl Plan {
     }
 
     /// This host's requests. A shard draws the whole plan, so that its own are the same as in an unsharded run.
-    pub fn own(phase: Phase, load: &Load, workload: &Workload, source: Option<RowSource>) -> Requests {
+    pub fn own(phase: Phase, load: &Load, workload: &Workload, sources: RowSources) -> Requests {
         let shard = load.shard;
         let is_own = move |next: &Result<Planned, String>| {
             shard.zip(next.as_ref().ok()).is_none_or(|(shard, planned)| shard.takes(planned.index))
         };
-        Box::new(Self::new(phase, load, workload, source).filter(is_own))
+        Box::new(Self::new(phase, load, workload, sources).filter(is_own))
     }
 
     /// When the measured phase starts, in seconds from the start of the run, if that is known beforehand.
-    pub fn warmup_s(load: &Load, workload: &Workload, source: Option<RowSource>) -> Option<f64> {
+    pub fn warmup_s(load: &Load, workload: &Workload, sources: RowSources) -> Option<f64> {
         match (load.warmup, load.pace) {
             (Warmup::Seconds(seconds), _) => Some(seconds),
             (_, Pace::Closed { .. }) => None,
             (Warmup::Requests(0), _) => Some(0.0),
             (Warmup::Requests(count), _) => {
                 let one_longer = Load { warmup: Warmup::Requests(count + 1), ..load.clone() };
-                Self::new(Phase::Warmup, &one_longer, workload, source).map_while(Result::ok).last()?.at_s
+                Self::new(Phase::Warmup, &one_longer, workload, sources).map_while(Result::ok).last()?.at_s
             }
         }
     }
@@ -122,38 +124,52 @@ impl Plan {
     /// The next row and its class. A dataset starts again at its end, as do sessions that keep no times of their own.
     fn next_row(&mut self) -> Option<Result<(Row, u8), String>> {
         let (first_row, repeats) = match &self.workload.source {
-            Source::Synthetic { classes } => {
-                let mut roll = self.random.random::<f64>() * classes.iter().map(|class| class.weight).sum::<f64>();
-                let passes = |class: &&crate::spec::workload::Class| {
-                    roll -= class.weight;
-                    roll >= 0.0
-                };
-                let place = classes.iter().take_while(passes).count().min(classes.len().checked_sub(1)?);
-                if let Some(inputs) = self.workload.inputs_of(&classes[place]) {
-                    let lengths = (0..inputs).map(|_| classes[place].input_tokens.draw(&mut self.random)).collect();
-                    return Some(Ok((Row::of_inputs(lengths), place as u8)));
-                }
-                let [input_tokens, output_tokens] = [classes[place].input_tokens, classes[place].output_tokens]
-                    .map(|length| length.draw(&mut self.random));
-                return Some(Ok((Row { input_tokens, output_tokens, ..Row::default() }, place as u8)));
-            }
+            Source::Synthetic { .. } => return self.next_of_class(),
             Source::Dataset { first_row, .. } if self.phase == Phase::Measured => {
                 (first_row % self.workload.usable_rows()?.max(1), true)
             }
             _ => (0, self.workload.rows_to_end(self.pace).is_none()),
         };
-        let source = self.source.as_ref()?;
-        let usable_from = |first_row: u64| -> Rows {
-            let skips = self.workload.skips();
-            Box::new(source().filter(move |row| !row.as_ref().is_ok_and(&skips)).skip(first_row as usize))
+        let source = self.sources.own.as_ref()?;
+        let open = || {
+            let (source, workload) = (source.clone(), self.workload.clone());
+            let usable = move || -> Rows {
+                let skips = workload.skips();
+                Box::new(source().filter(move |row| !row.as_ref().is_ok_and(&skips)))
+            };
+            RowCursor::new(Arc::new(usable), first_row)
         };
-        let rows = self.rows.get_or_insert_with(|| usable_from(first_row));
-        let mut row = rows.next();
-        if row.is_none() && repeats {
-            (row, self.lap) = (self.rows.insert(usable_from(0)).next(), self.lap + 1);
-        }
-        let row = row?;
-        Some(row.map(|row| (row, 0)))
+        Some(self.rows.get_or_insert_with(open).next(repeats)?.map(|row| (row, 0)))
+    }
+
+    fn next_of_class(&mut self) -> Option<Result<(Row, u8), String>> {
+        let (classes, random) = (self.workload.source.classes(), &mut self.random);
+        let mut roll = random.random::<f64>() * classes.iter().map(|class| class.weight).sum::<f64>();
+        let passes = |class: &&Class| {
+            roll -= class.weight;
+            roll >= 0.0
+        };
+        let place = classes.iter().take_while(passes).count().min(classes.len().checked_sub(1)?) as u8;
+        let class = &classes[usize::from(place)];
+        let row =
+            match (class.dataset.as_ref().zip(self.sources.of_classes.get(&place)), self.workload.inputs_of(class)) {
+                (Some((dataset, source)), _) => {
+                    let open = || RowCursor::new(source.clone(), dataset.first_row % dataset.file.rows.max(1));
+                    let row = self.class_rows.entry(place).or_insert_with(open).next(true)?;
+                    row.map(
+                        |row| if dataset.replaces_output { row.with_output(class.output_tokens, random) } else { row },
+                    )
+                }
+                (None, Some(inputs)) => {
+                    Ok(Row::of_inputs((0..inputs).map(|_| class.input_tokens.draw(random)).collect()))
+                }
+                (None, None) => {
+                    let [input_tokens, output_tokens] =
+                        [class.input_tokens, class.output_tokens].map(|length| length.draw(random));
+                    Ok(Row { input_tokens, output_tokens, ..Row::default() })
+                }
+            };
+        Some(row.map(|row| (row, place)))
     }
 
     /// Applies the rule for requests that need more than the context. `None` skips the row.
@@ -164,11 +180,8 @@ impl Plan {
         if let Some(length) = self.workload.source.replaced_output() {
             let room =
                 self.workload.context_under(TooLong::Skip).map_or(u32::MAX, |context| context - row.input_tokens);
-            row.output_tokens = length.draw(&mut self.random).min(room);
-            row.output_is_cap = false;
-            for (_, tokens) in row.later.iter_mut().flatten() {
-                *tokens = length.draw(&mut self.random);
-            }
+            row = row.with_output(length, &mut self.random);
+            row.output_tokens = row.output_tokens.min(room);
         }
         if let Some(context) = self.workload.context_under(TooLong::Clip) {
             if !row.input_lengths.is_empty() {
@@ -233,12 +246,12 @@ impl Plan {
         let file = self.workload.source.file();
         let tokens = file.and_then(|file| file.block_tokens).unwrap_or(USUAL_BLOCK_TOKENS);
         let scale = file.and_then(|file| file.replay.length_scale).unwrap_or(1.0);
-        let scope = if row.has_local_ids { !self.next_index } else { self.lap };
+        let scope = if row.has_local_ids { !self.next_index } else { self.rows.as_ref().map_or(0, |rows| rows.lap) };
         BlockNaming { scope, tokens: f64::from(tokens) * scale }
     }
 
     /// Those to draw. A warm-up draws one to stand for a dataset's own.
-    fn images(&mut self, row: &Row) -> ImageSet {
+    fn images(&mut self, row: &Row, class: u8) -> ImageSet {
         let is_drawable = |size: ImageSize| IMAGE_SIDES.contains(&size.width) && IMAGE_SIDES.contains(&size.height);
         let own = row
             .given
@@ -248,7 +261,9 @@ impl Plan {
         let Some(images) = self.workload.images.as_ref().filter(|_| row.input_lengths.is_empty()) else {
             return own.map(|own| ImageSet { count: 1, ..own }).unwrap_or_default();
         };
-        let count = images.count.map_or(row.images, |count| self.random.random_range(count.min..=count.max));
+        let of_class = self.workload.source.classes().get(usize::from(class)).and_then(|class| class.images);
+        let count =
+            of_class.or(images.count).map_or(row.images, |count| self.random.random_range(count.min..=count.max));
         let size = images.sizes[self.random.random_range(0..images.sizes.len())];
         ImageSet { count, size: (count > 0).then_some(size) }
     }
@@ -256,7 +271,7 @@ impl Plan {
     /// The blocks that a prompt opens with, and how many of their tokens are meant to be cached.
     fn shared(&mut self, row: &Row) -> (Vec<Block>, u32) {
         let (blocks, cached) = match self.workload.prefix {
-            _ if !row.input_lengths.is_empty() => (Vec::new(), 0),
+            Some(_) if row.given.is_some() || !row.input_lengths.is_empty() => (Vec::new(), 0),
             Some(prefix) => (
                 vec![Block { id: self.random.random_range(0..prefix.groups).into(), tokens: prefix.tokens }],
                 prefix.tokens,
@@ -297,7 +312,7 @@ impl Iterator for Plan {
             return None;
         }
         let ((shared, intended_cached_tokens), later_turns) = (self.shared(&row), self.later_turns(&mut row, class));
-        let images = self.images(&row);
+        let images = self.images(&row, class);
         self.next_index += 1;
         Some(Ok(Planned {
             phase: self.phase,
@@ -326,10 +341,10 @@ mod tests {
     use super::*;
     use crate::spec::length::Length;
     use crate::spec::settings::Arrival;
-    use crate::spec::workload::{Class, Prefix};
+    use crate::spec::workload::Prefix;
 
     fn plan(load: &Load, workload: &Workload) -> Vec<Planned> {
-        Plan::new(Phase::Measured, load, workload, None).map(Result::unwrap).collect()
+        Plan::new(Phase::Measured, load, workload, RowSources::default()).map(Result::unwrap).collect()
     }
 
     fn open(arrival: Arrival, seed: u64) -> Load {
@@ -365,8 +380,8 @@ mod tests {
     fn a_duration_ends_the_schedule_and_warmup_comes_before_it() {
         let load = Load { duration_s: Some(3.0), warmup: Warmup::Requests(5), ..open(Arrival::Constant, 0) };
         assert_eq!((times(&load).len(), times(&load)[29]), (30, 2.9));
-        assert_eq!(Plan::new(Phase::Warmup, &load, &Workload::fixed(10, 5), None).count(), 5);
-        assert_eq!(Plan::warmup_s(&load, &Workload::fixed(10, 5), None), Some(0.5));
+        assert_eq!(Plan::new(Phase::Warmup, &load, &Workload::fixed(10, 5), RowSources::default()).count(), 5);
+        assert_eq!(Plan::warmup_s(&load, &Workload::fixed(10, 5), RowSources::default()), Some(0.5));
     }
 
     #[test]
@@ -382,10 +397,8 @@ mod tests {
     #[test]
     fn classes_come_by_weight_with_their_own_lengths_and_prefixes_by_group() {
         let class = |weight: f64, tokens| Class {
-            name: String::new(),
             weight,
-            input_tokens: Length::Fixed(tokens),
-            output_tokens: Length::Fixed(1),
+            ..Class::new(String::new(), Length::Fixed(tokens), Length::Fixed(1))
         };
         let source = Source::Synthetic { classes: vec![class(3.0, 100), class(1.0, 900)] };
         let plan = plan(

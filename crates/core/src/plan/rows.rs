@@ -1,8 +1,12 @@
 //! The rows of a dataset or trace, as the plan takes them. Reading files is the caller's job.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use rand_chacha::ChaCha8Rng;
+
 use super::{Content, LaterTurn};
+use crate::spec::length::Length;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Row {
@@ -45,6 +49,15 @@ impl Row {
         self.input_lengths.iter().copied().max().unwrap_or_else(of_turns)
     }
 
+    /// With `length` in place of each of its own reply lengths.
+    pub(super) fn with_output(mut self, length: Length, random: &mut ChaCha8Rng) -> Self {
+        (self.output_tokens, self.output_is_cap) = (length.draw(random), false);
+        for (_, tokens) in self.later.iter_mut().flatten() {
+            *tokens = length.draw(random);
+        }
+        self
+    }
+
     pub fn of_inputs(input_lengths: Vec<u32>) -> Self {
         Self {
             input_tokens: input_lengths.iter().copied().fold(0, u32::saturating_add),
@@ -59,6 +72,37 @@ pub type Rows = Box<dyn Iterator<Item = Result<Row, String>> + Send>;
 
 /// Opens a file's rows from their start.
 pub type RowSource = Arc<dyn Fn() -> Rows + Send + Sync>;
+
+/// The files of a workload.
+#[derive(Clone, Default)]
+pub struct RowSources {
+    pub own: Option<RowSource>,
+    /// By the position of each class that has one.
+    pub of_classes: BTreeMap<u8, RowSource>,
+}
+
+/// Goes through a file's rows.
+pub(super) struct RowCursor {
+    source: RowSource,
+    rows: Rows,
+    /// How often the file has been begun again.
+    pub lap: u64,
+}
+
+impl RowCursor {
+    pub fn new(source: RowSource, first_row: u64) -> Self {
+        Self { rows: Box::new(source().skip(first_row as usize)), source, lap: 0 }
+    }
+
+    pub fn next(&mut self, repeats: bool) -> Option<Result<Row, String>> {
+        let row = self.rows.next();
+        if row.is_some() || !repeats {
+            return row;
+        }
+        (self.rows, self.lap) = ((self.source)(), self.lap + 1);
+        self.rows.next()
+    }
+}
 
 /// The usual rule of thumb for English, for text that has not been counted.
 pub fn estimate_tokens(text: &str) -> u32 {

@@ -35,7 +35,7 @@ pub const MOST_URLS: usize = 1000;
 pub const MOST_CLASSES: usize = 200;
 pub const MOST_CELLS: usize = 10_000;
 pub const MOST_REPLICAS: u32 = 1024;
-const MOST_LIMITS: usize = 32;
+const MOST_LIMITS: usize = 8 * MOST_CLASSES;
 const MOST_IMAGE_SIZES: usize = 100;
 pub const MOST_ARMS: usize = 26;
 
@@ -76,6 +76,7 @@ impl Slo {
         expect("confidence", [self.confidence], PERCENTAGE)?;
         expect("the number of limits", [self.limits.len()], 1..=MOST_LIMITS)?;
         expect("a limit's percentile", self.limits.iter().filter_map(|limit| limit.percentile), PERCENTAGE)?;
+        expect("a class's share", self.limits.iter().filter_map(|limit| Some(limit.class?.share)), 1e-20..=1.0)?;
         let latencies = self.limits.iter().filter(|limit| limit.metric != SloMetric::Errors);
         expect("a limit in ms", latencies.map(|limit| limit.limit_ms), 0.000_001..=LONGEST_S * 1e3)
     }
@@ -124,7 +125,7 @@ impl Workload {
         expect("think-time", self.conversation.iter().flat_map(|conversation| conversation.think_s), SECONDS)?;
         expect("prefix-tokens", self.prefix.map(|prefix| prefix.tokens), PREFIX_TOKENS)?;
         expect("prefix-groups", self.prefix.map(|prefix| prefix.groups), PREFIX_GROUPS)?;
-        expect("batch", self.batch, BATCH)?;
+        expect("batch", self.source.classes().iter().filter_map(|class| class.batch).chain(self.batch), BATCH)?;
         self.images.as_ref().map_or(Ok(()), |images| self.validate_images(images))?;
         expect("context-tokens", self.context_tokens, CONTEXT_TOKENS)?;
         let Source::Synthetic { classes } = &self.source else { return Ok(()) };
@@ -135,7 +136,8 @@ impl Workload {
     fn validate_images(&self, images: &Images) -> Result<(), String> {
         expect("the number of image sizes", [images.sizes.len()], 1..=MOST_IMAGE_SIZES)?;
         expect("an image's side", images.sizes.iter().flat_map(|size| [size.width, size.height]), IMAGE_SIDES)?;
-        let counts: Vec<_> = images.count.into_iter().collect();
+        let counts: Vec<_> =
+            self.source.classes().iter().filter_map(|class| class.images).chain(images.count).collect();
         counts.iter().try_for_each(|count| expect("the fewest images", [count.min], 0..=count.max))?;
         let of_file = self.source.file().and_then(|file| file.most_images).filter(|_| images.count.is_none());
         let most = counts.iter().map(|count| count.max).chain(of_file).max().unwrap_or(0);

@@ -1,5 +1,7 @@
 //! What a run is asked to do.
 
+pub mod class;
+pub mod file;
 pub mod hardware;
 pub mod images;
 pub mod length;

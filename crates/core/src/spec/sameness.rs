@@ -2,9 +2,10 @@
 
 use std::mem::{Discriminant, discriminant};
 
+use crate::spec::file::FileFacts;
 use crate::spec::images::Images;
 use crate::spec::settings::{Load, Pace, Settings};
-use crate::spec::workload::{FileFacts, Prefix, Source, Workload};
+use crate::spec::workload::{Prefix, Source, Workload};
 
 impl Settings {
     /// Whether a run with these could carry on from one with `other`: only its salt and its token budget may be new.
@@ -80,6 +81,9 @@ impl Workload {
         if let Source::Dataset { file, .. } | Source::Trace { file, .. } = &mut workload.source {
             file.path.clear();
         }
+        if let Source::Synthetic { classes } = &mut workload.source {
+            classes.iter_mut().flat_map(|class| &mut class.dataset).for_each(|dataset| dataset.file.path.clear());
+        }
         workload
     }
 }
@@ -102,9 +106,7 @@ impl CellKey {
         let pace = settings.load.pace;
         let workload = &settings.workload;
         let mut source = workload.source.clone();
-        if let Source::Dataset { first_row, .. } = &mut source {
-            *first_row = 0;
-        }
+        source.skip_rows(0, |_| 0);
         if let Source::Dataset { file, .. } | Source::Trace { file, .. } = &mut source {
             *file =
                 FileFacts { path: std::mem::take(&mut file.path), replay: file.replay.clone(), ..FileFacts::default() };

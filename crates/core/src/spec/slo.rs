@@ -1,9 +1,11 @@
 //! Service level objectives: latency limits that a percentile of requests must meet.
 
+use arrayvec::ArrayString;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::text::{round_figure, span};
+use crate::spec::workload::Workload;
+use crate::text::{clip, round_figure, span};
 use crate::time::parse_span;
 
 /// P99 limits on TTFT and TPOT in milliseconds, from `mlperf.conf` in mlcommons/inference.
@@ -39,6 +41,10 @@ impl SloMetric {
         ["ttft", "tpot", "e2e", "max-gap", "errors"][self as usize]
     }
 
+    pub fn needs_stream(self) -> bool {
+        !matches!(self, SloMetric::E2e | SloMetric::Errors)
+    }
+
     pub fn parse(name: &str) -> Result<Self, String> {
         match name.trim().to_lowercase().as_str() {
             "ttft" => Ok(SloMetric::Ttft),
@@ -60,6 +66,27 @@ impl SloMetric {
     }
 }
 
+/// The class whose requests a limit is for.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Scope {
+    /// In the workload's `classes`.
+    pub position: u8,
+    /// The start of a long one.
+    #[schemars(with = "String")]
+    pub name: ArrayString<100>,
+    /// Its share of all requests.
+    pub share: f64,
+}
+
+impl Scope {
+    pub fn all_of(workload: &Workload) -> impl Iterator<Item = Self> {
+        (0..).zip(workload.source.classes()).map(|(position, class)| {
+            let name = ArrayString::from(&clip(&class.name, 24)).unwrap_or_default();
+            Self { position, name, share: workload.share_of(class) }
+        })
+    }
+}
+
 /// A limit as it was given.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Limit {
@@ -68,6 +95,8 @@ pub struct Limit {
     /// In place of the SLO's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub percentile: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub class: Option<Scope>,
 }
 
 /// A limit with the percentile that it is judged at.
@@ -76,6 +105,8 @@ pub struct Objective {
     pub metric: SloMetric,
     pub limit_ms: f64,
     pub percentile: f64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub class: Option<Scope>,
 }
 
 /// What a pass may rest on.
@@ -111,9 +142,12 @@ impl Limit {
                 0.0 => {
                     Err("no number of requests can show that none ever fails; allow a share, as in errors=0.1%".into())
                 }
-                percent @ 0.0001..=50.0 => {
-                    Ok(Self { metric: SloMetric::Errors, limit_ms: 0.0, percentile: Some(100.0 - percent) })
-                }
+                percent @ 0.0001..=50.0 => Ok(Self {
+                    metric: SloMetric::Errors,
+                    limit_ms: 0.0,
+                    percentile: Some(100.0 - percent),
+                    class: None,
+                }),
                 _ => Err(format!("the share in `{text}` must be from 0.0001% to 50%")),
             };
         }
@@ -130,7 +164,7 @@ impl Limit {
         let (metric, percentile) = (SloMetric::parse(metric)?, own.map(percentile).transpose()?);
         match (parse_span(limit, None)? * 1e9).round() / 1e6 {
             0.0 => Err(format!("the limit in `{text}` must be above zero")),
-            limit_ms => Ok(Self { metric, limit_ms, percentile }),
+            limit_ms => Ok(Self { metric, limit_ms, percentile, class: None }),
         }
     }
 
@@ -154,11 +188,17 @@ impl Objective {
         (100.0 - self.percentile) / 100.0
     }
 
-    /// As in "P99 TTFT".
+    /// The share of all requests that it is for.
+    pub fn traffic(self) -> f64 {
+        self.class.map_or(1.0, |class| class.share)
+    }
+
+    /// As in "P99 TTFT", after the name of any class.
     pub fn label(self) -> String {
+        let class = self.class.map(|class| format!("{} ", class.name)).unwrap_or_default();
         match self.metric {
-            SloMetric::Errors => self.metric.label().to_owned(),
-            metric => format!("P{} {}", self.percentile, metric.label()),
+            SloMetric::Errors => format!("{class}{}", self.metric.label()),
+            metric => format!("{class}P{} {}", self.percentile, metric.label()),
         }
     }
 
@@ -203,7 +243,7 @@ impl Slo {
     }
 
     pub fn set(&mut self, metric: SloMetric, limit_ms: f64) {
-        self.add(Limit { metric, limit_ms, percentile: None });
+        self.add(Limit { metric, limit_ms, percentile: None, class: None });
     }
 
     /// It replaces an earlier limit on the same figure.
@@ -216,7 +256,8 @@ impl Slo {
     }
 
     pub fn objectives(&self) -> impl Iterator<Item = Objective> {
-        self.limits.iter().map(|&Limit { metric, limit_ms, percentile }| Objective {
+        self.limits.iter().map(|&Limit { metric, limit_ms, percentile, class }| Objective {
+            class,
             metric,
             limit_ms,
             percentile: percentile.unwrap_or(self.percentile),
@@ -228,9 +269,36 @@ impl Slo {
         self.rule.unwrap_or(if self.preset.is_some() { Rule::Count } else { Rule::Margin })
     }
 
-    /// The share of requests that may miss its strictest limit.
+    /// The share of all requests that may miss its strictest limit.
     pub fn allowed_misses(&self) -> f64 {
-        self.objectives().map(Objective::allowed_misses).fold(1.0, f64::min)
+        self.objectives().map(|own| own.allowed_misses() * own.traffic()).fold(1.0, f64::min)
+    }
+
+    pub fn is_by_class(&self) -> bool {
+        self.limits.iter().any(|limit| limit.class.is_some())
+    }
+
+    /// The limits that hold for one class, as its own.
+    pub fn limits_of(&self, class: Scope) -> impl Iterator<Item = Limit> {
+        let holds = move |limit: &&Limit| limit.class.is_none_or(|own| own.position == class.position);
+        self.limits.iter().filter(holds).map(move |&limit| Limit { class: Some(class), ..limit })
+    }
+
+    /// Gives each class of a mix limits of its own, unless all can be judged together. `own` has those that replace
+    /// this SLO's, by position. Requests that generate nothing would otherwise count as meeting a limit on TTFT.
+    pub fn for_classes(&self, workload: &Workload, own: &[Option<Slo>]) -> Self {
+        let classes = workload.source.classes();
+        let is_mixed = workload.generates() && classes.iter().any(|class| workload.inputs_of(class).is_some());
+        if !is_mixed && own.iter().all(Option::is_none) {
+            return self.clone();
+        }
+        let mut limits = Vec::new();
+        for (scope, class) in Scope::all_of(workload).zip(classes) {
+            let slo = own.get(usize::from(scope.position)).and_then(Option::as_ref).unwrap_or(self);
+            let applies = |limit: &Limit| workload.inputs_of(class).is_none() || !limit.metric.needs_stream();
+            limits.extend(slo.limits_of(scope).filter(applies));
+        }
+        Self { limits, ..self.clone() }
     }
 
     /// How often a verdict may be wrong.
@@ -242,8 +310,9 @@ impl Slo {
     pub fn describe(&self) -> String {
         let mut said = None;
         let describe = |objective: Objective| {
-            let percentile = Some(objective.percentile).filter(|_| objective.metric != SloMetric::Errors);
-            let is_repeated = std::mem::replace(&mut said, percentile) == percentile;
+            let percentile =
+                Some((objective.percentile, objective.class)).filter(|_| objective.metric != SloMetric::Errors);
+            let is_repeated = std::mem::replace(&mut said, percentile) == percentile && percentile.is_some();
             let name = if is_repeated { objective.metric.label().to_owned() } else { objective.label() };
             format!("{name} ≤ {}", objective.limit_text())
         };

@@ -4,14 +4,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::api::Work;
+use crate::spec::class::{Class, ClassDataset, Destination};
+use crate::spec::file::{FileFacts, Sessions};
 use crate::spec::images::Images;
 use crate::spec::length::Length;
 use crate::text::{counted, round_figure};
 
 pub const DEFAULT_INPUT_TOKENS: u32 = 256;
 pub const DEFAULT_OUTPUT_TOKENS: u32 = 64;
-/// For one query.
-pub const DEFAULT_DOCUMENTS: u32 = 10;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Workload {
@@ -57,76 +57,6 @@ pub enum Source {
     },
 }
 
-/// One kind of request in a mix.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Class {
-    pub name: String,
-    pub weight: f64,
-    pub input_tokens: Length,
-    pub output_tokens: Length,
-}
-
-/// What reading a whole dataset or trace found.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct FileFacts {
-    pub path: String,
-    pub format: String,
-    /// Rows that give a request, or else sessions, within a trace's window.
-    pub rows: u64,
-    /// Rows that hold nothing to send.
-    pub unusable_rows: u64,
-    /// Of `rows`, those that need more than the context.
-    pub too_long_rows: u64,
-    pub mean_input_tokens: u32,
-    pub mean_output_tokens: u32,
-    /// The texts that its rows embed or rank, if they do that.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub inputs: Option<u64>,
-    /// The most images in any row, if any has some.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub most_images: Option<u16>,
-    /// From the start of a trace's window to its last row.
-    pub span_s: f64,
-    /// The prompt tokens that each of a trace's hash ids stands for.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub block_tokens: Option<u32>,
-    /// Fields or columns that can change the load and are not used, such as those of sessions, images and models.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub unused_fields: Vec<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub sessions: Option<Sessions>,
-    #[serde(flatten)]
-    pub replay: Replay,
-}
-
-/// Of a trace whose requests wait for each other.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Sessions {
-    pub requests: u64,
-    /// Those in the sessions that are too long.
-    pub too_long_requests: u64,
-    pub most_turns: u16,
-    /// How long a session lasts on average if replies take no time.
-    pub mean_pauses_s: f64,
-}
-
-/// How a trace's rows were turned into requests.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Replay {
-    /// What its lengths were multiplied by.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub length_scale: Option<f64>,
-    /// The longest pause that was kept within a session.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub max_idle_s: Option<f64>,
-    /// Whether a log's own requests are sent.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub bodies: bool,
-    /// As in `input=usage.tokens_in`.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub fields: Vec<String>,
-}
-
 /// An opening that requests share. It is part of their length.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Prefix {
@@ -157,7 +87,7 @@ pub enum TooLong {
 impl Source {
     /// Requests of one kind.
     pub fn uniform(input_tokens: Length, output_tokens: Length) -> Self {
-        Source::Synthetic { classes: vec![Class { name: "all".to_owned(), weight: 1.0, input_tokens, output_tokens }] }
+        Source::Synthetic { classes: vec![Class::new("all".to_owned(), input_tokens, output_tokens)] }
     }
 
     pub fn file(&self) -> Option<&FileFacts> {
@@ -170,6 +100,19 @@ impl Source {
     /// The length that is asked for in place of a dataset's own reply lengths.
     pub fn replaced_output(&self) -> Option<Length> {
         if let Source::Dataset { output_tokens, .. } = self { *output_tokens } else { None }
+    }
+
+    /// Moves each dataset on past the rows that were used: so many of the run's own, or of each class's by position.
+    pub fn skip_rows(&mut self, own: u64, of_class: impl Fn(usize) -> u64) {
+        match self {
+            Source::Dataset { first_row, .. } => *first_row = own,
+            Source::Synthetic { classes } => {
+                for (position, class) in classes.iter_mut().enumerate() {
+                    class.dataset.iter_mut().for_each(|dataset| dataset.first_row = of_class(position));
+                }
+            }
+            Source::Trace { .. } => {}
+        }
     }
 
     pub fn classes(&self) -> &[Class] {
@@ -196,61 +139,66 @@ impl Workload {
     }
 
     /// How many texts each request of `class` embeds or ranks. `None` if it generates.
-    pub fn inputs_of(&self, _class: &Class) -> Option<u32> {
-        match self.work {
-            Work::Generation => None,
-            Work::Embedding => Some(self.batch.unwrap_or(1)),
-            Work::Reranking => Some(self.batch.unwrap_or(DEFAULT_DOCUMENTS)),
+    pub fn inputs_of(&self, class: &Class) -> Option<u32> {
+        class.inputs(self.work, self.batch)
+    }
+
+    /// The share of its requests that are of `class`.
+    pub fn share_of(&self, class: &Class) -> f64 {
+        class.weight / self.source.classes().iter().map(|class| class.weight).sum::<f64>()
+    }
+
+    /// Each once, in the order of the classes. A run has one server for each of these and each URL, in that order.
+    pub fn destinations(&self) -> Vec<Destination> {
+        let mut destinations = Vec::new();
+        for class in self.source.classes() {
+            if !destinations.contains(&class.destination) {
+                destinations.push(class.destination.clone());
+            }
         }
+        if destinations.is_empty() { vec![Destination::default()] } else { destinations }
     }
 
     /// Whether any of its requests does.
     pub fn generates(&self) -> bool {
-        self.work.is_generation()
+        match self.source.classes() {
+            [] => self.work.is_generation(),
+            classes => classes.iter().any(|class| class.work(self.work).is_generation()),
+        }
     }
 
-    /// Whether one model generates every reply, from text alone.
+    /// Whether one model generates every reply, from text alone, and no class has a file.
     pub fn is_plain_generation(&self) -> bool {
-        self.work.is_generation() && !self.has_images()
+        self.work.is_generation() && !self.has_images() && self.source.classes().iter().all(Class::is_plain)
+    }
+
+    pub fn class_datasets(&self) -> impl Iterator<Item = (&Class, &ClassDataset)> {
+        self.source.classes().iter().filter_map(|class| Some((class, class.dataset.as_ref()?)))
+    }
+
+    pub fn has_dataset(&self) -> bool {
+        matches!(self.source, Source::Dataset { .. }) || self.class_datasets().next().is_some()
     }
 
     pub fn has_images(&self) -> bool {
         let has_own = matches!(&self.source, Source::Dataset { file, .. } if file.most_images.is_some());
-        has_own || self.images.is_some()
-    }
-
-    /// The mean number of prompts or inputs in a request.
-    fn mean_inputs(&self) -> f64 {
-        match self.source.file() {
-            Some(file) => file.inputs.map_or(1.0, |inputs| inputs as f64 / file.rows.max(1) as f64),
-            None => self.mean_of(|class| self.inputs_of(class).unwrap_or(1)),
-        }
+        has_own || self.images.is_some() || self.class_datasets().any(|(_, own)| own.file.most_images.is_some())
     }
 
     fn mean_of(&self, figure: impl Fn(&Class) -> u32) -> f64 {
-        let classes = self.source.classes();
-        let total: f64 = classes.iter().map(|class| class.weight).sum();
-        classes.iter().map(|class| class.weight / total * f64::from(figure(class))).sum()
+        self.source.classes().iter().map(|class| self.share_of(class) * f64::from(figure(class))).sum()
     }
 
     /// About how many tokens a first turn is billed for.
     pub fn mean_request_tokens(&self) -> f64 {
         let [input, output] = self.mean_tokens();
-        input * self.mean_inputs() + output
+        let of_class = |class: &Class| class.input_tokens.mean().saturating_mul(self.inputs_of(class).unwrap_or(1));
+        output + self.source.file().map_or_else(|| self.mean_of(of_class), |file| input * file.mean_inputs())
     }
 
     /// The mean reply of `class`.
     pub fn output_of(&self, class: &Class) -> u32 {
         if self.inputs_of(class).is_some() { 0 } else { class.output_tokens.mean() }
-    }
-
-    fn describe_class(&self, class: &Class) -> String {
-        let (input, output) = (class.input_tokens, class.output_tokens);
-        match (self.work, self.inputs_of(class).unwrap_or(1).into()) {
-            (Work::Generation, _) => format!("{input} prompt and {output} output tokens"),
-            (Work::Embedding, inputs) => format!("{} of {input} tokens", counted(inputs, "input")),
-            (Work::Reranking, inputs) => format!("{} of {input} tokens with the query", counted(inputs, "document")),
-        }
     }
 
     pub fn sessions(&self) -> Option<Sessions> {
@@ -285,7 +233,7 @@ impl Workload {
     }
 
     pub fn is_random_words(&self) -> bool {
-        self.text.is_none() && !self.sends_logged_bodies() && !matches!(self.source, Source::Dataset { .. })
+        self.text.is_none() && !self.sends_logged_bodies() && !self.has_dataset()
     }
 
     pub fn sends_logged_bodies(&self) -> bool {
@@ -317,7 +265,7 @@ impl Workload {
                 [file.mean_input_tokens, output.mean()].map(f64::from)
             }
             Source::Dataset { file, .. } | Source::Trace { file, .. } => {
-                [f64::from(file.mean_input_tokens) / self.mean_inputs(), file.mean_output_tokens.into()]
+                [f64::from(file.mean_input_tokens) / file.mean_inputs(), file.mean_output_tokens.into()]
             }
         }
     }
@@ -349,7 +297,9 @@ impl Workload {
     pub fn describe(&self) -> String {
         let source = match &self.source {
             Source::Synthetic { classes } if classes.len() > 1 => format!("a mix of {} classes", classes.len()),
-            Source::Synthetic { classes } => classes.iter().map(|class| self.describe_class(class)).collect(),
+            Source::Synthetic { classes } => {
+                classes.iter().map(|class| class.describe(self.work, self.batch)).collect()
+            }
             Source::Dataset { file, .. } | Source::Trace { file, .. } => {
                 let scale = file.replay.length_scale.map(|scale| format!(" at {}× their lengths", round_figure(scale)));
                 let what = if file.sessions.is_some() { "sessions" } else { "rows" };

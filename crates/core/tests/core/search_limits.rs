@@ -3,8 +3,9 @@
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use tokenlag_core::analysis::verdict::Verdict;
+use tokenlag_core::spec::file::FileFacts;
 use tokenlag_core::spec::slo::Slo;
-use tokenlag_core::spec::workload::{FileFacts, Source, Workload};
+use tokenlag_core::spec::workload::{Source, Workload};
 use tokenlag_core::studies::search::{Axis, Baseline, Search, TrialResult};
 
 #[test]

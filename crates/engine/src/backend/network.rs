@@ -143,11 +143,20 @@ impl Link for NetworkLink {
         let models: Vec<String> = self.targets.iter().map(|target| target.model.clone()).collect();
         let named_page = |page: &MetricsPage| MetricsPage { models: models.clone(), ..page.clone() };
         let pages: Vec<_> = match self.scrapes_targets {
-            true => self.targets.iter().take(MOST_SCRAPED).map(own_page).collect(),
+            true => self.targets.iter().take(MOST_SCRAPED).map(own_page).fold(Vec::new(), add_once),
             false => self.metrics_pages.iter().map(named_page).collect(),
         };
         Some(Box::new(Scraper::start(&pages, origin)))
     }
+}
+
+/// The classes of a mix share their server's page.
+fn add_once(mut pages: Vec<MetricsPage>, page: MetricsPage) -> Vec<MetricsPage> {
+    match pages.iter_mut().find(|known| known.url == page.url) {
+        Some(known) => known.models.extend(page.models),
+        None => pages.push(page),
+    }
+    pages
 }
 
 impl Scrape for Scraper {

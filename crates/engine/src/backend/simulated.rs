@@ -115,10 +115,11 @@ impl Backend for Simulated {
         for address in &targets.addresses {
             let server = self.servers.iter().find(|server| server.host == address.host());
             link.servers.push(server.with_context(|| format!("no simulated server is called `{}`", address.host()))?);
+            let model = address.class_model.clone().unwrap_or("sim".to_owned());
             let mut server = Server {
                 software: Some("tokenlag-sim".to_owned()),
                 calibration: Calibration { from_server: true, ..Calibration::default() },
-                ..Server::named(address.generation("sim", true).into(), address.api, "sim".to_owned())
+                ..Server::named(address.generation("sim", true).into(), address.api, model)
             };
             server.dialect.extras.push(Extra::IgnoreEos);
             link.known.push(KnownServer { model: server.model.clone(), server });

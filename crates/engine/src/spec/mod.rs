@@ -1,5 +1,7 @@
 //! What to measure. Flags, a TOML file, a saved result and the library all fill in one [`RunSpec`].
 
+mod class;
+mod destinations;
 mod key;
 mod keys;
 mod resolve;
@@ -10,9 +12,11 @@ pub mod values;
 mod vary;
 mod workload;
 
+pub use class::ClassSpec;
 pub use key::{Arity, Command, Key};
 pub use keys::{HEADINGS, keys};
 pub(crate) use resolve::Resolved;
+pub use workload::Files;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -20,12 +24,13 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde_json::Value;
 use tokenlag_core::api::Api;
+use tokenlag_core::spec::file::Replay;
 use tokenlag_core::spec::hardware::HardwareAndPrices;
 use tokenlag_core::spec::images::{ImageCount, ImageFormat, ImageSize};
 use tokenlag_core::spec::length::Length;
 use tokenlag_core::spec::settings::Warmup;
 use tokenlag_core::spec::slo::{Rule, Slo};
-use tokenlag_core::spec::workload::{Class, Replay, TooLong};
+use tokenlag_core::spec::workload::TooLong;
 use tokenlag_core::studies::compare::Allowance;
 use tokenlag_core::studies::search::Axis;
 use tokenlag_sim::model::Balancer;
@@ -102,7 +107,7 @@ pub struct WorkloadSpec {
     pub images: Option<ImageCount>,
     pub image_sizes: Vec<ImageSize>,
     pub image_format: Option<ImageFormat>,
-    pub classes: Vec<Class>,
+    pub classes: Vec<ClassSpec>,
     pub dataset: Option<PathBuf>,
     pub trace: Option<PathBuf>,
     pub window_s: Option<(f64, Option<f64>)>,

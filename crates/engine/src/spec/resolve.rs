@@ -4,18 +4,19 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use tokenlag_client::endpoint::{Access, Address, Header, Trust, vendor_key_variables};
-use tokenlag_core::api::{Api, Takes, Work};
+use tokenlag_core::api::{Api, Work};
 use tokenlag_core::pacing::budget::TokenBudget;
 use tokenlag_core::secrets::Secrets;
 use tokenlag_core::spec::limits::MOST_URLS;
 use tokenlag_core::spec::settings::{Arrival, DEFAULT_DURATION_S, Load, Pace, Settings, Warmup};
-use tokenlag_core::spec::slo::{Slo, SloMetric};
+use tokenlag_core::spec::slo::Slo;
 use tokenlag_core::spec::workload::{Source, Workload};
 use tokenlag_core::studies::search::Axis;
 
-use super::{ArrivalLaw, JudgingSpec, LoadSpec, RunSpec, TargetSpec};
+use super::destinations::for_each_destination;
+use super::{ArrivalLaw, Files, JudgingSpec, LoadSpec, RunSpec, TargetSpec};
 use crate::backend::Targets;
-use crate::input::{RowFile, variable};
+use crate::input::variable;
 
 const DEFAULT_TIMEOUT_S: f64 = 300.0;
 /// By default a closed loop also ends once it has enough requests to bound P99, and enough on each stream.
@@ -28,7 +29,7 @@ pub struct Resolved {
     pub settings: Settings,
     /// One for each pair of the listed lengths.
     pub workloads: Vec<Workload>,
-    pub file: Option<RowFile>,
+    pub files: Files,
     pub targets: Targets,
     pub secrets: Secrets,
     pub budget: Arc<TokenBudget>,
@@ -54,15 +55,16 @@ impl RunSpec {
             "name a server to measure, as in `tokenlag run localhost:8000`"
         );
         let mut secrets = Secrets::default();
-        let targets = target.targets(&mut secrets)?;
+        let mut targets = target.targets(&mut secrets)?;
         let work =
             targets.addresses.first().map(|address| address.api).or(target.api).map_or(Work::Generation, Api::work);
         ensure!(
             targets.addresses.iter().all(|address| address.api.work() == work),
             "the URLs share one load, so all must generate, embed or rank alike; mix such requests with --class"
         );
-        self.workload.expect_to_suit(work)?;
-        let generates = work.is_generation();
+        let (workloads, files) = self.workload.resolve(work, self.workload.salt.map_or_else(fresh_salt, Ok)?)?;
+        targets.addresses = for_each_destination(&targets.addresses, &workloads[0], &files)?;
+        let generates = workloads[0].generates();
         ensure!(
             generates || target.stream != Some(true),
             "embeddings and rankings are not streamed; leave out --stream"
@@ -71,22 +73,13 @@ impl RunSpec {
         let body_stream = target.extra_body.as_ref().and_then(|body| body["stream"].as_bool());
         ensure!(body_stream.is_none_or(|asked| asked == stream), "set streaming with --stream, not in --extra-body");
 
-        let slo = self.judging.slo(None)?;
-        let mut metrics = slo.iter().flat_map(|slo| &slo.limits).map(|limit| limit.metric);
-        let needs_stream = metrics.any(|metric| !matches!(metric, SloMetric::E2e | SloMetric::Errors));
+        let slo = self.slo(&workloads[0])?;
+        let needs_stream = slo.iter().flat_map(|slo| &slo.limits).any(|limit| limit.metric.needs_stream());
         ensure!(
             generates || !needs_stream,
             "embeddings and rankings have no TTFT or TPOT; limit e2e, as in --slo e2e=200ms"
         );
         ensure!(stream || !needs_stream, "with --stream off only e2e is measured; remove the other limits from --slo");
-        let file = self.workload.read_file(work)?;
-        let workloads =
-            self.workload.workloads(file.as_ref(), work, self.workload.salt.map_or_else(fresh_salt, Ok)?)?;
-        let needs = file.as_ref().map(|file| file.needs).filter(|_| generates).unwrap_or_default();
-        targets
-            .addresses
-            .iter()
-            .try_for_each(|address| expect_to_take(address.api, needs, workloads[0].images.is_some()))?;
         let settings = Settings {
             stream,
             timeout_s: target.timeout_s.unwrap_or(DEFAULT_TIMEOUT_S),
@@ -115,7 +108,7 @@ impl RunSpec {
         Ok(Resolved {
             settings,
             workloads,
-            file,
+            files,
             targets,
             secrets,
             budget: Arc::new(TokenBudget::new(target.max_total_tokens)),
@@ -124,6 +117,14 @@ impl RunSpec {
             asked: self.clone(),
             withheld,
         })
+    }
+
+    /// That of `--slo` and those of the classes, as one.
+    fn slo(&self, workload: &Workload) -> Result<Option<Slo>> {
+        let own: Vec<Option<Slo>> = self.workload.classes.iter().map(|class| class.slo.clone()).collect();
+        let all = self.judging.slo.clone().or(own.iter().any(Option::is_some).then(Slo::unlimited));
+        let slo = all.map(|all| all.for_classes(workload, &own));
+        JudgingSpec { slo, ..self.judging.clone() }.slo(None)
     }
 
     /// The loads that were listed, if any.
@@ -166,20 +167,6 @@ impl RunSpec {
             None => Ok(()),
         }
     }
-}
-
-/// `needs` is what a dataset's rows do.
-fn expect_to_take(api: Api, needs: Takes, draws_images: bool) -> Result<()> {
-    ensure!(
-        needs <= api.takes(),
-        "the dataset has tools or images, which can't be sent as they are to this API; use --api chat"
-    );
-    ensure!(
-        !draws_images || api.takes() > Takes::Text,
-        "the {} API takes no images; use --api chat, or --images 0",
-        api.name()
-    );
-    Ok(())
 }
 
 /// Small enough to survive tools that read JSON numbers as floats.

@@ -8,7 +8,7 @@ use tokenlag_core::spec::settings::{Arrival, Load, Pace};
 use tokenlag_core::spec::slo::Slo;
 use tokenlag_core::spec::workload::{Source, TooLong, Workload};
 
-use super::{ArrivalLaw, JudgingSpec, LoadSpec, RunSpec, TargetSpec, WorkloadSpec};
+use super::{ArrivalLaw, ClassSpec, JudgingSpec, LoadSpec, RunSpec, TargetSpec, WorkloadSpec};
 use crate::store::Folder;
 
 impl RunSpec {
@@ -21,8 +21,14 @@ impl RunSpec {
             settings.extra_body.as_ref().is_none_or(|body| is_whole(&body.to_string())),
             "its --extra-body held a secret, so it can't be repeated from here; use the flags"
         );
-        let urls: Vec<String> = servers.iter().map(|server| server.url.clone()).collect();
-        let common = servers.first().filter(|first| servers.iter().all(|server| server.model == first.model));
+        let destinations = settings.workload.destinations();
+        // The servers of the classes that take the run's own API, and those of the ones that take its model.
+        let groups = || servers.chunks((servers.len() / destinations.len()).max(1)).zip(&destinations);
+        let usual = groups().find(|(_, own)| own.api.is_none()).or(groups().next()).map_or(&[][..], |(group, _)| group);
+        let urls: Vec<String> = usual.iter().map(|server| server.url.clone()).collect();
+        let unnamed: Vec<&Server> =
+            groups().filter(|(_, own)| own.model.is_none()).flat_map(|(group, _)| group).collect();
+        let common = unnamed.first().copied().filter(|first| unnamed.iter().all(|server| server.model == first.model));
         let target = TargetSpec {
             urls: if urls.iter().all(|url| is_whole(url)) { urls } else { Vec::new() },
             model: common.map(|server: &Server| server.model.clone()).filter(|model| is_whole(model)),
@@ -43,13 +49,17 @@ impl RunSpec {
             percentile: chosen(|slo| slo.percentile),
             confidence: chosen(|slo| slo.confidence),
             rule: settings.slo.as_ref().and_then(|slo| slo.rule),
-            slo: settings.slo,
+            slo: settings.slo.clone().filter(|slo| !slo.is_by_class()),
             max_regression: Vec::new(),
         };
         Ok(Self {
             target,
             load: load_spec(&settings.load)?,
-            workload: WorkloadSpec { tokenizer: settings.tokenizer, salt, ..workload_spec(settings.workload)? },
+            workload: WorkloadSpec {
+                tokenizer: settings.tokenizer,
+                salt,
+                ..workload_spec(settings.workload, settings.slo.as_ref())?
+            },
             judging,
             hardware: settings.hardware,
             ..Self::default()
@@ -81,7 +91,7 @@ fn load_spec(load: &Load) -> Result<LoadSpec> {
     Ok(spec)
 }
 
-fn workload_spec(workload: Workload) -> Result<WorkloadSpec> {
+fn workload_spec(workload: Workload, slo: Option<&Slo>) -> Result<WorkloadSpec> {
     let mut spec = WorkloadSpec {
         too_long: Some(workload.too_long),
         text: workload.text.clone(),
@@ -102,12 +112,13 @@ fn workload_spec(workload: Workload) -> Result<WorkloadSpec> {
         context_tokens: workload.context_tokens.filter(|_| workload.too_long != TooLong::Send),
         ..WorkloadSpec::default()
     };
+    let of_classes = ClassSpec::all_of(&workload, slo);
     match workload.source {
-        Source::Synthetic { classes } if classes.len() == 1 => {
+        Source::Synthetic { classes } if classes.len() == 1 && classes[0].is_plain() && of_classes[0].slo.is_none() => {
             spec.input_tokens = vec![classes[0].input_tokens];
             spec.output_tokens.extend(workload.work.is_generation().then_some(classes[0].output_tokens));
         }
-        Source::Synthetic { classes } => spec.classes = classes,
+        Source::Synthetic { .. } => spec.classes = of_classes,
         Source::Dataset { file, output_tokens, .. } => {
             spec.dataset = Some(file.path.into());
             spec.output_tokens.extend(output_tokens);

@@ -97,7 +97,15 @@ fn read_toml(path: &Path, wanted: &[&Key]) -> Result<RunSpec> {
             set(&mut spec, key, value, path).with_context(|| format!("line {}: `{written}`", line()))?;
         }
     }
+    for dataset in spec.workload.classes.iter_mut().flat_map(|class| &mut class.dataset) {
+        *dataset = beside(path, dataset);
+    }
     Ok(spec)
+}
+
+/// A name from the settings file's own folder, if there is such a file.
+fn beside(file: &Path, name: &Path) -> PathBuf {
+    Some(file.with_file_name(name)).filter(|path| path.exists()).unwrap_or(name.to_owned())
 }
 
 /// Sections such as `[load]` only group keys.
@@ -114,8 +122,7 @@ fn flatten(table: Table) -> Vec<(String, Value)> {
 
 fn set(spec: &mut RunSpec, key: &Key, value: Value, file: &Path) -> Result<()> {
     for text in texts_of(key, value)? {
-        let beside = Some(file.with_file_name(&text)).filter(|path| key.is_path && path.exists());
-        key.set(spec, beside.map_or(text.into(), PathBuf::into_os_string))?;
+        key.set(spec, if key.is_path { beside(file, text.as_ref()) } else { text.into() })?;
     }
     Ok(())
 }
@@ -160,7 +167,8 @@ mod tests {
         replicas=3 balancer=least-loaded verdict-rule=count target-rate=40 no-fit=true \
         batch=8 images=0-2 image-size=64x32,100 image-format=png \
         text=code session-header=X-Id length-scale=0.5 max-idle=2s bodies=true trace-field=input=a.b,time=t \
-        output-tokens=7 class=a:weight=0.1,input=9 class=b:output=lognormal:9:2 dataset=/ trace=/ window=1m.. \
+        output-tokens=7 class=a:weight=0.1,input=9 class=b:output=lognormal:9:2 \
+        class=c:model=m:1,api=rerank,dataset=/,batch=3,images=1,e2e.p90=1s,errors=1% dataset=/ trace=/ window=1m.. \
         time-unit=ns block-tokens=16 too-long=clip context-tokens=99 prefix-tokens=4 prefix-groups=2 turns=3 \
         turn-tokens=5 think-time=1s..1m tokenizer=a/b salt=1 slo=mlperf:deepseek-r1,ttft=0.07s,max-gap=1us \
         percentile=p99.9 confidence=90% budget=1h max-regression=ttft=7%,failures=0.1% weight-size=16GB \

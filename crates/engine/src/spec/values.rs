@@ -10,14 +10,12 @@ use jiff::tz::{Offset, TimeZone};
 use serde_json::Value;
 use tokenlag_core::api::Api;
 use tokenlag_core::spec::images::ImageFormat;
-use tokenlag_core::spec::length::Length;
 use tokenlag_core::spec::limits;
 use tokenlag_core::spec::settings::Warmup;
 use tokenlag_core::spec::slo::{Rule, Slo};
-use tokenlag_core::spec::workload::{Class, DEFAULT_INPUT_TOKENS, DEFAULT_OUTPUT_TOKENS, TooLong};
+use tokenlag_core::spec::workload::TooLong;
 use tokenlag_core::studies::compare::Allowance;
 use tokenlag_core::studies::search::Axis;
-use tokenlag_core::text::printable;
 use tokenlag_core::time::parse_span;
 use tokenlag_sim::model::Balancer;
 
@@ -183,30 +181,6 @@ pub fn time_unit(text: &str) -> Result<f64, String> {
 
 pub fn time_unit_text(seconds: &f64) -> String {
     if *seconds == 1e-9 { "ns".to_owned() } else { seconds_text(seconds) }
-}
-
-pub fn class(text: &str) -> Result<Class, String> {
-    let example = || "write a class like chat:weight=3,input=200-400,output=100".to_owned();
-    let (name, settings) = text.split_once(':').filter(|(name, _)| !name.contains('=')).unwrap_or(("", text));
-    let [input_tokens, output_tokens] = [DEFAULT_INPUT_TOKENS, DEFAULT_OUTPUT_TOKENS].map(Length::Fixed);
-    let mut class = Class { name: printable(name), weight: 1.0, input_tokens, output_tokens };
-    for setting in settings.split(',') {
-        let (key, value) = setting.split_once('=').ok_or_else(example)?;
-        match key.trim().trim_end_matches("tokens").trim_end_matches(['-', '_']) {
-            "name" => class.name = printable(value),
-            "weight" => {
-                class.weight = within(limits::WEIGHT)(value).map_err(|error| format!("the weight is wrong: {error}"))?
-            }
-            "input" => class.input_tokens = value.parse()?,
-            "output" => class.output_tokens = value.parse()?,
-            _ => return Err(example()),
-        }
-    }
-    if class.name.is_empty() { Err(example()) } else { Ok(class) }
-}
-
-pub fn class_text(Class { name, weight, input_tokens, output_tokens }: &Class) -> String {
-    format!("{name}:weight={weight},input={input_tokens},output={output_tokens}")
 }
 
 pub fn price(text: &str) -> Result<f64, String> {

@@ -1,9 +1,12 @@
 //! Resolves what the requests hold, and reads any file that it names.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use tokenlag_core::api::Work;
+use tokenlag_core::plan::RowSources;
+use tokenlag_core::spec::class::Class;
 use tokenlag_core::spec::images::{DEFAULT_IMAGE_SIZE, ImageCount, Images};
 use tokenlag_core::spec::length::Length;
 use tokenlag_core::spec::limits::MOST_CLASSES;
@@ -14,11 +17,53 @@ use tokenlag_core::spec::workload::{
 use super::WorkloadSpec;
 use crate::input::{DatasetOptions, RowFile, TraceOptions};
 
+/// The files that a workload names, once they have been checked.
+#[derive(Clone, Default)]
+pub struct Files {
+    pub own: Option<RowFile>,
+    /// By the position of each class that has one.
+    pub of_classes: BTreeMap<u8, RowFile>,
+}
+
+impl Files {
+    pub fn all(&self) -> impl Iterator<Item = &RowFile> {
+        self.own.iter().chain(self.of_classes.values())
+    }
+
+    pub fn rows(&self) -> RowSources {
+        let of_classes = self.of_classes.iter().map(|(&position, file)| (position, file.rows.clone())).collect();
+        RowSources { own: self.own.as_ref().map(|file| file.rows.clone()), of_classes }
+    }
+}
+
 impl WorkloadSpec {
-    /// Refuses what has no meaning for requests that do `work`.
-    pub(super) fn expect_to_suit(&self, work: Work) -> Result<()> {
-        if work.is_generation() {
-            ensure!(self.batch.is_none(), "--batch is for --api embeddings and --api rerank; leave it out");
+    /// One workload for each pair of the listed lengths, and at least one. `work` is that of the run's API.
+    pub(super) fn resolve(&self, work: Work, salt: u64) -> Result<(Vec<Workload>, Files)> {
+        ensure!(self.classes.len() <= MOST_CLASSES, "there are more classes than the limit of {MOST_CLASSES}");
+        self.expect_to_suit(work)?;
+        let (mut files, mut classes) = (Files { own: self.read_file(work)?, ..Files::default() }, Vec::<Class>::new());
+        for (position, spec) in (0..).zip(&self.classes) {
+            let (class, file) = spec.resolve(work, self.batch)?;
+            ensure!(classes.iter().all(|earlier| earlier.name != class.name), "two classes are named `{}`", class.name);
+            files.of_classes.extend(file.map(|file| (position, file)));
+            classes.push(class);
+        }
+        ensure!(
+            self.dataset.is_none() && files.of_classes.is_empty() || self.too_long != Some(TooLong::Clip),
+            "a dataset's rows are sent as they are and can't be clipped; use --too-long skip"
+        );
+        Ok((self.workloads(files.own.as_ref(), classes, work, salt)?, files))
+    }
+
+    /// Refuses what has no meaning for any of the requests.
+    fn expect_to_suit(&self, usual: Work) -> Result<()> {
+        let mut works: Vec<Work> = self.classes.iter().map(|own| own.class.work(usual)).collect();
+        works.extend(works.is_empty().then_some(usual));
+        ensure!(
+            self.batch.is_none() || !works.iter().all(Work::is_generation),
+            "--batch is for --api embeddings and --api rerank; leave it out"
+        );
+        if works.iter().any(Work::is_generation) {
             return Ok(());
         }
         let for_generation = [
@@ -60,8 +105,7 @@ impl WorkloadSpec {
         Ok(file)
     }
 
-    /// One workload for each pair of the listed lengths. There is always at least one.
-    pub(super) fn workloads(&self, file: Option<&RowFile>, work: Work, salt: u64) -> Result<Vec<Workload>> {
+    fn workloads(&self, file: Option<&RowFile>, classes: Vec<Class>, work: Work, salt: u64) -> Result<Vec<Workload>> {
         let prefix = self
             .prefix_tokens
             .filter(|&tokens| tokens > 0)
@@ -71,10 +115,6 @@ impl WorkloadSpec {
             turn_tokens: self.turn_tokens,
             think_s: self.think_s.unwrap_or_default(),
         });
-        ensure!(
-            self.dataset.is_none() || self.too_long != Some(TooLong::Clip),
-            "a dataset's rows are sent as they are and can't be clipped; use --too-long skip"
-        );
         let workload = |source| Workload {
             source,
             prefix,
@@ -87,20 +127,21 @@ impl WorkloadSpec {
             batch: self.batch,
             images: self.images(file),
         };
-        Ok(self.sources(file)?.into_iter().map(workload).collect())
+        Ok(self.sources(file, classes, work)?.into_iter().map(workload).collect())
     }
 
     /// A size or a format alone means one image.
     fn images(&self, file: Option<&RowFile>) -> Option<Images> {
-        let are_counted = self.trace.is_some() && file.is_some_and(|file| file.facts.most_images.is_some());
+        let by_class = self.classes.iter().any(|own| own.class.images.is_some_and(|count| count.max > 0));
+        let are_counted = by_class || self.trace.is_some() && file.is_some_and(|file| file.facts.most_images.is_some());
         let is_described = !self.image_sizes.is_empty() || self.image_format.is_some();
         let count = self.images.or((is_described && !are_counted).then_some(ImageCount { min: 1, max: 1 }));
         let sizes = if self.image_sizes.is_empty() { vec![DEFAULT_IMAGE_SIZE] } else { self.image_sizes.clone() };
-        let has_some = count.map_or(are_counted, |count| count.max > 0);
+        let has_some = by_class || count.map_or(are_counted, |count| count.max > 0);
         has_some.then(|| Images { count, sizes, format: self.image_format.unwrap_or_default() })
     }
 
-    fn sources(&self, file: Option<&RowFile>) -> Result<Vec<Source>> {
+    fn sources(&self, file: Option<&RowFile>, classes: Vec<Class>, work: Work) -> Result<Vec<Source>> {
         let listed = |lengths: &[Length]| {
             if lengths.is_empty() { vec![None] } else { lengths.iter().copied().map(Some).collect() }
         };
@@ -113,7 +154,7 @@ impl WorkloadSpec {
                 .iter()
                 .map(|&output_tokens| Source::Dataset { file: file.clone(), output_tokens, first_row: 0 })
                 .collect(),
-            None if !self.classes.is_empty() => vec![Source::Synthetic { classes: self.classes.clone() }],
+            None if !classes.is_empty() => vec![Source::Synthetic { classes }],
             None => {
                 let or = |length: Option<Length>, tokens: u32| length.unwrap_or(Length::Fixed(tokens));
                 let pair = |input, output| {
@@ -122,15 +163,9 @@ impl WorkloadSpec {
                 inputs.iter().flat_map(|&input| outputs.iter().map(move |&output| pair(input, output))).collect()
             }
         };
-        ensure!(self.classes.len() <= MOST_CLASSES, "there are more classes than the limit of {MOST_CLASSES}");
-        for (place, class) in self.classes.iter().enumerate() {
-            ensure!(
-                self.classes[..place].iter().all(|earlier| earlier.name != class.name),
-                "two classes are named `{}`",
-                class.name
-            );
-        }
-        let shortest = sources.iter().flat_map(Source::classes).map(|class| class.input_tokens.mean()).min();
+        let has_prefix = |class: &&Class| class.dataset.is_none() && class.work(work).is_generation();
+        let shortest =
+            sources.iter().flat_map(Source::classes).filter(has_prefix).map(|class| class.input_tokens.mean()).min();
         ensure!(
             prefix == 0 || shortest.is_none_or(|tokens| tokens > prefix),
             "--prefix-tokens is part of each prompt, so --input-tokens must be larger"

@@ -5,18 +5,17 @@ use tokenlag_core::plan::{Phase, Plan, Planned, Prompt};
 use tokenlag_core::spec::settings::{Pace, Settings};
 
 use crate::context::fit_to_context;
-use crate::input::RowFile;
-use crate::spec::{Command, RunSpec};
+use crate::spec::{Command, Files, RunSpec};
 
 pub struct Planning {
     pub steps: Vec<Settings>,
-    pub file: Option<RowFile>,
+    pub files: Files,
 }
 
 impl Planning {
     pub fn of_run(spec: &RunSpec) -> Result<Self> {
         let resolved = spec.resolve_run()?;
-        Self::new(&[resolved.settings], resolved.file)
+        Self::new(&[resolved.settings], resolved.files)
     }
 
     pub fn of_sweep(spec: &RunSpec) -> Result<Self> {
@@ -26,30 +25,29 @@ impl Planning {
             !spec.paces()?.is_empty(),
             "a sweep picks its loads by what the server does; list them with --rate or --concurrency to see a plan"
         );
-        Self::new(&resolved.known_cells()?, resolved.file)
+        Self::new(&resolved.known_cells()?, resolved.files)
     }
 
-    fn new(steps: &[Settings], file: Option<RowFile>) -> Result<Self> {
+    fn new(steps: &[Settings], files: Files) -> Result<Self> {
         let steps: Vec<Settings> =
-            steps.iter().map(|settings| fit_to_context(settings, None, file.as_ref())).collect::<Result<_>>()?;
+            steps.iter().map(|settings| fit_to_context(settings, None, files.own.as_ref())).collect::<Result<_>>()?;
         for Settings { load, .. } in &steps {
             ensure!(
                 load.requests.is_some() || load.duration_s.is_none() || !matches!(load.pace, Pace::Closed { .. }),
                 "how many requests fit in --duration depends on the server; add --requests or --rate to see a plan"
             );
         }
-        Ok(Self { steps, file })
+        Ok(Self { steps, files })
     }
 
     /// The measured requests of a step. Later turns are those that follow if each reply is as long as was asked.
     pub fn requests(&self, step: &Settings) -> impl Iterator<Item = Result<Planned>> {
-        let rows = self.file.as_ref().map(|file| file.rows.clone());
         let conversation = |first: Result<Planned, String>| {
             std::iter::successors(Some(first.map_err(|fault| anyhow!(fault))), |turn| {
                 next_turn(turn.as_ref().ok()?).map(Ok)
             })
         };
-        Plan::own(Phase::Measured, &step.load, &step.workload, rows).flat_map(conversation)
+        Plan::own(Phase::Measured, &step.load, &step.workload, self.files.rows()).flat_map(conversation)
     }
 }
 

@@ -19,6 +19,7 @@ use tokenlag_fit::prediction::{
 use super::capacity::axis_and_start;
 use super::forecaster::{Deployment, Forecaster, aimed_at_likeness, is_steady, meets};
 use crate::backend::Simulated;
+use crate::spec::ClassSpec;
 use crate::spec::{Command, RunSpec};
 use crate::{Engine, Event, Observer};
 
@@ -65,6 +66,10 @@ impl Engine<'_> {
         let resolved =
             if has_load || axis != Axis::Rate { spec.resolve() } else { spec.resolve_at(spec.load.open(1.0)?) }?;
         super::fit::expect_modelled(&resolved.settings.workload)?;
+        ensure!(
+            !resolved.settings.slo.as_ref().is_some_and(Slo::is_by_class),
+            "a prediction judges all classes together; give their limits with --slo"
+        );
         let cells = if has_load { resolved.known_cells()? } else { resolved.cells(&[resolved.settings.load.pace]) };
         ensure!(cells.len() <= MOST_STEPS, "there are more loads and lengths than the limit of {MOST_STEPS}");
 
@@ -134,7 +139,7 @@ fn with_defaults(spec: &RunSpec, model: &ServerModel) -> RunSpec {
     let [input, output] = match model.workload.source.classes() {
         [class] => [class.input_tokens, class.output_tokens],
         [_, ..] if workload.input_tokens.is_empty() && workload.output_tokens.is_empty() => {
-            workload.classes = model.workload.source.classes().to_vec();
+            workload.classes = ClassSpec::all_of(&model.workload, None);
             return spec;
         }
         _ => model.workload.mean_tokens().map(|tokens| Length::Fixed((tokens as u32).max(1))),

@@ -46,7 +46,8 @@ impl Engine<'_> {
         spec.expect_consistent(Command::Report)?;
         let observer = self.observer;
         let scoring = |saved: &Settings| {
-            spec.judging.slo(saved.slo.as_ref()).map(|slo| Scoring { slo, hardware: spec.hardware.or(saved.hardware) })
+            let slo = spec.judging.slo(saved.slo.as_ref())?.map(|slo| slo.for_classes(&saved.workload, &[]));
+            anyhow::Ok(Scoring { slo, hardware: spec.hardware.or(saved.hardware) })
         };
         let saved = Saved::read(folder)?;
         let is_search = matches!(&saved, Saved::Series(series) if matches!(series.kind, Kind::Capacity(_)));

@@ -157,6 +157,7 @@ impl Searcher<'_, '_> {
         let is_of_use = target.urls.len() == 1
             && self.base.stream
             && self.base.workload.is_plain_generation()
+            && !self.slo.is_by_class()
             && !baseline.is_hopeless
             && replayed.is_none_or(|requests| requests <= MOST_GUIDED_ROWS);
         let [least_s, most_s] = FIT_LATENCIES.map(|latencies| latencies * baseline.latency_s);

@@ -6,7 +6,7 @@ use tokenlag_core::analysis::summary::Summary;
 use tokenlag_core::record::Outcome;
 use tokenlag_core::record::manifest::{FORMAT, StopReason};
 use tokenlag_core::spec::settings::Settings;
-use tokenlag_core::spec::workload::{Source, later_salt};
+use tokenlag_core::spec::workload::later_salt;
 use tokenlag_core::studies::search::TrialResult;
 use tokenlag_core::studies::series::{Kind, SeriesManifest, SeriesSummary, Step, StepEntry, StepOutage};
 use tokenlag_core::text::counted;
@@ -154,9 +154,14 @@ impl<'a> Series<'a> {
         // From this invocation's own salt, so that a resumed sweep repeats no prompt.
         settings.workload.salt = later_salt(self.session.setup.resolved.settings.workload.salt, number);
         // Each step goes on through a dataset, since its earlier rows are now in the server's cache.
-        if let Source::Dataset { first_row, .. } = &mut settings.workload.source {
-            *first_row = self.rows_probed + self.steps.iter().map(|step| step.summary.units_sent()).sum::<u64>();
-        }
+        let summaries = || self.steps.iter().map(|step| &step.summary);
+        let sent = self.rows_probed + summaries().map(Summary::units_sent).sum::<u64>();
+        let of_class = |position: usize| {
+            summaries()
+                .map(|own| own.by_class.get(position).map_or(own.units_sent(), |class| class.latencies.requests.total))
+                .sum()
+        };
+        settings.workload.source.skip_rows(sent, of_class);
         Ok(settings)
     }
 

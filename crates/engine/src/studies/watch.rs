@@ -100,6 +100,10 @@ fn expect_single_requests(spec: &RunSpec) -> Result<()> {
             && workload.turns.is_none(),
         "a watch sends single requests, paced by --every; leave out --rate, --concurrency, --warmup, --trace and --turns"
     );
+    ensure!(
+        workload.classes.iter().all(|own| own.class.destination == Default::default() && own.dataset.is_none()),
+        "a watch's classes can't have their own model, API or dataset; watch each by itself"
+    );
     ensure!(!spec.output.dry_run, "a watch has no plan beforehand; try --dry-run with `tokenlag run`");
     spec.expect_single_values()
 }

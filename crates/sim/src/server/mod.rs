@@ -26,6 +26,8 @@ use event_loop::EventLoop;
 pub struct Config {
     pub address: SocketAddr,
     pub model_name: String,
+    /// Further names for the same model.
+    pub adapters: Vec<String>,
     pub speed: Speed,
     pub unevenness: Unevenness,
     pub context_tokens: u32,
@@ -44,6 +46,7 @@ impl Config {
         Self {
             address: ([127, 0, 0, 1], 0).into(),
             model_name: "sim".to_owned(),
+            adapters: Vec::new(),
             speed,
             unevenness: Unevenness::default(),
             context_tokens: 262_144,

@@ -25,6 +25,7 @@ pub struct Service {
     pub model: Box<dyn Model + Send>,
     pub counters: Counters,
     model_name: String,
+    adapters: Vec<String>,
     context_tokens: u32,
     cache: PrefixCache,
     fault_picker: FaultPicker,
@@ -39,6 +40,7 @@ impl Service {
             model: config.unevenness.applied_to(config.speed.model()),
             counters: Counters::default(),
             model_name: config.model_name,
+            adapters: config.adapters,
             context_tokens: config.context_tokens,
             cache: PrefixCache::new(config.prefix_cache_tokens),
             fault_picker: FaultPicker::new(config.faults, config.seed),
@@ -59,8 +61,9 @@ impl Service {
             }
             ("GET", "/info") => found("application/json", &json!({"model_id": self.model_name}).to_string()),
             ("GET", "/v1/models") => {
-                let model = json!({"id": self.model_name, "object": "model", "owned_by": "tokenlag-sim", "max_model_len": self.context_tokens});
-                found("application/json", &json!({"object": "list", "data": [model]}).to_string())
+                let model = |id: &String| json!({"id": id, "object": "model", "root": self.model_name, "owned_by": "tokenlag-sim", "max_model_len": self.context_tokens});
+                let models: Value = [&self.model_name].into_iter().chain(&self.adapters).map(model).collect();
+                found("application/json", &json!({"object": "list", "data": models}).to_string())
             }
             ("GET", "/metrics") => found(
                 "text/plain; version=0.0.4",
@@ -78,7 +81,7 @@ impl Service {
     fn accept(&mut self, path: &str, body: &[u8], arrived: Nanos) -> Result<Reply, Vec<u8>> {
         let body: Value = serde_json::from_slice(body).map_err(|_| bad_request("the body is not JSON"))?;
         let name = body["model"].as_str().unwrap_or(&self.model_name).to_owned();
-        if name != self.model_name {
+        if name != self.model_name && !self.adapters.contains(&name) {
             return Err(error_response("404 Not Found", &format!("the model `{name}` does not exist")));
         }
         let reply = match Form::at(path) {

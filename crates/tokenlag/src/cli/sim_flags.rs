@@ -19,6 +19,9 @@ pub struct SimFlags {
     /// The model's name [default: sim, or the fitted server's]
     #[arg(long, value_name = "NAME", hide_short_help = true)]
     pub model: Option<String>,
+    /// Also answer to these names, as a server with LoRA adapters does
+    #[arg(long, value_name = "NAME", value_delimiter = ',', hide_short_help = true)]
+    pub adapter: Vec<String>,
     /// Write the true arrival and send times of each request here, as JSON lines
     #[arg(long, value_name = "FILE")]
     pub log: Option<PathBuf>,

@@ -14,9 +14,7 @@ use crate::show::announce;
 use crate::show::terminal::{self, output_fault};
 
 pub fn print(planning: &Planning) -> Result<Exit> {
-    if let Some(file) = &planning.file {
-        announce::file(file);
-    }
+    planning.files.all().for_each(announce::file);
     let mut out = BufWriter::new(stdout().lock());
     for (number, step) in (1..).zip(&planning.steps) {
         announce::plan("Plan", step);

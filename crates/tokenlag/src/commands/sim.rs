@@ -37,6 +37,7 @@ pub fn execute(flags: SimFlags) -> Result<Exit> {
         },
         log: log.transpose()?,
         model_name: flags.model.unwrap_or(usual.model_name),
+        adapters: flags.adapter,
         context_tokens: flags.context_tokens.unwrap_or(usual.context_tokens),
         prefix_cache_tokens: flags.prefix_cache_tokens.unwrap_or(usual.prefix_cache_tokens),
         faults: flags.fault,

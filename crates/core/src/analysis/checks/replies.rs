@@ -8,7 +8,6 @@ use crate::api::Extra;
 use crate::plan::server::Server;
 use crate::record::TokenSource;
 use crate::spec::slo::Objective;
-use crate::spec::workload::Source;
 use crate::stats::{PERCENTILES, nearest_rank, sorted};
 
 pub const DETECTORS: &[Detector] = &[
@@ -75,7 +74,8 @@ fn output_length(evidence: &Evidence) -> Option<Problem> {
     if output.too_long > output.too_short {
         return Some(Problem::CapIgnored(miss));
     }
-    let ignores_eos = |server: &Server| server.dialect.extras.contains(&Extra::IgnoreEos);
+    let ignores_eos =
+        |server: &Server| !server.api.work().is_generation() || server.dialect.extras.contains(&Extra::IgnoreEos);
     Some(Problem::EndedEarly { miss, sent_ignore_eos: evidence.manifest.servers.iter().all(ignores_eos) })
 }
 
@@ -89,7 +89,7 @@ fn cache_hits(evidence: &Evidence) -> Option<Problem> {
     let is_mostly_whole = cache.whole_prompt_tokens * 2 > cache.cached_tokens;
     let cause = if cache.above_prompt > 0 || is_mostly_whole && !settings.has_fixed_salt {
         CacheCause::SplitPrefill
-    } else if matches!(settings.workload.source, Source::Dataset { .. }) || settings.workload.sends_logged_bodies() {
+    } else if settings.workload.has_dataset() || settings.workload.sends_logged_bodies() {
         CacheCause::DatasetPrompts
     } else if settings.has_fixed_salt {
         CacheCause::FixedSalt

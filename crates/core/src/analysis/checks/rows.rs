@@ -15,7 +15,8 @@ impl Workload {
 }
 
 fn unused_fields(workload: &Workload) -> Option<Problem> {
-    let file = workload.source.file().filter(|file| !file.unused_fields.is_empty())?;
+    let mut files = workload.class_datasets().map(|(_, own)| &own.file).chain(workload.source.file());
+    let file = files.find(|file| !file.unused_fields.is_empty())?;
     let is_trace = matches!(workload.source, Source::Trace { .. });
     Some(Problem::UnusedFields { path: file.path.clone(), fields: file.unused_fields.clone(), is_trace })
 }
@@ -41,8 +42,14 @@ fn turns_too_long(workload: &Workload) -> Option<Problem> {
 }
 
 fn dataset_repeats(workload: &Workload, sent: u64) -> Option<Problem> {
-    let Source::Dataset { first_row, .. } = &workload.source else { return None };
-    let rows = workload.usable_rows()?;
-    let used = first_row + sent;
-    (used > rows).then_some(Problem::DatasetRepeats { rows, used })
+    let own = if let Source::Dataset { first_row, .. } = &workload.source {
+        workload.usable_rows().zip(Some(first_row + sent))
+    } else {
+        None
+    };
+    let of_classes = workload
+        .class_datasets()
+        .map(|(class, own)| (own.file.rows, own.first_row + (sent as f64 * workload.share_of(class)) as u64));
+    let (rows, used) = of_classes.chain(own).find(|(rows, used)| used > rows)?;
+    Some(Problem::DatasetRepeats { rows, used })
 }

@@ -139,8 +139,13 @@ impl<'a> SequentialTest<'a> {
 
     /// The fewest in which independent requests could pass with so many misses.
     fn fewest_requests(&self, limits: &[LimitResult]) -> u64 {
-        let fewest =
-            |result: &LimitResult| trials_needed(result.misses as f64, result.limit.allowed_misses(), self.slo.alpha());
+        let fewest = |result: &LimitResult| {
+            trials_needed(
+                result.misses as f64,
+                result.limit.allowed_misses() * result.limit.traffic(),
+                self.slo.alpha(),
+            )
+        };
         limits.iter().map(fewest).max().unwrap_or(0)
     }
 

@@ -223,7 +223,7 @@ impl<'a> WatchTally<'a> {
                 samples.iter().zip(&places).filter(move |(_, place)| fits(place)).map(|(sample, _)| sample)
             };
             let group = |name: String, members| {
-                Some(Group { name, latencies: Latencies::of(members) })
+                Some(Group { slo: None, name, latencies: Latencies::of(members) })
                     .filter(|group| group.latencies.requests.total > 0)
             };
             let (best_hour, worst_hour, peak_hours) = rank_hours(|hour| column(at(None, Some(hour)), first_output));

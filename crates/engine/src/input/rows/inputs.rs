@@ -7,8 +7,8 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value};
 use tokenlag_core::api::{Message, MessageContent, Role, Work};
 use tokenlag_core::plan::{Content, Row, estimate_tokens};
+use tokenlag_core::spec::class::DEFAULT_DOCUMENTS;
 use tokenlag_core::spec::limits::BATCH;
-use tokenlag_core::spec::workload::DEFAULT_DOCUMENTS;
 use tokenlag_core::text::count;
 
 use super::batch::{self, Route};

@@ -36,9 +36,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use tokenlag_core::api::Takes;
 use tokenlag_core::plan::{Prompt, Row, RowSource, Rows, pauses_s};
+use tokenlag_core::spec::file::{FileFacts, Sessions};
 use tokenlag_core::spec::length::Length;
 use tokenlag_core::spec::limits::SESSION_TURNS;
-use tokenlag_core::spec::workload::{FileFacts, Sessions, Source};
+use tokenlag_core::spec::workload::Source;
 use tokenlag_core::text::{count, counted};
 
 use files::{Opened, Reader};

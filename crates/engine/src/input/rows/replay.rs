@@ -1,8 +1,8 @@
 //! What `--length-scale` and `--max-idle` do to a trace's row.
 
 use tokenlag_core::plan::{Prompt, Row};
+use tokenlag_core::spec::file::Replay;
 use tokenlag_core::spec::length::MOST_TOKENS;
-use tokenlag_core::spec::workload::Replay;
 
 pub fn adjusted(mut row: Row, replay: &Replay) -> Row {
     if let Some(scale) = replay.length_scale {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
 use tokenlag_core::plan::{Row, USUAL_BLOCK_TOKENS};
-use tokenlag_core::spec::workload::Replay;
+use tokenlag_core::spec::file::Replay;
 use tokenlag_core::text::span;
 use tokenlag_core::time::{Nanos, from_s, to_s};
 

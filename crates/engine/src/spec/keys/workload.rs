@@ -4,6 +4,7 @@ use tokenlag_core::spec::images::{ImageCount, ImageSize};
 use tokenlag_core::spec::length::{Length, MOST_TOKENS};
 use tokenlag_core::spec::limits;
 
+use crate::spec::ClassSpec;
 use crate::spec::key::{Arity, Command, Key, field};
 use crate::spec::values::{self, within};
 
@@ -65,13 +66,15 @@ pub const WORKLOAD: &[Key] = &[
         )
     },
     Key {
-        help: "One kind of request in a mix, as in chat:weight=3,input=200-400,output=100. Repeatable",
+        help: "One kind of request in a mix, as in chat:weight=3,input=200-400,output=100. Repeatable\n\n\
+            It may also have its own model, api, dataset, batch and images, and limits such as ttft=450ms in place of \
+            those of --slo",
         value_name: "NAME:SETTINGS",
         aliases: &["classes"],
         arity: Arity::Repeated,
         conflicts: &["dataset", "trace"],
         commands: Command::PLANNING,
-        ..Key::new("class", field!(workload.classes, values::class, values::class_text))
+        ..Key::new("class", field!(workload.classes, str::parse::<ClassSpec>))
     },
     Key {
         help: "Send your own prompts\n\n\

@@ -194,7 +194,8 @@ fn limit_lines(objectives: impl Iterator<Item = Objective>, figure: Metric, ends
         trace["line"] = json!({"color": RED, "width": 1.5, "dash": "dash"});
         trace
     };
-    objectives.filter(|own| own.metric == run::metric_of(figure)).map(dashed).collect()
+    // A chart is of all classes together.
+    objectives.filter(|own| own.metric == run::metric_of(figure) && own.class.is_none()).map(dashed).collect()
 }
 
 fn objectives(slo: Option<&Judgement>) -> impl Iterator<Item = Objective> {

@@ -66,15 +66,19 @@ pub fn percentiles(all: &Latencies, stream: bool) -> Table {
 }
 
 pub fn groups(kind: &str, groups: &[Group]) -> Table {
-    let mut table = Table::new([kind, "ok", "failed", "TTFT P50", "P99", "TPOT P50", "P99", "E2E P50", "P99"]);
-    for Group { name, latencies } in groups {
+    let mut table = Table::new([kind, "ok", "failed", "TTFT P50", "P99", "TPOT P50", "P99", "E2E P50", "P99", "SLO"]);
+    for Group { name, latencies, slo } in groups {
         let figures = [Metric::Ttft, Metric::Tpot, Metric::E2e].map(|figure| latencies.metric(figure));
         let counts = [latencies.requests.ok, latencies.requests.failed].map(count);
         table.add(
             name,
-            counts.into_iter().chain(figures.into_iter().flat_map(|metric| [metric.p50, metric.p99].map(cell))),
+            counts
+                .into_iter()
+                .chain(figures.into_iter().flat_map(|metric| [metric.p50, metric.p99].map(cell)))
+                .chain([slo.as_ref().map_or("", |slo| slo.verdict.name()).to_owned()]),
         );
     }
+    table.drop_columns(|_, cells| cells.iter().all(|cell| cell.is_empty()));
     if groups.iter().all(|group| group.latencies.metric(Metric::Ttft).count == 0) {
         table.drop_columns(|_, cells| cells.iter().all(|cell| *cell == "-"));
     }
@@ -95,7 +99,7 @@ pub fn verdict(slo: &Judgement, seconds: Option<f64>) -> Vec<String> {
         format!("The server was seen to take only {size} requests at once. If that is its limit, queues too rare for this run would miss the SLO.")
     });
     let needed = slo.requests_needed().map(|needed| {
-        let sent = slo.limits[0].count.max(1) as f64;
+        let sent = slo.limits[0].count.max(1) as f64 / slo.limits[0].limit.traffic();
         let longer = seconds
             .map(|seconds| format!(", or {} more at this load", span((seconds * (needed as f64 / sent - 1.0)).ceil())));
         format!(

@@ -11,7 +11,7 @@ use crate::show::page::{Block, Page, Reach};
 pub fn models(servers: &[Server]) -> String {
     let mut names: Vec<&str> = servers.iter().map(|server| server.model.as_str()).collect();
     names.dedup();
-    names.join(" and ")
+    if names.len() > 3 { format!("{} and {} more", names[0], names.len() - 1) } else { names.join(" and ") }
 }
 
 pub fn add(page: &mut Page, manifest: &Manifest) {

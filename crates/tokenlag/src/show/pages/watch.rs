@@ -131,7 +131,7 @@ fn tiles(target: &Watched, first: Metric) -> Vec<Tile> {
 fn by(kind: &str, groups: &[Group], first: Metric) -> Table {
     let mut table =
         Table::new([kind, "ok", "failed", &format!("{} P50", first.label()), "95% interval", "P90", "TPOT P50"]);
-    for Group { name, latencies } in groups {
+    for Group { name, latencies, .. } in groups {
         let metric = latencies.metric(first);
         let figures = [
             cell(metric.p50),
