@@ -215,8 +215,7 @@ impl Plan {
                     (None, message_tokens, class.map_or(row.output_tokens, |class| class.output_tokens.draw(random)))
                 }
             };
-            let [least_s, most_s] = conversation.think_s;
-            let think_s = least_s + (most_s - least_s) * random.random::<f64>();
+            let think_s = conversation.think_time.draw_s(random);
             Some(LaterTurn::appended(number, think_s, text, [message_tokens, output_tokens]))
         };
         let mut later = (1..conversation.turns).map_while(turn).collect();

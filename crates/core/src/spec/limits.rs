@@ -122,7 +122,12 @@ impl Workload {
         expect("turns", self.conversation.map(|conversation| conversation.turns), TURNS)?;
         expect("the turns of a session", self.sessions().map(|sessions| sessions.most_turns), SESSION_TURNS)?;
         expect("length-scale", self.source.file().and_then(|file| file.replay.length_scale), LENGTH_SCALE)?;
-        expect("think-time", self.conversation.iter().flat_map(|conversation| conversation.think_s), SECONDS)?;
+        let think_time = self.conversation.map(|conversation| conversation.think_time).unwrap_or_default();
+        expect(
+            "think-time",
+            think_time.long_pause.map(|long| long.seconds).into_iter().chain(think_time.think_s),
+            SECONDS,
+        )?;
         expect("prefix-tokens", self.prefix.map(|prefix| prefix.tokens), PREFIX_TOKENS)?;
         expect("prefix-groups", self.prefix.map(|prefix| prefix.groups), PREFIX_GROUPS)?;
         expect("batch", self.source.classes().iter().filter_map(|class| class.batch).chain(self.batch), BATCH)?;

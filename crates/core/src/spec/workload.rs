@@ -1,5 +1,6 @@
 //! What the requests of a run hold.
 
+use rand::RngExt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -34,6 +35,9 @@ pub struct Workload {
     pub batch: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub images: Option<Images>,
+    /// The well-known workload whose shape it took, where no flag said otherwise.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preset: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -70,8 +74,39 @@ pub struct Conversation {
     pub turns: u16,
     /// The length of each later message, or `None` for that of the first.
     pub turn_tokens: Option<Length>,
-    /// The least and the most time from a reply to the next turn.
+    #[serde(flatten)]
+    pub think_time: ThinkTime,
+}
+
+/// From a reply to the next turn.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ThinkTime {
+    /// The least and the most.
     pub think_s: [f64; 2],
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub long_pause: Option<LongPause>,
+}
+
+/// A share of the pauses takes this time instead, as when a person answers and not a tool.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct LongPause {
+    pub percent: f64,
+    pub seconds: f64,
+}
+
+impl ThinkTime {
+    pub fn draw_s(self, random: &mut impl RngExt) -> f64 {
+        let [least_s, most_s] = self.think_s;
+        let usual_s = least_s + (most_s - least_s) * random.random::<f64>();
+        self.long_pause
+            .filter(|long| 100.0 * random.random::<f64>() < long.percent)
+            .map_or(usual_s, |long| long.seconds)
+    }
+
+    fn mean_s(self) -> f64 {
+        let usual_s = self.think_s[0].midpoint(self.think_s[1]);
+        self.long_pause.map_or(usual_s, |long| usual_s + (long.seconds - usual_s) * long.percent / 100.0)
+    }
 }
 
 /// What to do with a request that needs more than the context.
@@ -135,6 +170,7 @@ impl Workload {
             work: Work::Generation,
             batch: None,
             images: None,
+            preset: None,
         }
     }
 
@@ -219,7 +255,7 @@ impl Workload {
     /// The mean time that a conversation or session spends between turns, for each of them.
     pub fn mean_think_s(&self) -> f64 {
         let recorded = self.sessions().map(|sessions| sessions.mean_pauses_s / self.mean_turns());
-        recorded.or(self.conversation.map(|own| own.think_s[0].midpoint(own.think_s[1]))).unwrap_or(0.0)
+        recorded.or(self.conversation.map(|own| own.think_time.mean_s())).unwrap_or(0.0)
     }
 
     /// How many of its file's requests are not skipped.
@@ -292,6 +328,13 @@ impl Workload {
         let further_inputs = self.mean_request_tokens() - self.mean_tokens().iter().sum::<f64>();
         self.mean_turn_tokens().enumerate().map(spend).sum::<f64>() * self.sessions().map_or(1.0, |_| self.mean_turns())
             + further_inputs
+    }
+
+    /// What must be said of a result with a preset's shape.
+    pub fn disclaimer(&self) -> Option<String> {
+        self.preset.as_ref().map(|name| {
+            format!("PRESET: the workload follows {name} wherever no flag changed it. This is no official result.")
+        })
     }
 
     pub fn describe(&self) -> String {

@@ -228,6 +228,7 @@ impl RunSpec {
                 bail!("--{name} cannot be used with --{}; leave one out", other.name);
             }
         }
+        let given = self.with_preset().given();
         for key in &given {
             // One that a conflict has pushed out, as --dataset does a file's trace, takes its own options with it.
             let is_settled =

@@ -4,6 +4,7 @@ mod class;
 mod destinations;
 mod key;
 mod keys;
+mod preset;
 mod resolve;
 mod saved;
 mod settings_file;
@@ -15,6 +16,7 @@ mod workload;
 pub use class::ClassSpec;
 pub use key::{Arity, Command, Key};
 pub use keys::{HEADINGS, keys};
+pub use preset::Preset;
 pub(crate) use resolve::Resolved;
 pub use workload::Files;
 
@@ -30,7 +32,7 @@ use tokenlag_core::spec::images::{ImageCount, ImageFormat, ImageSize};
 use tokenlag_core::spec::length::Length;
 use tokenlag_core::spec::settings::Warmup;
 use tokenlag_core::spec::slo::{Rule, Slo};
-use tokenlag_core::spec::workload::TooLong;
+use tokenlag_core::spec::workload::{ThinkTime, TooLong};
 use tokenlag_core::studies::compare::Allowance;
 use tokenlag_core::studies::search::Axis;
 use tokenlag_sim::model::Balancer;
@@ -101,6 +103,7 @@ pub struct LoadSpec {
 
 #[derive(Clone, Default)]
 pub struct WorkloadSpec {
+    pub preset: Option<&'static Preset>,
     pub input_tokens: Vec<Length>,
     pub output_tokens: Vec<Length>,
     pub batch: Option<u32>,
@@ -120,7 +123,7 @@ pub struct WorkloadSpec {
     pub prefix_groups: Option<u32>,
     pub turns: Option<u16>,
     pub turn_tokens: Option<Length>,
-    pub think_s: Option<[f64; 2]>,
+    pub think_time: Option<ThinkTime>,
     pub text: Option<String>,
     pub tokenizer: Option<String>,
     pub salt: Option<u64>,

@@ -14,7 +14,7 @@ use tokenlag_core::spec::workload::{Source, Workload};
 use tokenlag_core::studies::search::Axis;
 
 use super::destinations::for_each_destination;
-use super::{ArrivalLaw, Files, JudgingSpec, LoadSpec, RunSpec, TargetSpec};
+use super::{ArrivalLaw, Files, JudgingSpec, LoadSpec, Preset, RunSpec, TargetSpec};
 use crate::backend::Targets;
 use crate::input::variable;
 
@@ -62,7 +62,8 @@ impl RunSpec {
             targets.addresses.iter().all(|address| address.api.work() == work),
             "the URLs share one load, so all must generate, embed or rank alike; mix such requests with --class"
         );
-        let (workloads, files) = self.workload.resolve(work, self.workload.salt.map_or_else(fresh_salt, Ok)?)?;
+        let spec = self.with_preset();
+        let (workloads, files) = spec.workload.resolve(work, self.workload.salt.map_or_else(fresh_salt, Ok)?)?;
         targets.addresses = for_each_destination(&targets.addresses, &workloads[0], &files)?;
         let generates = workloads[0].generates();
         ensure!(
@@ -113,7 +114,7 @@ impl RunSpec {
             secrets,
             budget: Arc::new(TokenBudget::new(target.max_total_tokens)),
             marks_rows: false,
-            spec: self.clone(),
+            spec,
             asked: self.clone(),
             withheld,
         })
@@ -243,7 +244,9 @@ impl LoadSpec {
         let streams = if let Pace::Closed { concurrency } = pace { Some(u64::from(concurrency)) } else { None };
         let enough = streams.map(|streams| ENOUGH_REQUESTS.max(streams * ENOUGH_A_STREAM));
         let rows = workload.rows_to_end(pace);
+        let preset = workload.preset.as_deref().and_then(|name| Preset::named(name).ok()?.each_stream).zip(streams);
         let (requests, duration_s) = match (self.requests, self.duration_s, &workload.source) {
+            (None, None, _) if preset.is_some() => (preset.map(|(each, streams)| each.requests * streams), None),
             (None, None, Source::Trace { .. }) if rows.is_some() => (None, None),
             // Each session once, or as many as fill the streams.
             (None, None, Source::Trace { file, .. }) => (Some(file.rows.max(streams.unwrap_or(0))), None),
@@ -255,8 +258,11 @@ impl LoadSpec {
         // A closed loop starts all its streams at once, which no later moment resembles.
         let busy_streams = requests.into_iter().chain(rows).fold(streams.unwrap_or(0), u64::min);
         // A session's first request is as cold as any, and far too long to send in vain.
-        let warmup =
-            self.warmup.unwrap_or(Warmup::Requests(if workload.sessions().is_some() { 0 } else { busy_streams }));
+        let warmup = self.warmup.unwrap_or(Warmup::Requests(if workload.sessions().is_some() {
+            0
+        } else {
+            busy_streams * preset.map_or(1, |(each, _)| each.warmups)
+        }));
         Load { pace, requests, duration_s, warmup, seed: self.seed.unwrap_or(0), shard: None }
     }
 }

@@ -8,7 +8,7 @@ use tokenlag_core::spec::settings::{Arrival, Load, Pace};
 use tokenlag_core::spec::slo::Slo;
 use tokenlag_core::spec::workload::{Source, TooLong, Workload};
 
-use super::{ArrivalLaw, ClassSpec, JudgingSpec, LoadSpec, RunSpec, TargetSpec, WorkloadSpec};
+use super::{ArrivalLaw, ClassSpec, JudgingSpec, LoadSpec, Preset, RunSpec, TargetSpec, WorkloadSpec};
 use crate::store::Folder;
 
 impl RunSpec {
@@ -107,7 +107,8 @@ fn workload_spec(workload: Workload, slo: Option<&Slo>) -> Result<WorkloadSpec> 
         prefix_groups: workload.prefix.map(|prefix| prefix.groups),
         turns: workload.conversation.map(|conversation| conversation.turns),
         turn_tokens: workload.conversation.and_then(|conversation| conversation.turn_tokens),
-        think_s: workload.conversation.map(|conversation| conversation.think_s),
+        think_time: workload.conversation.map(|conversation| conversation.think_time),
+        preset: workload.preset.as_deref().and_then(|name| Preset::named(name).ok()),
         // Otherwise it may be only what that server listed.
         context_tokens: workload.context_tokens.filter(|_| workload.too_long != TooLong::Send),
         ..WorkloadSpec::default()

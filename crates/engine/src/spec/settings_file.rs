@@ -170,7 +170,8 @@ mod tests {
         output-tokens=7 class=a:weight=0.1,input=9 class=b:output=lognormal:9:2 \
         class=c:model=m:1,api=rerank,dataset=/,batch=3,images=1,e2e.p90=1s,errors=1% dataset=/ trace=/ window=1m.. \
         time-unit=ns block-tokens=16 too-long=clip context-tokens=99 prefix-tokens=4 prefix-groups=2 turns=3 \
-        turn-tokens=5 think-time=1s..1m tokenizer=a/b salt=1 slo=mlperf:deepseek-r1,ttft=0.07s,max-gap=1us \
+        turn-tokens=5 think-time=1s..1m,5%:2m preset=inferencex \
+        tokenizer=a/b salt=1 slo=mlperf:deepseek-r1,ttft=0.07s,max-gap=1us \
         percentile=p99.9 confidence=90% budget=1h max-regression=ttft=7%,failures=0.1% weight-size=16GB \
         kv-bytes-per-token=128KiB memory-bandwidth=2TB/s price-per-hour=$2.5 input-price=0 output-price=0.15";
 

@@ -13,7 +13,7 @@ use tokenlag_core::spec::images::ImageFormat;
 use tokenlag_core::spec::limits;
 use tokenlag_core::spec::settings::Warmup;
 use tokenlag_core::spec::slo::{Rule, Slo};
-use tokenlag_core::spec::workload::TooLong;
+use tokenlag_core::spec::workload::{LongPause, ThinkTime, TooLong};
 use tokenlag_core::studies::compare::Allowance;
 use tokenlag_core::studies::search::Axis;
 use tokenlag_core::time::parse_span;
@@ -145,15 +145,22 @@ pub fn bytes(text: &str) -> Result<f64, String> {
     size.filter(|size| limits::BYTES.contains(size)).ok_or_else(|| "write a size like 16GB, 128KiB or 2TB/s".to_owned())
 }
 
-/// Seconds, as one time or as the least and the most.
-pub fn time_range(text: &str) -> Result<[f64; 2], String> {
-    let (least, most) = text.split_once("..").or(text.split_once('-')).unwrap_or((text, text));
-    let range = [parse_span(least, Some(1.0))?, parse_span(most, Some(1.0))?];
-    if range[0] <= range[1] { Ok(range) } else { Err("the smaller time comes first".to_owned()) }
+/// One time or the least and the most, and perhaps a share that takes another time.
+pub fn think_time(text: &str) -> Result<ThinkTime, String> {
+    let (usual, long) = text.split_once(',').map_or((text, None), |(usual, long)| (usual, Some(long)));
+    let (least, most) = usual.split_once("..").or(usual.split_once('-')).unwrap_or((usual, usual));
+    let think_s = [parse_span(least, Some(1.0))?, parse_span(most, Some(1.0))?];
+    let long_pause = |text: &str| -> Result<LongPause, String> {
+        let (percent, time) = text.split_once("%:").ok_or("write longer pauses like 2s,30%:25s")?;
+        Ok(LongPause { percent: within(0.0..=100.0)(percent)?, seconds: parse_span(time, Some(1.0))? })
+    };
+    let time = ThinkTime { think_s, long_pause: long.map(long_pause).transpose()? };
+    if think_s[0] <= think_s[1] { Ok(time) } else { Err("the smaller time comes first".to_owned()) }
 }
 
-pub fn time_range_text([least, most]: &[f64; 2]) -> String {
-    format!("{least}s..{most}s")
+pub fn think_time_text(ThinkTime { think_s: [least, most], long_pause }: &ThinkTime) -> String {
+    let long = long_pause.map(|LongPause { percent, seconds }| format!(",{percent}%:{seconds}s"));
+    format!("{least}s..{most}s{}", long.unwrap_or_default())
 }
 
 /// Seconds from and to. Either may be left out, and a time alone is the end.

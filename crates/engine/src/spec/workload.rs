@@ -67,6 +67,7 @@ impl WorkloadSpec {
             return Ok(());
         }
         let for_generation = [
+            ("preset", self.preset.is_some()),
             ("output-tokens", !self.output_tokens.is_empty()),
             ("trace", self.trace.is_some()),
             ("turns", self.turns.is_some()),
@@ -113,7 +114,7 @@ impl WorkloadSpec {
         let conversation = self.turns.filter(|&turns| turns > 1).map(|turns| Conversation {
             turns,
             turn_tokens: self.turn_tokens,
-            think_s: self.think_s.unwrap_or_default(),
+            think_time: self.think_time.unwrap_or_default(),
         });
         let workload = |source| Workload {
             source,
@@ -126,6 +127,7 @@ impl WorkloadSpec {
             work,
             batch: self.batch,
             images: self.images(file),
+            preset: self.preset.map(|preset| preset.name.to_owned()),
         };
         Ok(self.sources(file, classes, work)?.into_iter().map(workload).collect())
     }

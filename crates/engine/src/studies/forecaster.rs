@@ -7,7 +7,7 @@ use tokenlag_client::load::Control;
 use tokenlag_core::record::Record;
 use tokenlag_core::spec::settings::{Load, Pace, Settings, Warmup};
 use tokenlag_core::spec::slo::Slo;
-use tokenlag_core::spec::workload::{Conversation, Workload};
+use tokenlag_core::spec::workload::{Conversation, ThinkTime, Workload};
 use tokenlag_core::studies::search::Axis;
 use tokenlag_core::text::count;
 use tokenlag_core::time::LONGEST_S;
@@ -124,7 +124,8 @@ impl<'a> Forecaster<'a> {
     fn long_run(&mut self, settings: &Settings, on: Deployment, effort: f64) -> Result<Simulation> {
         let (workload, (tokens, [fewest, most])) = (&settings.workload, LONG_RUN);
         let ([input, output], turns) = (workload.mean_tokens(), workload.mean_turns());
-        let think_s = workload.conversation.map_or(workload.mean_think_s(), |conversation| conversation.think_s[1]);
+        let think_s =
+            workload.mean_think_s().max(workload.conversation.map_or(0.0, |turns| turns.think_time.think_s[1]));
         let in_flight = match settings.load.pace {
             Pace::Closed { concurrency } => concurrency.into(),
             // Streams are slower in company.
@@ -148,7 +149,7 @@ impl<'a> Forecaster<'a> {
         let mut workload = settings.workload.clone();
         let enough = on.likeness.saturating_streams(on.lean, &workload);
         let slots = settings.load.pace.slots().map(|slots| f64::from(slots) / f64::from(on.replicas));
-        let thinks = workload.conversation.is_some_and(|conversation| conversation.think_s[1] > 0.0);
+        let thinks = workload.conversation.is_some() && workload.mean_think_s() > 0.0;
         let concurrency = match slots.map(|slots| slots.ceil() as u32) {
             // A conversation keeps its slot while it thinks, so few slots may be the limit.
             Some(slots) if thinks && slots <= MOST_THINKING_SLOTS => slots,
@@ -160,7 +161,8 @@ impl<'a> Forecaster<'a> {
                 slots.unwrap_or(u32::MAX).min(sessions as u32).min(MOST_THINKING_SLOTS)
             }
             slots => {
-                workload.conversation = workload.conversation.map(|turns| Conversation { think_s: [0.0; 2], ..turns });
+                workload.conversation =
+                    workload.conversation.map(|turns| Conversation { think_time: ThinkTime::default(), ..turns });
                 slots.unwrap_or(enough).min(enough)
             }
         };

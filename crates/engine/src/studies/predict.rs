@@ -130,7 +130,7 @@ impl Engine<'_> {
 
 /// Aimed at the simulated server, and with the fit's lengths where `spec` gives none.
 fn with_defaults(spec: &RunSpec, model: &ServerModel) -> RunSpec {
-    let mut spec = aimed_at_likeness(spec);
+    let mut spec = aimed_at_likeness(&spec.with_preset());
     let workload = &mut spec.workload;
     workload.context_tokens = workload.context_tokens.or(model.workload.context_tokens);
     if workload.dataset.is_some() || workload.trace.is_some() || !workload.classes.is_empty() {

@@ -34,7 +34,7 @@ pub struct Watched {
 impl Engine<'_> {
     /// Carries on from the watch in the folder, if there is one. Unless `out` is given, the first server names it.
     pub fn watch(self, spec: &RunSpec, out: Option<&Path>) -> Result<Measured<Watched>> {
-        expect_single_requests(spec)?;
+        expect_single_requests(&spec.with_preset())?;
         let resolved = spec.resolve()?;
         let load = Load {
             requests: spec.load.requests,

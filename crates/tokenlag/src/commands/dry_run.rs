@@ -15,6 +15,7 @@ use crate::show::terminal::{self, output_fault};
 
 pub fn print(planning: &Planning) -> Result<Exit> {
     planning.files.all().for_each(announce::file);
+    planning.steps.first().and_then(|step| step.workload.disclaimer()).inspect(|text| terminal::note(text));
     let mut out = BufWriter::new(stdout().lock());
     for (number, step) in (1..).zip(&planning.steps) {
         announce::plan("Plan", step);

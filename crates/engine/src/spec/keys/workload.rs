@@ -4,11 +4,19 @@ use tokenlag_core::spec::images::{ImageCount, ImageSize};
 use tokenlag_core::spec::length::{Length, MOST_TOKENS};
 use tokenlag_core::spec::limits;
 
-use crate::spec::ClassSpec;
 use crate::spec::key::{Arity, Command, Key, field};
 use crate::spec::values::{self, within};
+use crate::spec::{ClassSpec, Preset};
 
 pub const WORKLOAD: &[Key] = &[
+    Key {
+        help: "Take the shape of a well-known workload. Other flags override it\n\n\
+            inferencex-1k1k, inferencex-8k1k, artificial-analysis-100, -1k, -10k or -100k, or coding-agent",
+        value_name: "NAME",
+        conflicts: &["class", "dataset", "trace"],
+        commands: Command::PLANNING,
+        ..Key::new("preset", field!(workload.preset, Preset::named, |preset: &&Preset| preset.name.to_owned()))
+    },
     Key {
         help: "Prompt length [default: 256]\n\n\
             As the server counts it, chat template included: 512, 100-900, normal:MEAN:SD or lognormal:MEAN:SD",
@@ -193,11 +201,12 @@ pub const WORKLOAD: &[Key] = &[
         ..Key::new("turn-tokens", field!(workload.turn_tokens, str::parse::<Length>))
     },
     Key {
-        help: "The time that a person or a tool takes between turns, as in 2s or 1s..5s [default: none]",
+        help: "The time that a person or a tool takes between turns, as in 2s or 1s..5s [default: none]\n\n\
+            A share of the pauses may be longer, as in 2s,30%:25s",
         value_name: "TIME",
         requires: Some("turns"),
         commands: Command::PLANNING,
-        ..Key::new("think-time", field!(workload.think_s, values::time_range, values::time_range_text))
+        ..Key::new("think-time", field!(workload.think_time, values::think_time, values::think_time_text))
     },
     Key {
         help: "What synthetic prompts are made of: words, prose, code, or a file of text [default: words]",

@@ -184,6 +184,7 @@ fn caveats(summary: &Summary) -> Vec<String> {
         summary.shard.map(|shard| {
             format!("SHARD {shard}: this is one host's part of the load. Merge all parts with `tokenlag report`.")
         }),
+        summary.workload.disclaimer(),
         summary.simulated.then(|| SIMULATED.to_owned()),
         (!summary.stream && summary.workload.generates())
             .then(|| "NOT STREAMED: the user waited for the whole reply, so there is no TTFT or TPOT.".to_owned()),

@@ -58,6 +58,7 @@ pub fn page(series: &SeriesSummary, focus: Option<(&Step, &Manifest, &ChartData)
         sheet: Sheet(series.steps.iter().map(|step| run_row(&step.entry.folder, &step.summary)).collect()),
         ..Page::default()
     };
+    page.caveats.extend(series.steps.first().and_then(|step| step.summary.workload.disclaimer()));
     if let Some(step) = series.steps.iter().max_by_key(|step| step.summary.all.requests.failed) {
         page.add(
             Reach::Terminal,
