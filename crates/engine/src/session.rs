@@ -71,7 +71,8 @@ impl<'a> Session<'a> {
         let targets = Targets {
             addresses: vec![all.addresses[position].clone()],
             access: all.access.clone(),
-            metrics_pages: None,
+            metrics_pages: Vec::new(),
+            reads_own_metrics: false,
         };
         let mut session = Self { servers: vec![known.clone()], ..Self::locate(setup, &targets)? };
         session.link.assume(&session.servers);

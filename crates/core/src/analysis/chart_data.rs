@@ -62,6 +62,7 @@ impl ChartData {
             readings: tally
                 .readings
                 .iter()
+                .filter(|reading| reading.is_of_server())
                 .step_by(tally.readings.len().div_ceil(MOST_READINGS) | 1)
                 .copied()
                 .collect(),

@@ -9,6 +9,7 @@ pub mod details;
 pub mod earliest;
 pub mod explain;
 pub mod full_batch;
+pub mod gpus;
 pub mod groups;
 pub mod images;
 pub mod judging;

@@ -48,7 +48,11 @@ impl ServerSide {
         }
         let timings: BTreeMap<_, _> =
             times.into_iter().map(|(name, values)| (name.to_owned(), Distribution::of(&values))).collect();
-        let metrics: Vec<_> = by_source(readings).values().filter_map(|own| Scraped::of(own, window?)).collect();
+        let metrics: Vec<_> = by_source(readings)
+            .values()
+            .filter(|own| own.iter().any(Reading::is_of_server))
+            .filter_map(|own| Scraped::of(own, window?))
+            .collect();
         (!timings.is_empty() || !metrics.is_empty()).then_some(Self { timings, metrics })
     }
 }

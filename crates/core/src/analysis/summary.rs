@@ -14,6 +14,7 @@ use crate::analysis::backlog::Backlog;
 use crate::analysis::checks::{self, Check, Evidence};
 use crate::analysis::conversations::Conversations;
 use crate::analysis::explain::Explanation;
+use crate::analysis::gpus::Gpus;
 use crate::analysis::groups::{self, Group};
 use crate::analysis::judging::Conditions;
 use crate::analysis::outage::{self, Outage};
@@ -64,6 +65,8 @@ pub struct Summary {
     pub load: LoadSeen,
     pub window: Option<Window>,
     pub throughput: Throughput,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpus: Option<Gpus>,
     pub lengths: Lengths,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub by_url: Vec<Group>,
@@ -139,6 +142,8 @@ impl Summary {
         let explanation = Explanation::of(tally, all.requests.ok, &throughput, &settings.hardware);
         let server = ServerSide::of(&tally.details.spread, &tally.readings, window);
         let speculation = tally.speculation.summary(server.as_ref());
+        let whole = Some(&throughput).filter(|_| settings.load.shard.is_none());
+        let gpus = Gpus::of(settings.hardware.gpus, whole, &tally.readings, window);
         let checks = checks::run(&Evidence {
             manifest,
             tally,
@@ -149,6 +154,7 @@ impl Summary {
             outages: &outages,
             slo: slo.as_ref(),
             speculation,
+            gpus,
             units_sent,
         });
 
@@ -175,6 +181,7 @@ impl Summary {
             load,
             window,
             throughput,
+            gpus,
             lengths: Lengths::of(tally),
             by_url: groups::named(urls, samples, |sample| usize::from(sample.target) % url_count),
             by_class,

@@ -22,6 +22,11 @@ pub struct Throughput {
 }
 
 impl Throughput {
+    /// Prompt and output together.
+    pub fn tokens_per_s(&self) -> Option<f64> {
+        Some(self.input_tokens_per_s? + self.output_tokens_per_s.or(self.inputs_per_s.map(|_| 0.0))?)
+    }
+
     /// That of output tokens or, where nothing is generated, of inputs.
     pub fn unit(&self) -> &'static str {
         if self.output_tokens_per_s.is_none() && self.inputs_per_s.is_some() { "inputs/s" } else { "output tokens/s" }

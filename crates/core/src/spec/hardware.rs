@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct HardwareAndPrices {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpus: Option<u32>,
     pub weight_bytes: Option<f64>,
     pub kv_bytes_per_token: Option<f64>,
     pub memory_bytes_per_s: Option<f64>,
@@ -18,6 +20,7 @@ impl HardwareAndPrices {
     /// What is given here, and else what was `saved`.
     pub fn or(self, saved: Self) -> Self {
         Self {
+            gpus: self.gpus.or(saved.gpus),
             weight_bytes: self.weight_bytes.or(saved.weight_bytes),
             kv_bytes_per_token: self.kv_bytes_per_token.or(saved.kv_bytes_per_token),
             memory_bytes_per_s: self.memory_bytes_per_s.or(saved.memory_bytes_per_s),

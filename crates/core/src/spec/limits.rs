@@ -29,6 +29,7 @@ pub const BATCH: RangeInclusive<u32> = 1..=10_000;
 pub const WEIGHT: RangeInclusive<f64> = 0.000_001..=1e9;
 /// A percentile or a confidence.
 pub const PERCENTAGE: RangeInclusive<f64> = 50.0..=99.9999;
+pub const GPUS: RangeInclusive<u32> = 1..=1_000_000;
 pub const PRICE: RangeInclusive<f64> = 0.0..=1e12;
 pub const BYTES: RangeInclusive<f64> = 1.0..=1e18;
 pub const MOST_URLS: usize = 1000;
@@ -57,6 +58,7 @@ impl Settings {
         expect("timeout", [self.timeout_s], SECONDS)?;
         self.slo.as_ref().map_or(Ok(()), Slo::validate)?;
         let hardware = &self.hardware;
+        expect("gpus", hardware.gpus, GPUS)?;
         let sizes = [hardware.weight_bytes, hardware.kv_bytes_per_token, hardware.memory_bytes_per_s];
         expect("a size", sizes.into_iter().flatten(), BYTES)?;
         let prices = [hardware.price_per_hour, hardware.price_per_million_input, hardware.price_per_million_output];

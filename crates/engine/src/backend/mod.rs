@@ -24,8 +24,10 @@ use tokenlag_core::time::Nanos;
 pub struct Targets {
     pub addresses: Vec<Address>,
     pub access: Access,
-    /// The pages named by `--metrics-url`, or `None` to read no metrics. An empty list means the servers' own.
-    pub metrics_pages: Option<Vec<(Address, Url)>>,
+    /// The pages of metrics that the user named.
+    pub metrics_pages: Vec<(Address, Url)>,
+    /// Whether to read the servers' own pages too.
+    pub reads_own_metrics: bool,
 }
 
 pub trait Backend: Sync {

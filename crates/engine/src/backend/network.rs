@@ -64,13 +64,13 @@ impl Backend for Network {
     }
 
     fn locate(&self, targets: &Targets, secrets: &mut Secrets) -> Result<Box<dyn Link + '_>> {
-        let Targets { addresses, access, metrics_pages: named_pages } = targets;
+        let Targets { addresses, access, metrics_pages: named_pages, reads_own_metrics } = targets;
         let mut endpoints = Vec::new();
         for address in addresses {
             endpoints.push(Endpoint::new(address.clone(), access, &variable, secrets)?);
         }
         let mut metrics_pages = Vec::new();
-        for (address, url) in named_pages.iter().flatten() {
+        for (address, url) in named_pages {
             // A key goes only to the server that it is for.
             let is_target = addresses.iter().any(|target| target.origin().origin() == url.origin());
             let access =
@@ -82,7 +82,7 @@ impl Backend for Network {
             endpoints,
             targets: Vec::new(),
             metrics_pages,
-            scrapes_targets: named_pages.as_ref().is_some_and(Vec::is_empty),
+            scrapes_targets: *reads_own_metrics,
             connections: Connections::default(),
             run: None,
         }))
@@ -142,10 +142,11 @@ impl Link for NetworkLink {
         };
         let models: Vec<String> = self.targets.iter().map(|target| target.model.clone()).collect();
         let named_page = |page: &MetricsPage| MetricsPage { models: models.clone(), ..page.clone() };
-        let pages: Vec<_> = match self.scrapes_targets {
-            true => self.targets.iter().take(MOST_SCRAPED).map(own_page).fold(Vec::new(), add_once),
-            false => self.metrics_pages.iter().map(named_page).collect(),
-        };
+        let scraped = self.targets.iter().filter(|_| self.scrapes_targets).take(MOST_SCRAPED);
+        // A page that was named comes last, and in place of the same one unnamed, so that no GPU counts twice.
+        let is_unnamed = |page: &MetricsPage| self.metrics_pages.iter().all(|named| named.url != page.url);
+        let pages = scraped.map(own_page).filter(is_unnamed).chain(self.metrics_pages.iter().map(named_page));
+        let pages = pages.fold(Vec::new(), add_once);
         Some(Box::new(Scraper::start(&pages, origin)))
     }
 }

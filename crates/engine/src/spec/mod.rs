@@ -70,6 +70,7 @@ pub struct TargetSpec {
     pub no_probe: bool,
     pub max_total_tokens: Option<u64>,
     pub metrics_urls: Vec<String>,
+    pub gpu_metrics_urls: Vec<String>,
     pub no_server_metrics: bool,
     /// The server is in this process, so no proxy is asked for it. It has no key.
     pub is_direct: bool,

@@ -100,8 +100,8 @@ impl RunSpec {
         if targets.addresses.iter().any(|address| address.is_typed_with_secret) {
             withheld.push("url");
         }
-        if targets.metrics_pages.iter().flatten().any(|(address, _)| address.is_typed_with_secret) {
-            withheld.push("metrics-url");
+        if targets.metrics_pages.iter().any(|(address, _)| address.is_typed_with_secret) {
+            withheld.extend(["metrics-url", "gpu-metrics-url"]);
         }
         if settings.extra_body != target.extra_body {
             withheld.push("extra-body");
@@ -180,9 +180,14 @@ impl TargetSpec {
         let access = self.access(secrets)?;
         ensure!(self.urls.len() <= MOST_URLS, "there are more URLs than the limit of {MOST_URLS}");
         let addresses = self.urls.iter().map(|url| Address::parse(url, self.api, secrets)).collect::<Result<_>>()?;
-        let pages = self.metrics_urls.iter().map(|url| Address::of_page(url, secrets));
-        let pages = pages.collect::<Result<_>>().context("cannot use --metrics-url")?;
-        Ok(Targets { addresses, access, metrics_pages: (!self.no_server_metrics).then_some(pages) })
+        let mut metrics_pages = Vec::new();
+        for (flag, urls) in [("metrics-url", &self.metrics_urls), ("gpu-metrics-url", &self.gpu_metrics_urls)] {
+            for url in urls {
+                metrics_pages.push(Address::of_page(url, secrets).with_context(|| format!("cannot use --{flag}"))?);
+            }
+        }
+        let reads_own_metrics = !self.no_server_metrics && self.metrics_urls.is_empty();
+        Ok(Targets { addresses, access, metrics_pages, reads_own_metrics })
     }
 
     fn access(&self, secrets: &mut Secrets) -> Result<Access> {

@@ -173,6 +173,7 @@ mod tests {
         turn-tokens=5 think-time=1s..1m,5%:2m preset=inferencex \
         tokenizer=a/b salt=1 slo=mlperf:deepseek-r1,ttft=0.07s,max-gap=1us \
         percentile=p99.9 confidence=90% budget=1h max-regression=ttft=7%,failures=0.1% weight-size=16GB \
+        gpus=8 gpu-metrics-url=a:2 \
         kv-bytes-per-token=128KiB memory-bandwidth=2TB/s price-per-hour=$2.5 input-price=0 output-price=0.15";
 
     #[test]

@@ -65,7 +65,7 @@ impl RunSpec {
             arm.withheld = withheld.clone();
             arm.marks_rows = true;
             // The server's metrics could not be told apart by arm.
-            arm.targets.metrics_pages = None;
+            (arm.targets.metrics_pages, arm.targets.reads_own_metrics) = (Vec::new(), false);
             arm.settings.load.requests = requests;
             arm.settings.workload.salt = later_salt(salt, number);
         }

@@ -104,7 +104,8 @@ fn unused_by(command: Command) -> &'static str {
         Command::Ab => "ramp-to metrics-url no-server-metrics dry-run",
         Command::Watch => {
             "concurrency rate ramp-to speed arrival burstiness max-concurrency warmup workers trace window time-unit \
-             block-tokens turns turn-tokens think-time dry-run metrics-url no-server-metrics price-per-hour weight-size"
+             block-tokens turns turn-tokens think-time dry-run metrics-url no-server-metrics price-per-hour weight-size \
+             gpus"
         }
         _ => "",
     }

@@ -60,6 +60,10 @@ pub fn run_row(name: &str, summary: &Summary) -> Value {
     if let Some(rate) = summary.throughput.inputs_per_s {
         (row["inputs_per_s"], row["input_tokens_per_s"]) = (rate.into(), summary.throughput.input_tokens_per_s.into());
     }
+    if let Some(Value::Object(gpus)) = summary.gpus.map(|gpus| json!(gpus)) {
+        row["per_user_tokens_per_s"] = summary.throughput.per_user_tokens_per_s.into();
+        gpus.into_iter().for_each(|(key, value)| row[format!("gpus_{key}")] = value);
+    }
     row
 }
 

@@ -8,8 +8,17 @@ use crate::spec::settings::Pace;
 use crate::spec::slo::SloMetric;
 use crate::stats::{nearest_rank, sorted};
 
-pub const DETECTORS: &[Detector] =
-    &[paused, sent_late, read_late, out_of_cpu, clock_stepped, plain_timing, metrics_unread];
+pub const DETECTORS: &[Detector] = &[
+    paused,
+    sent_late,
+    read_late,
+    out_of_cpu,
+    clock_stepped,
+    plain_timing,
+    metrics_unread,
+    gpu_metrics_stale,
+    gpu_count_differs,
+];
 
 /// Compares percentiles with what they would be without each request's `error`. Small shifts give `None`.
 fn worst_shift(
@@ -103,4 +112,14 @@ fn plain_timing(evidence: &Evidence) -> Option<Problem> {
 fn metrics_unread(evidence: &Evidence) -> Option<Problem> {
     let unread = &evidence.manifest.unread_metrics;
     (!unread.is_empty()).then(|| Problem::MetricsUnread { reasons: unread.clone() })
+}
+
+fn gpu_metrics_stale(evidence: &Evidence) -> Option<Problem> {
+    let refreshes = evidence.gpus?.telemetry?.refreshes;
+    (refreshes < 3).then_some(Problem::GpuMetricsStale { refreshes })
+}
+
+fn gpu_count_differs(evidence: &Evidence) -> Option<Problem> {
+    let (given, listed) = (evidence.gpus?.count?, evidence.gpus?.telemetry?.listed);
+    (given != listed).then_some(Problem::GpuCountDiffers { given, listed })
 }

@@ -2,6 +2,7 @@
 
 use super::Problem;
 use crate::analysis::backlog::Backlog;
+use crate::analysis::gpus::Gpus;
 use crate::analysis::latencies::Latencies;
 use crate::analysis::load_seen::LoadSeen;
 use crate::analysis::outage::Outage;
@@ -23,6 +24,7 @@ pub struct Evidence<'a> {
     pub outages: &'a [Outage],
     pub slo: Option<&'a Judgement>,
     pub speculation: Option<Speculation>,
+    pub gpus: Option<Gpus>,
     /// Requests, or with `--turns` conversations.
     pub units_sent: u64,
 }

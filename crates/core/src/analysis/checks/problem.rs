@@ -52,6 +52,8 @@ pub enum CheckName {
     HiddenReasoning,
     EstimatedTokens,
     MetricsUnread,
+    GpuMetricsStale,
+    GpuCountDiffers,
     FewSamples,
     UnusedFields,
     RowsTooLong,
@@ -184,6 +186,13 @@ pub enum Problem {
     },
     MetricsUnread {
         reasons: Vec<String>,
+    },
+    GpuMetricsStale {
+        refreshes: u64,
+    },
+    GpuCountDiffers {
+        given: u32,
+        listed: u32,
     },
     /// Of a search. `slower` is the share by which its slowest lone requests outlasted its quickest.
     SpeedDrifted {
@@ -605,6 +614,24 @@ impl From<Problem> for Check {
                 "The URL may be wrong, or the server was started without its metrics",
                 "Check --metrics-url, which is /metrics on most servers, /prometheus/metrics on TensorRT-LLM and \
                  /v1/metrics on NIM",
+            ),
+            Problem::GpuMetricsStale { refreshes } => say(
+                CheckName::GpuMetricsStale,
+                &format!(
+                    "The GPUs' figures changed {} during the run, so power and energy are rough or missing",
+                    counted(refreshes, "time")
+                ),
+                "The DCGM exporter collects them only every 30 s by default",
+                "Start it with `-c 1000`, or run for longer",
+            ),
+            Problem::GpuCountDiffers { given, listed } => say(
+                CheckName::GpuCountDiffers,
+                &format!(
+                    "Power and energy are those of the {} that the exporters list, but --gpus is {given}",
+                    counted(listed.into(), "GPU")
+                ),
+                "An exporter lists every GPU of its own machine, whatever runs on it",
+                "Name the exporter of each machine, and limit it to the server's GPUs with its `-d` flag",
             ),
             Problem::SpeedDrifted { slower } => say(
                 CheckName::SpeedDrifted,

@@ -27,4 +27,25 @@ pub struct Reading {
     pub accepted_draft_tokens: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub acceptance_length: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpus: Option<GpuReading>,
+}
+
+/// Of all the GPUs on a page of NVIDIA's DCGM exporter. A figure that any of them lacks is `None`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct GpuReading {
+    pub count: u32,
+    pub power_w: Option<f64>,
+    /// Since their driver was loaded.
+    pub energy_j: Option<f64>,
+    /// The mean share of the time in which they ran any kernel.
+    pub busy: Option<f64>,
+    pub memory_bytes: Option<f64>,
+}
+
+impl Reading {
+    /// Whether it has any of an inference server's own figures.
+    pub fn is_of_server(&self) -> bool {
+        *self != Self { at_s: self.at_s, source: self.source, gpus: self.gpus, ..Self::default() }
+    }
 }

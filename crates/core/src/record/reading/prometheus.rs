@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Reading;
+use super::{GpuReading, Reading};
 use crate::stats::mean;
 
 /// Each figure's series, of which the first that a page has is used. Names have `_` for `:` and no `_total`, and one
@@ -88,10 +88,37 @@ impl Reading {
             accepted_draft_tokens: sum(&["vllm_spec_decode_num_accepted_tokens"]),
             // It is zero while SGLang is idle, or does not speculate.
             acceptance_length: values(&["sglang_spec_accept_length"]).and_then(mean).filter(|&length| length > 0.0),
+            gpus: gpus(&lines),
             ..Self::default()
         };
         (reading != Self::default()).then_some(reading)
     }
+}
+
+/// The exporter gives watts, millijoules, percent and MiB.
+fn gpus(lines: &[Line]) -> Option<GpuReading> {
+    let series = ["POWER_USAGE", "TOTAL_ENERGY_CONSUMPTION", "GPU_UTIL", "FB_USED"].map(|name| by_gpu(lines, name));
+    let count = series.iter().map(Vec::len).max().filter(|&count| count > 0)?;
+    let [power, energy, busy, memory] =
+        series.map(|values| (values.len() == count).then(|| values.iter().sum::<f64>()));
+    Some(GpuReading {
+        count: count as u32,
+        power_w: power,
+        energy_j: energy.map(|millijoules| millijoules / 1e3),
+        busy: busy.map(|percent| percent / 100.0 / count as f64),
+        memory_bytes: memory.map(|mebibytes| mebibytes * f64::from(1 << 20)),
+    })
+}
+
+/// A GPU is listed again for each of its MIG instances, and for each pod that shares it.
+fn by_gpu(lines: &[Line], name: &str) -> Vec<f64> {
+    let mut gpus = BTreeMap::new();
+    for line in lines.iter().filter(|line| line.name.strip_prefix("DCGM_FI_DEV_") == Some(name)) {
+        let labels = labels(line.labels);
+        let identity = ["UUID", "uuid", "gpu", "Hostname", "hostname"].map(|key| labels.get(key).copied());
+        gpus.entry(identity).and_modify(|value: &mut f64| *value = value.max(line.value)).or_insert(line.value);
+    }
+    gpus.into_values().collect()
 }
 
 /// A label that never names a measured model may hold a path or an alias of it, and so rules nothing out.
@@ -182,6 +209,22 @@ sglang:prompt_tokens_total{priority=""} 100
 sglang:prompt_tokens_total{priority="1"} 20"#;
         let Reading { running, waiting, preemptions, cache_queries, .. } = Reading::parse(page, &[]).unwrap();
         assert_eq!([running, waiting, preemptions, cache_queries], [8.0, 5.0, 6.0, 120.0].map(Some));
+    }
+
+    #[test]
+    fn each_gpu_counts_once_and_in_plain_units() {
+        let page = r#"DCGM_FI_DEV_POWER_USAGE{gpu="0",UUID="a",GPU_I_ID="1"} 300.5
+DCGM_FI_DEV_POWER_USAGE{gpu="0",UUID="a",GPU_I_ID="2"} 300.5
+DCGM_FI_DEV_POWER_USAGE{gpu="1",UUID="b",pod="p"} 100
+DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION{gpu="0",UUID="a"} 5000
+DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION{gpu="1",UUID="b"} 2500
+DCGM_FI_DEV_GPU_UTIL{gpu="0",UUID="a"} 100
+DCGM_FI_DEV_GPU_UTIL{gpu="1",UUID="b"} 50
+DCGM_FI_DEV_FB_USED{gpu="1",UUID="b"} 1024"#;
+        let reading = Reading::parse(page, &[]).unwrap();
+        let expected =
+            GpuReading { count: 2, power_w: Some(400.5), energy_j: Some(7.5), busy: Some(0.75), memory_bytes: None };
+        assert_eq!((reading.gpus, reading.is_of_server()), (Some(expected), false));
     }
 
     #[test]

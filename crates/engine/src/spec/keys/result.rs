@@ -95,6 +95,11 @@ pub const JUDGING: &[Key] = &[
 
 pub const EXPLAINING: &[Key] = &[
     Key {
+        help: "How many GPUs serve the model, to see the tokens a second of each",
+        commands: SCORING,
+        ..Key::new("gpus", field!(hardware.gpus, values::within(limits::GPUS)))
+    },
+    Key {
         help: "The size of the weights read for each token, such as 16GB, to see how near decoding is to the \
             bandwidth limit",
         value_name: "SIZE",

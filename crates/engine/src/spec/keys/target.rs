@@ -1,6 +1,6 @@
 //! The keys of the servers and of what is sent to them.
 
-use crate::spec::key::{Arity, Key, field};
+use crate::spec::key::{Arity, Command, Key, field};
 use crate::spec::values::{self, within};
 
 pub const TARGET: &[Key] = &[
@@ -114,6 +114,15 @@ pub const TARGET: &[Key] = &[
         arity: Arity::Repeated,
         is_private: true,
         ..Key::new("metrics-url", field!(target.metrics_urls, values::text))
+    },
+    Key {
+        help: "Read power and GPU use from NVIDIA's DCGM exporter here, as in gpu-host:9400. Repeatable",
+        value_name: "URL",
+        aliases: &["dcgm-url", "gpu-telemetry"],
+        arity: Arity::Repeated,
+        is_private: true,
+        commands: &[Command::Run, Command::Sweep, Command::Capacity],
+        ..Key::new("gpu-metrics-url", field!(target.gpu_metrics_urls, values::text))
     },
     Key {
         help: "Do not read the server's metrics",

@@ -81,12 +81,19 @@ impl<'a> Lines<'a> {
         } else {
             "cost of a million tokens"
         };
+        let each_gpu = |step: &Step| step.summary.gpus?.tokens_per_s_per_gpu;
+        let joules = |step: &Step| step.summary.gpus?.joules_per_token;
         let others = [
             self.plain("Throughput by offered load", [(&load_title, load), (unit, throughput)]),
             self.plain(
                 "What batching costs each user",
                 [("output tokens/s in all", throughput), ("tokens/s for each user", each_user)],
             ),
+            self.plain(
+                "Each GPU against each user",
+                [("tokens/s for each user", each_user), ("tokens/s a GPU, in and out", each_gpu)],
+            ),
+            self.plain("Energy by offered load", [(&load_title, load), ("joules a token, in and out", joules)]),
             self.plain("Cost by offered load", [(&load_title, load), (cost_title, cost)]),
         ];
         latencies.chain(total).chain(others).collect()

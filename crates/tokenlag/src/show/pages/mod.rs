@@ -4,6 +4,7 @@ mod capacity;
 mod close_look;
 pub mod comparison;
 pub mod fit;
+mod gpus;
 mod latencies;
 mod method;
 pub mod prediction;

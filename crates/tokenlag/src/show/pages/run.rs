@@ -10,7 +10,7 @@ use tokenlag_core::record::manifest::{Manifest, Provenance};
 use tokenlag_core::spec::settings::Pace;
 use tokenlag_core::text::{count, counted, figure, percent, round_figure, span};
 
-use super::{SIMULATED, close_look, latencies, method, tone_of};
+use super::{SIMULATED, close_look, gpus, latencies, method, tone_of};
 use crate::show::charts;
 use crate::show::page::{Block, Page, Reach, Tile};
 use crate::show::sheet::{Sheet, run_row, with_latencies};
@@ -258,6 +258,7 @@ fn facts(summary: &Summary) -> Vec<(&'static str, String)> {
     facts.extend(
         throughput.per_user_tokens_per_s.map(|rate| ("Each user", format!("{} tokens/s at the median", figure(rate)))),
     );
+    facts.extend(gpus::facts(summary));
     facts.extend(summary.speculation.map(|own| {
         let seen = own.tokens_per_step.map(|tokens| format!("{} tokens a step as seen here", figure(tokens)));
         let told = own.acceptance_length.map(|tokens| format!("the server's acceptance length is {}", figure(tokens)));

@@ -75,6 +75,7 @@ pub fn page(series: &SeriesSummary, focus: Option<(&Step, &Manifest, &ChartData)
         "Steps",
         [Block::Table(steps(series)), Block::Sketch(sketch_of(series).unwrap_or_default())],
     );
+    page.add(Reach::Terminal, "GPUs", [Block::Table(gpus(series))]);
     let details: Vec<_> = series.steps.iter().flat_map(|step| step.summary.explanation.kept.iter().copied()).collect();
     let details: Vec<_> = details.iter().step_by(details.len() / MOST_DOTS + 1).copied().collect();
     let breakdown = focus.and_then(|(step, ..)| step.summary.explanation.breakdown.as_ref());
@@ -170,13 +171,7 @@ fn steps(series: &SeriesSummary) -> Table {
     ];
     let limits = objectives.iter().map(|own| format!("{} ≤ {}", own.label(), own.limit_text()));
     let mut table = Table::new(usual.map(str::to_owned).into_iter().chain(limits).chain(["SLO".to_owned()]));
-    let mut steps: Vec<&Step> = series.steps.iter().collect();
-    if series.capacity.is_some() {
-        steps.sort_by(|a, b| {
-            a.entry.finding.map_or(0.0, |found| found.load).total_cmp(&b.entry.finding.map_or(0.0, |found| found.load))
-        });
-    }
-    for step in steps {
+    for step in in_order(series) {
         let Summary { all, lengths, throughput, load, explanation, .. } = &step.summary;
         let lengths = [&lengths.input, &lengths.output]
             .map(|length| length.mean.map_or("-".to_owned(), |mean| count(mean.round() as u64)));
@@ -207,6 +202,44 @@ fn steps(series: &SeriesSummary) -> Table {
         _ => cells.iter().all(|cell| ["", "-", "0"].contains(cell)),
     };
     table.drop_columns(is_needless);
+    table
+}
+
+/// A search's trials are by load, after its look at lone requests.
+fn in_order(series: &SeriesSummary) -> Vec<&Step> {
+    let load = |step: &Step| step.entry.finding.map_or(0.0, |found| found.load);
+    let mut steps: Vec<&Step> = series.steps.iter().collect();
+    steps.sort_by(|a, b| load(a).total_cmp(&load(b)));
+    steps
+}
+
+fn gpus(series: &SeriesSummary) -> Table {
+    let mut table = Table::new([
+        "load",
+        "tok/s a user",
+        "out tok/s a GPU",
+        "all tok/s a GPU",
+        "watts",
+        "busy %",
+        "J/out tok",
+        "J/tok",
+        "cost/M",
+    ]);
+    for Step { summary, .. } in in_order(series) {
+        let Some(gpus) = summary.gpus else { continue };
+        let figures = [
+            summary.throughput.per_user_tokens_per_s,
+            gpus.output_tokens_per_s_per_gpu,
+            gpus.tokens_per_s_per_gpu,
+            gpus.telemetry.and_then(|own| own.power_w),
+            gpus.telemetry.and_then(|own| Some(100.0 * own.busy?)),
+            gpus.joules_per_output_token,
+            gpus.joules_per_token,
+            summary.explanation.cost.and_then(|cost| cost.per_million()),
+        ];
+        table.add(summary.load.offered.label(), figures.map(cell));
+    }
+    table.drop_columns(|_, cells| cells.iter().all(|cell| *cell == "-"));
     table
 }
 
