@@ -279,17 +279,15 @@ impl<T> Driver<T> {
                 if result.is_err() {
                     self.ready_queue.hurry(Ready { key, closing: true });
                 }
+                active.free_request(connection);
             }
             Err(error) => self.finish(key, Ending::Closed(Some(error.to_string()))),
         }
     }
 
     fn read(&mut self, key: usize, closing: bool) {
-        let Slot { connection, deadline, active: Some(Active { exchange, sent: Some(sent), .. }), .. } =
-            &mut self.slots[key]
-        else {
-            return;
-        };
+        let Slot { connection, deadline, active: Some(active), .. } = &mut self.slots[key] else { return };
+        let Active { exchange, sent: Some(sent), .. } = active else { return };
         let (mut flow, mut reads) = (Ok(Flow::More), 0);
         while matches!(flow, Ok(Flow::More)) && reads < MOST_READS_AT_ONCE && exchange.ending().is_none() {
             reads += 1;
@@ -300,9 +298,8 @@ impl<T> Driver<T> {
                 }
             });
         }
-        if exchange.heard_at.is_some() && !connection.has_unwritten() {
-            connection.take_request();
-        }
+        active.free_request(connection);
+        let exchange = &mut active.exchange;
         match (exchange.ending(), flow) {
             (Some(ending), _) => self.finish(key, ending),
             (None, Ok(Flow::Closed)) => {
@@ -407,6 +404,13 @@ impl Driver<()> {
 }
 
 impl<T> Active<T> {
+    /// A body can be large. It is kept only while a reused connection may yet turn out to have been closed.
+    fn free_request(&self, connection: &mut Connection) {
+        if (self.dialled.is_some() || self.exchange.heard_at.is_some()) && !connection.has_unwritten() {
+            connection.take_request();
+        }
+    }
+
     fn answer(self, ending: Ending) -> (T, Answer) {
         let end = self.exchange.heard_at.filter(|_| self.exchange.ending().is_some()).unwrap_or_else(now);
         let (seen, document) = self.exchange.close(ending, self.sent.is_some());
