@@ -7,7 +7,7 @@ use crate::command::*;
 const PREFILL: &str = "prefill_ms";
 const DECODE: &str = "decode_ms";
 
-fn url(variable: &str) -> String {
+pub fn url(variable: &str) -> String {
     std::env::var(variable).unwrap_or_else(|_| panic!("set {variable} to a server started with scripts/serve"))
 }
 
@@ -64,7 +64,7 @@ fn llama_cpp_speaks_its_other_apis_and_refuses_a_wrong_model() {
 #[ignore = "needs Ollama"]
 fn ollama_speaks_its_own_api_and_chat() {
     let url = url("TOKENLAG_TEST_OLLAMA");
-    let records = measure(&url, "--api ollama", 3).records();
+    let records = measure(&url, "--api ollama --model smollm2", 3).records();
     assert!(excess(&records, "e2e_ms", &["total_ms"]).abs() < 0.01);
     assert!((0.0..0.05).contains(&excess(&records, "ttft_ms", &["load_ms", PREFILL])));
     assert_eq!(measure(&url, "--model smollm2", 3).records()[0]["system_fingerprint"], "fp_ollama");
@@ -139,4 +139,27 @@ fn llama_cpp_caches_what_a_scaled_session_means_it_to() {
         ["cached_share", "intended_cached_share"].map(|share| number(&ran.summary()["lengths"][share]));
     println!("{cached:.3} was cached, and {intended:.3} intended");
     assert!((cached - intended).abs() < 0.05 && intended > 0.6 && !ran.fired("input_length"), "{}", ran.stderr);
+}
+
+#[test]
+#[ignore = "needs llama.cpp and Ollama"]
+fn a_history_with_a_tool_call_is_accepted_in_each_api() {
+    let call = json!({"id": "call00001", "type": "function", "function": {"name": "add", "arguments": "{\"a\":1}"}});
+    let row = json!({"messages": [
+        {"role": "user", "content": "Add one."},
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "call00001", "content": "2"},
+    ]});
+    for (server, api) in [("LLAMA", "chat"), ("LLAMA", "responses"), ("LLAMA", "anthropic"), ("OLLAMA", "ollama")] {
+        let url = url(&format!("TOKENLAG_TEST_{server}"));
+        let line = format!("run {url} --out out --model smollm2 --api {api} --dataset d.jsonl -o 4 --warmup 0");
+        let ran = retried(|| tokenlag(&line).file("d.jsonl", row.to_string()).run().exits(0));
+        assert_eq!(ran.outcomes(), json!({"ok": 1}), "{api}");
+    }
+}
+
+#[test]
+#[ignore = "needs llama.cpp"]
+fn natural_text_has_the_asked_length_on_a_real_tokenizer() {
+    measure(&url("TOKENLAG_TEST_LLAMA"), "--text prose", 3);
 }
