@@ -7,6 +7,7 @@ mod explanation;
 mod fit;
 mod harness;
 mod load;
+mod mixes;
 mod oddities;
 mod population;
 mod prediction;

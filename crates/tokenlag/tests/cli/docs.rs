@@ -58,7 +58,9 @@ fn status_of(line: &str) -> i32 {
 
 /// Returns how many commands ran. A block that follows "`name`:" is a file for the later ones.
 fn follow(page: &str, sims: &[Simulator; 2]) -> usize {
-    let with_sims = |text: &str| text.replace("localhost:8000", &sims[0].url).replace("localhost:8001", &sims[1].url);
+    let exporter = crate::gpus::exporter();
+    let hosts = [("localhost:8000", &sims[0].url), ("localhost:8001", &sims[1].url), ("localhost:9400", &exporter.url)];
+    let with_sims = |text: &str| hosts.iter().fold(text.to_owned(), |text, (host, url)| text.replace(host, url));
     let (home, mut count) = (tokenlag("--version").run().exits(0), 0);
     let entries = || home.path("").read_dir().unwrap().map(|entry| entry.unwrap().path()).collect::<Vec<_>>();
     let parts: Vec<&str> = page.split("```").collect();
@@ -67,6 +69,7 @@ fn follow(page: &str, sims: &[Simulator; 2]) -> usize {
         if let Some((_, name)) = pair[0].strip_suffix("`:\n\n").and_then(|before| before.rsplit_once('`')) {
             std::fs::write(home.path(name), with_sims(block)).unwrap();
         }
+        let block = block.replace("\\\n", "");
         for line in block.lines().filter(|_| language == "sh").filter_map(|line| line.strip_prefix("tokenlag ")) {
             let words = shlex::split(&with_sims(line.split(" > ").next().unwrap())).unwrap();
             let Some(flags) = shortening(&words[0], line) else { continue };

@@ -4,6 +4,7 @@
 
 mod ab;
 mod browser;
+mod classes;
 mod command;
 mod compare;
 mod connections;
@@ -15,6 +16,8 @@ mod docs;
 mod failures;
 mod folders;
 mod formats;
+mod gpus;
+mod images;
 mod imports;
 #[cfg(target_os = "linux")]
 mod large_rows;
@@ -24,8 +27,11 @@ mod logs;
 mod mock;
 mod outages;
 mod partial;
+mod pooling;
 mod prediction;
+mod presets;
 mod providers;
+mod real_applications;
 #[cfg(unix)]
 mod real_restarts;
 mod real_servers;
