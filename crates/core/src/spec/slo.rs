@@ -274,6 +274,10 @@ impl Slo {
         self.objectives().map(|own| own.allowed_misses() * own.traffic()).fold(1.0, f64::min)
     }
 
+    pub fn needs_stream(&self) -> bool {
+        self.limits.iter().any(|limit| limit.metric.needs_stream())
+    }
+
     pub fn is_by_class(&self) -> bool {
         self.limits.iter().any(|limit| limit.class.is_some())
     }
@@ -296,7 +300,13 @@ impl Slo {
         for (scope, class) in Scope::all_of(workload).zip(classes) {
             let slo = own.get(usize::from(scope.position)).and_then(Option::as_ref).unwrap_or(self);
             let applies = |limit: &Limit| workload.inputs_of(class).is_none() || !limit.metric.needs_stream();
+            let before = limits.len();
             limits.extend(slo.limits_of(scope).filter(applies));
+            // A class with no limit on its time must still succeed.
+            if limits.len() == before {
+                let percentile = Some(self.percentile);
+                limits.push(Limit { metric: SloMetric::Errors, limit_ms: 0.0, percentile, class: Some(scope) });
+            }
         }
         Self { limits, ..self.clone() }
     }

@@ -54,7 +54,7 @@ impl ClassSpec {
         if work.is_generation() {
             ensure!(class.batch.is_none(), "`batch` is for api=embeddings and api=rerank; leave it out");
         } else {
-            let needs_stream = self.slo.iter().flat_map(|slo| &slo.limits).any(|limit| limit.metric.needs_stream());
+            let needs_stream = self.slo.as_ref().is_some_and(Slo::needs_stream);
             ensure!(!needs_stream, "embeddings and rankings have no TTFT or TPOT; limit e2e");
             ensure!(
                 !self.has_output && class.images.is_none(),

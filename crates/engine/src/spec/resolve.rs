@@ -75,11 +75,8 @@ impl RunSpec {
         ensure!(body_stream.is_none_or(|asked| asked == stream), "set streaming with --stream, not in --extra-body");
 
         let slo = self.slo(&workloads[0])?;
-        let needs_stream = slo.iter().flat_map(|slo| &slo.limits).any(|limit| limit.metric.needs_stream());
-        ensure!(
-            generates || !needs_stream,
-            "embeddings and rankings have no TTFT or TPOT; limit e2e, as in --slo e2e=200ms"
-        );
+        expect_to_suit(slo.as_ref(), &workloads[0])?;
+        let needs_stream = slo.as_ref().is_some_and(Slo::needs_stream);
         ensure!(stream || !needs_stream, "with --stream off only e2e is measured; remove the other limits from --slo");
         let settings = Settings {
             stream,
@@ -124,7 +121,8 @@ impl RunSpec {
     fn slo(&self, workload: &Workload) -> Result<Option<Slo>> {
         let own: Vec<Option<Slo>> = self.workload.classes.iter().map(|class| class.slo.clone()).collect();
         let all = self.judging.slo.clone().or(own.iter().any(Option::is_some).then(Slo::unlimited));
-        let slo = all.map(|all| all.for_classes(workload, &own));
+        let at_percentile = |all: Slo| Slo { percentile: self.judging.percentile.unwrap_or(all.percentile), ..all };
+        let slo = all.map(|all| at_percentile(all).for_classes(workload, &own));
         JudgingSpec { slo, ..self.judging.clone() }.slo(None)
     }
 
@@ -168,6 +166,14 @@ impl RunSpec {
             None => Ok(()),
         }
     }
+}
+
+pub(crate) fn expect_to_suit(slo: Option<&Slo>, workload: &Workload) -> Result<()> {
+    ensure!(
+        workload.generates() || !slo.is_some_and(Slo::needs_stream),
+        "embeddings and rankings have no TTFT or TPOT; limit e2e, as in --slo e2e=200ms"
+    );
+    Ok(())
 }
 
 /// Small enough to survive tools that read JSON numbers as floats.

@@ -11,7 +11,7 @@ use tokenlag_fit::prediction::FitSummary;
 
 use super::Watched;
 use crate::Engine;
-use crate::spec::{Command, RunSpec};
+use crate::spec::{Command, RunSpec, expect_to_suit};
 use crate::store::{Folder, Saved, SavedRun, Scoring, gather, import_file, read_model};
 
 /// A result, the shards of one run, or another tool's file.
@@ -47,6 +47,7 @@ impl Engine<'_> {
         let observer = self.observer;
         let scoring = |saved: &Settings| {
             let slo = spec.judging.slo(saved.slo.as_ref())?.map(|slo| slo.for_classes(&saved.workload, &[]));
+            expect_to_suit(slo.as_ref(), &saved.workload)?;
             anyhow::Ok(Scoring { slo, hardware: spec.hardware.or(saved.hardware) })
         };
         let saved = Saved::read(folder)?;
