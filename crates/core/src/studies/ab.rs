@@ -78,7 +78,7 @@ impl AbManifest {
             .collect();
         // What the varied option changes on purpose is no warning.
         let is_intended = |name: CheckName| match self.vary.as_str() {
-            "input-tokens" | "output-tokens" | "dataset" => {
+            "input-tokens" | "output-tokens" | "dataset" | "batch" | "images" | "image-size" => {
                 matches!(name, CheckName::LengthsDiffer | CheckName::CacheDiffers)
             }
             "stream" | "api" => name == CheckName::MethodDiffers,

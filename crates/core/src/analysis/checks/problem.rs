@@ -226,6 +226,7 @@ pub enum Problem {
     /// Here and in the next four, the values are those of sides A and B.
     PromptsDiffer([f64; 2]),
     RepliesDiffer([f64; 2]),
+    ContentsDiffer([String; 2]),
     LoadDiffers([String; 2]),
     CacheDiffers([f64; 2]),
     MethodDiffers([String; 2]),
@@ -719,6 +720,9 @@ impl From<Problem> for Check {
             ),
             Problem::PromptsDiffer(tokens) => lengths_differ("prompts", tokens),
             Problem::RepliesDiffer(tokens) => lengths_differ("replies", tokens),
+            Problem::ContentsDiffer(contents) => {
+                sides_differ(CheckName::LengthsDiffer, "what a request holds", &contents.join(" against "))
+            }
             Problem::LoadDiffers(loads) => sides_differ(CheckName::LoadDiffers, "load", &loads.join(" against ")),
             Problem::CacheDiffers(shares) => {
                 let [a, b] = shares.map(percent);

@@ -76,7 +76,7 @@ impl Change {
 
     /// Whether it is among the few figures that a result is told by.
     pub fn is_headline(&self) -> bool {
-        ["ttft.p50", "tpot.p50", "e2e.p50", "throughput", "capacity"].contains(&self.name.as_str())
+        ["ttft.p50", "tpot.p50", "e2e.p50", "throughput", "inputs", "capacity"].contains(&self.name.as_str())
     }
 
     /// Its verdict, as people read it.
@@ -100,6 +100,7 @@ impl Change {
                 format!("{name} {}", percentile.to_uppercase())
             }
             Quantity::Throughput => "Requests/s".to_owned(),
+            Quantity::Inputs => "Inputs/s".to_owned(),
             Quantity::Failures => "Failed".to_owned(),
             Quantity::Capacity => "Capacity".to_owned(),
         };

@@ -1,9 +1,12 @@
 //! Warns where two runs did not measure the same thing.
 
+use std::collections::BTreeSet;
+
 use crate::analysis::checks::{Check, CheckName, Problem};
 use crate::analysis::summary::{Length, Summary};
 use crate::record::TokenSource;
 use crate::record::manifest::Provenance;
+use crate::text::round_figure;
 
 /// Mean lengths and cached shares may differ by this much by chance.
 const TOLERANCE: f64 = 0.05;
@@ -19,11 +22,25 @@ pub fn differences(a: &Summary, b: &Summary) -> Vec<Check> {
     let found = [
         lengths(&a.lengths.input, &b.lengths.input).map(Problem::PromptsDiffer),
         lengths(&a.lengths.output, &b.lengths.output).map(Problem::RepliesDiffer),
+        batches(a, b)
+            .map(|sizes| sizes.map(|size| format!("{} inputs", round_figure(size))))
+            .map(Problem::ContentsDiffer),
+        unlike(images).map(Problem::ContentsDiffer),
         unlike(load).map(Problem::LoadDiffers),
         cached.filter(|(a, b)| (a - b).abs() > 2.0 * TOLERANCE).map(|(a, b)| Problem::CacheDiffers([a, b])),
         unlike(method).map(Problem::MethodDiffers),
     ];
     found.into_iter().flatten().map(Check::from).collect()
+}
+
+/// The mean number of inputs in each side's requests, if they differ.
+pub(super) fn batches(a: &Summary, b: &Summary) -> Option<[f64; 2]> {
+    let (a, b) = a.lengths.inputs.zip(b.lengths.inputs)?;
+    ((a - b).abs() > TOLERANCE * a.max(b)).then_some([a, b])
+}
+
+fn images(summary: &Summary) -> String {
+    summary.workload.images.as_ref().map_or("no images".to_owned(), |images| images.describe())
 }
 
 fn load(summary: &Summary) -> String {
@@ -34,7 +51,10 @@ fn load(summary: &Summary) -> String {
 fn method(summary: &Summary) -> String {
     let tool = match &summary.provenance {
         Some(Provenance::Imported { tool, .. }) => tool.clone(),
-        _ => format!("tokenlag over the {} API", summary.servers.first().map_or("unknown", |server| server.api.name())),
+        _ => {
+            let apis: BTreeSet<&str> = summary.servers.iter().map(|server| server.api.name()).collect();
+            format!("tokenlag over the {} API", Vec::from_iter(apis).join(" and "))
+        }
     };
     let traits = [
         (!summary.stream && summary.workload.generates(), "not streamed"),

@@ -54,7 +54,10 @@ impl Comparison {
         let latencies = SloMetric::LATENCIES
             .into_iter()
             .flat_map(|metric| PERCENTILES.map(|(name, _)| Quantity::Latency(metric, name)));
-        let quantities = latencies.chain([Quantity::Throughput, Quantity::Failures, Quantity::Capacity]);
+        // With equal batches, inputs a second would only repeat requests a second.
+        let batches_differ = likeness::batches(&runs_a[0].summary, &runs_b[0].summary).is_some();
+        let others = [Quantity::Throughput].into_iter().chain(batches_differ.then_some(Quantity::Inputs));
+        let quantities = latencies.chain(others).chain([Quantity::Failures, Quantity::Capacity]);
         let changes: Vec<Change> = quantities.filter_map(|quantity| Change::of(quantity, runs_a, runs_b)).collect();
         let gate = allowances.iter().map(|allowance| allowance.judge(&changes)).collect();
         let is_paired = paired::share_a_schedule(runs_a, runs_b);

@@ -44,7 +44,10 @@ impl Profile {
         {
             estimates.extend(latencies(metric, metric_of(metric, &summary), samples));
         }
-        estimates.extend(throughput(&summary, samples).map(|estimate| (Quantity::Throughput, estimate)));
+        let rates = &summary.throughput;
+        for (quantity, rate) in [(Quantity::Throughput, rates.requests_per_s), (Quantity::Inputs, rates.inputs_per_s)] {
+            estimates.extend(throughput(rate, &summary, samples).map(|estimate| (quantity, estimate)));
+        }
         estimates.extend(failures(samples).map(|estimate| (Quantity::Failures, estimate)));
         Self { summary, estimates, samples: (samples.len() <= MOST_KEPT).then(|| samples.to_vec()) }
     }
@@ -100,8 +103,8 @@ fn latencies(metric: SloMetric, figure: Metric, samples: &[Sample]) -> Vec<(Quan
 }
 
 /// By batch means of the time that each success took of the run.
-fn throughput(summary: &Summary, samples: &[Sample]) -> Option<Estimate> {
-    let value = summary.throughput.requests_per_s.filter(|&rate| rate > 0.0)?;
+fn throughput(rate: Option<f64>, summary: &Summary, samples: &[Sample]) -> Option<Estimate> {
+    let value = rate.filter(|&rate| rate > 0.0)?;
     let batches = THROUGHPUT_BATCHES.min(summary.all.requests.ok as usize / 2);
     let size = samples.len() / batches.max(1);
     // A closed loop's replies can end in waves, so its time is better told from how long its slots were held.

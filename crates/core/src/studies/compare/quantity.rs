@@ -8,6 +8,8 @@ pub enum Quantity {
     Latency(SloMetric, &'static str),
     #[default]
     Throughput,
+    /// Texts embedded or ranked a second.
+    Inputs,
     Failures,
     /// Of a search.
     Capacity,
@@ -25,13 +27,14 @@ impl Quantity {
         match self {
             Quantity::Latency(metric, percentile) => format!("{}.{percentile}", metric.name()),
             Quantity::Throughput => "throughput".to_owned(),
+            Quantity::Inputs => "inputs".to_owned(),
             Quantity::Failures => "failures".to_owned(),
             Quantity::Capacity => "capacity".to_owned(),
         }
     }
 
     pub fn is_better_higher(self) -> bool {
-        matches!(self, Quantity::Throughput | Quantity::Capacity)
+        matches!(self, Quantity::Throughput | Quantity::Inputs | Quantity::Capacity)
     }
 
     /// The share of requests under it, if it is a percentile.
