@@ -1,14 +1,16 @@
 //! Fits a workload to the size of the server's context.
 
 use anyhow::{Result, ensure};
+use tokenlag_core::spec::class::Class;
 use tokenlag_core::spec::settings::Settings;
 use tokenlag_core::spec::workload::{Source, TooLong};
 use tokenlag_core::text::count;
 
 use crate::input::RowFile;
+use crate::spec::Files;
 
 /// Counts the rows that are too long, and refuses a workload of which too little can fit.
-pub fn fit_to_context(settings: &Settings, listed: Option<u32>, file: Option<&RowFile>) -> Result<Settings> {
+pub fn fit_to_context(settings: &Settings, listed: Option<u32>, files: &Files) -> Result<Settings> {
     let takes_each_row_once = settings.takes_each_row_once();
     let mut settings = settings.clone();
     let workload = &mut settings.workload;
@@ -21,8 +23,14 @@ pub fn fit_to_context(settings: &Settings, listed: Option<u32>, file: Option<&Ro
         return Ok(settings);
     };
     let [too_long_rows, too_long_requests] =
-        file.map_or([0; 2], |file| file.rows_longer_than(context, &workload.source));
-    let needs = workload.source.classes().iter().map(|class| class.input_tokens.mean() + workload.output_of(class));
+        files.own.as_ref().map_or([0; 2], |file| file.rows_longer_than(context, workload.source.replaced_output()));
+    if let Source::Synthetic { classes } = &mut workload.source {
+        for (&position, file) in &files.of_classes {
+            count_long_rows(&mut classes[usize::from(position)], file, context)?;
+        }
+    }
+    let synthetic = workload.source.classes().iter().filter(|class| class.dataset.is_none());
+    let needs = synthetic.map(|class| class.input_tokens.mean() + workload.output_of(class));
     let needed = needs.max().unwrap_or(0);
     let subject = if workload.generates() { "a prompt and its reply take" } else { "an input takes" };
     let (what, fits) = match &mut workload.source {
@@ -42,4 +50,16 @@ pub fn fit_to_context(settings: &Settings, listed: Option<u32>, file: Option<&Ro
         settings.load.requests = settings.workload.usable_rows();
     }
     Ok(settings)
+}
+
+fn count_long_rows(class: &mut Class, file: &RowFile, context: u32) -> Result<()> {
+    let [too_long_rows, _] = file.rows_longer_than(context, class.replaced_output());
+    ensure!(
+        too_long_rows < file.facts.rows,
+        "every row of {} is too long, as the context holds {}; use shorter rows",
+        file.facts.path,
+        count(context.into())
+    );
+    class.dataset.iter_mut().for_each(|dataset| dataset.file.too_long_rows = too_long_rows);
+    Ok(())
 }

@@ -115,7 +115,7 @@ impl<'a> Session<'a> {
             .map(|known| &known.server)
             .filter(|server| server.api.work().is_generation() == generates);
         let listed = servers.filter_map(|server| server.context_tokens).min();
-        fit_to_context(settings, listed, self.setup.resolved.files.own.as_ref())
+        fit_to_context(settings, listed, &self.setup.resolved.files)
     }
 
     pub fn manifest(&self, settings: &Settings, started: Timestamp) -> Manifest {

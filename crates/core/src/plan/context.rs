@@ -1,6 +1,8 @@
 //! What `--too-long` does with requests that need more than the context.
 
-use super::{LaterTurn, Planned, Row};
+use std::sync::Arc;
+
+use super::{LaterTurn, Planned, Row, RowSource};
 use crate::spec::length::Length;
 use crate::spec::workload::{Source, TooLong, Workload};
 
@@ -18,13 +20,22 @@ impl Workload {
 
     /// Whether a row, or a whole session, is skipped. A reply length that is yet to be drawn counts as its mean, so that the rows which
     /// are sent are those that were counted beforehand.
-    pub(super) fn skips(&self) -> impl Fn(&Row) -> bool + Send + use<> {
+    pub(super) fn skips(&self, replaced_output: Option<Length>) -> impl Fn(&Row) -> bool + Send + use<> {
         let context = self.context_under(TooLong::Skip);
-        let replaced = self.source.replaced_output().map(Length::mean);
+        let replaced = replaced_output.map(Length::mean);
         move |row| {
             let needed = replaced.map_or_else(|| row.most_tokens(), |tokens| row.input_tokens.saturating_add(tokens));
             context.is_some_and(|context| needed > context)
         }
+    }
+
+    /// `source` without the rows that are skipped.
+    pub(super) fn usable(&self, source: &RowSource, replaced_output: Option<Length>) -> RowSource {
+        let (source, workload) = (source.clone(), self.clone());
+        Arc::new(move || {
+            let skips = workload.skips(replaced_output);
+            Box::new(source().filter(move |row| !row.as_ref().is_ok_and(&skips)))
+        })
     }
 
     /// Ends a conversation before its first turn that is to be skipped, since later ones are longer still.

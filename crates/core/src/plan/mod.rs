@@ -131,14 +131,7 @@ impl Plan {
             _ => (0, self.workload.rows_to_end(self.pace).is_none()),
         };
         let source = self.sources.own.as_ref()?;
-        let open = || {
-            let (source, workload) = (source.clone(), self.workload.clone());
-            let usable = move || -> Rows {
-                let skips = workload.skips();
-                Box::new(source().filter(move |row| !row.as_ref().is_ok_and(&skips)))
-            };
-            RowCursor::new(Arc::new(usable), first_row)
-        };
+        let open = || RowCursor::new(self.workload.usable(source, self.workload.source.replaced_output()), first_row);
         Some(self.rows.get_or_insert_with(open).next(repeats)?.map(|row| (row, 0)))
     }
 
@@ -154,7 +147,10 @@ impl Plan {
         let row =
             match (class.dataset.as_ref().zip(self.sources.of_classes.get(&place)), self.workload.inputs_of(class)) {
                 (Some((dataset, source)), _) => {
-                    let open = || RowCursor::new(source.clone(), dataset.first_row % dataset.file.rows.max(1));
+                    let open = || {
+                        let usable = self.workload.usable(source, class.replaced_output());
+                        RowCursor::new(usable, dataset.first_row % self.workload.usable_in(&dataset.file).max(1))
+                    };
                     let row = self.class_rows.entry(place).or_insert_with(open).next(true)?;
                     row.map(
                         |row| if dataset.replaces_output { row.with_output(class.output_tokens, random) } else { row },
@@ -174,7 +170,7 @@ impl Plan {
 
     /// Applies the rule for requests that need more than the context. `None` skips the row.
     fn fit(&mut self, mut row: Row) -> Option<Row> {
-        if self.workload.skips()(&row) {
+        if self.workload.skips(self.workload.source.replaced_output())(&row) {
             return None;
         }
         if let Some(length) = self.workload.source.replaced_output() {

@@ -59,6 +59,11 @@ impl Class {
         *self == Self { weight: self.weight, ..Self::new(self.name.clone(), self.input_tokens, self.output_tokens) }
     }
 
+    /// The length that is asked for in place of its dataset's own reply lengths.
+    pub fn replaced_output(&self) -> Option<Length> {
+        self.dataset.as_ref().is_some_and(|dataset| dataset.replaces_output).then_some(self.output_tokens)
+    }
+
     /// `usual` is that of the run's API.
     pub fn work(&self, usual: Work) -> Work {
         self.destination.api.map_or(usual, Api::work)

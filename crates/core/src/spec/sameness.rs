@@ -27,6 +27,9 @@ impl Settings {
             if let Source::Dataset { file, .. } = &mut source {
                 file.too_long_rows = 0;
             }
+            if let Source::Synthetic { classes } = &mut source {
+                classes.iter_mut().flat_map(|class| &mut class.dataset).for_each(|own| own.file.too_long_rows = 0);
+            }
             let Workload { prefix, batch, images, .. } = settings.workload.clone();
             (settings.stream, settings.extra_body.clone(), source, (prefix, batch, images))
         };

@@ -212,6 +212,11 @@ impl Workload {
         self.source.classes().iter().filter_map(|class| Some((class, class.dataset.as_ref()?)))
     }
 
+    /// Its own, and those of its classes.
+    pub fn files(&self) -> impl Iterator<Item = &FileFacts> {
+        self.class_datasets().map(|(_, own)| &own.file).chain(self.source.file())
+    }
+
     pub fn has_dataset(&self) -> bool {
         matches!(self.source, Source::Dataset { .. }) || self.class_datasets().next().is_some()
     }
@@ -278,8 +283,11 @@ impl Workload {
 
     /// How many of its file's rows are not skipped.
     pub fn usable_rows(&self) -> Option<u64> {
-        let file = self.source.file()?;
-        Some(file.rows.saturating_sub(if self.too_long == TooLong::Skip { file.too_long_rows } else { 0 }))
+        Some(self.usable_in(self.source.file()?))
+    }
+
+    pub fn usable_in(&self, file: &FileFacts) -> u64 {
+        file.rows.saturating_sub(if self.too_long == TooLong::Skip { file.too_long_rows } else { 0 })
     }
 
     /// What the load counts.

@@ -30,7 +30,7 @@ impl Planning {
 
     fn new(steps: &[Settings], files: Files) -> Result<Self> {
         let steps: Vec<Settings> =
-            steps.iter().map(|settings| fit_to_context(settings, None, files.own.as_ref())).collect::<Result<_>>()?;
+            steps.iter().map(|settings| fit_to_context(settings, None, &files)).collect::<Result<_>>()?;
         for Settings { load, .. } in &steps {
             ensure!(
                 load.requests.is_some() || load.duration_s.is_none() || !matches!(load.pace, Pace::Closed { .. }),

@@ -15,14 +15,13 @@ impl Workload {
 }
 
 fn unused_fields(workload: &Workload) -> Option<Problem> {
-    let mut files = workload.class_datasets().map(|(_, own)| &own.file).chain(workload.source.file());
-    let file = files.find(|file| !file.unused_fields.is_empty())?;
+    let file = workload.files().find(|file| !file.unused_fields.is_empty())?;
     let is_trace = matches!(workload.source, Source::Trace { .. });
     Some(Problem::UnusedFields { path: file.path.clone(), fields: file.unused_fields.clone(), is_trace })
 }
 
 fn rows_too_long(workload: &Workload) -> Option<Problem> {
-    let file = workload.source.file().filter(|file| file.too_long_rows > 0)?;
+    let file = workload.files().find(|file| file.too_long_rows > 0)?;
     Some(Problem::RowsTooLong {
         too_long: file.too_long_rows,
         rows: file.rows,
@@ -47,9 +46,9 @@ fn dataset_repeats(workload: &Workload, sent: u64) -> Option<Problem> {
     } else {
         None
     };
-    let of_classes = workload
-        .class_datasets()
-        .map(|(class, own)| (own.file.rows, own.first_row + (sent as f64 * workload.share_of(class)) as u64));
+    let of_classes = workload.class_datasets().map(|(class, own)| {
+        (workload.usable_in(&own.file), own.first_row + (sent as f64 * workload.share_of(class)) as u64)
+    });
     let (rows, used) = of_classes.chain(own).find(|(rows, used)| used > rows)?;
     Some(Problem::DatasetRepeats { rows, used })
 }

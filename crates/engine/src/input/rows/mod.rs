@@ -39,7 +39,6 @@ use tokenlag_core::plan::{Prompt, Row, RowSource, Rows, pauses_s};
 use tokenlag_core::spec::file::{FileFacts, Sessions};
 use tokenlag_core::spec::length::Length;
 use tokenlag_core::spec::limits::SESSION_TURNS;
-use tokenlag_core::spec::workload::Source;
 use tokenlag_core::text::{count, counted};
 
 use files::{Opened, Reader};
@@ -82,8 +81,8 @@ impl RowFile {
     }
 
     /// With the requests in them.
-    pub fn rows_longer_than(&self, context_tokens: u32, source: &Source) -> [u64; 2] {
-        let room = context_tokens.saturating_sub(source.replaced_output().map_or(0, Length::mean));
+    pub fn rows_longer_than(&self, context_tokens: u32, replaced_output: Option<Length>) -> [u64; 2] {
+        let room = context_tokens.saturating_sub(replaced_output.map_or(0, Length::mean));
         [0, 1].map(|part| self.sizes.iter().filter(|(tokens, _)| **tokens > room).map(|(_, counts)| counts[part]).sum())
     }
 }
