@@ -28,6 +28,8 @@ pub struct MetricsPage {
     pub url: Url,
     /// Whether the user asked for it, and so expects readings.
     pub is_named: bool,
+    /// Whether it was named for the GPUs' figures.
+    pub is_of_gpus: bool,
     /// The measured models, which the page may list among others.
     pub models: Vec<String>,
 }
@@ -78,6 +80,7 @@ fn follow(
     end: &AtomicI64,
 ) -> Option<String> {
     let (request, mut has_worked, mut misses) = (page.endpoint.request(&page.url, None, None), false, 0);
+    let mut lacks_gpus = page.is_of_gpus;
     let mut problem = "no answer before the run ended".to_owned();
     loop {
         let is_last = end.load(Relaxed) < Nanos::MAX;
@@ -86,6 +89,7 @@ fn follow(
         let Ok(Some(answer)) = page.endpoint.call(&request, Expect::Document, TIMEOUT, &give_up) else { break };
         if let Some(reading) = Reading::parse(&String::from_utf8_lossy(&answer.document), &page.models) {
             (has_worked, misses) = (true, 0);
+            lacks_gpus &= reading.gpus.is_none();
             let _ = sender.send(Reading { at_s: to_s(answer.end - origin), source, ..reading });
         } else {
             problem = match answer.seen.http_status {
@@ -107,6 +111,9 @@ fn follow(
         }
         let pause = (SHORTEST_PAUSE << misses).max((now() - origin) / PAUSE_SHARE);
         std::thread::park_timeout(Duration::from_nanos(pause as u64));
+    }
+    if has_worked && lacks_gpus {
+        return Some(format!("{} gave a page with no GPU on it", page.url));
     }
     (page.is_named && !has_worked).then(|| format!("{} gave {problem}", page.url))
 }

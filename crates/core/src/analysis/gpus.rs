@@ -1,5 +1,7 @@
 //! What the GPUs gave, and what they drew for it.
 
+use std::collections::BTreeSet;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -8,6 +10,11 @@ use crate::analysis::throughput::Throughput;
 use crate::analysis::window::Window;
 use crate::record::reading::{GpuReading, Reading};
 use crate::stats::mean;
+
+/// How often the exporter collects its figures by default.
+const USUAL_REFRESH_S: f64 = 30.0;
+/// A reading is up to half a second older than its time says, which is too much of any shorter span.
+const SHORTEST_COUNTED_S: f64 = 10.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Gpus {
@@ -44,7 +51,12 @@ impl Gpus {
         window: Option<Window>,
     ) -> Option<Self> {
         let sources = by_source(readings);
-        let telemetry = sources.values().filter_map(|own| Telemetry::of(own, window?)).reduce(Telemetry::plus);
+        // One exporter may be named twice, or be read from several shards.
+        let mut seen = BTreeSet::new();
+        let is_new =
+            |own: &&Vec<Reading>| own.iter().find_map(|reading| reading.gpus?.id).is_none_or(|id| seen.insert(id));
+        let telemetry =
+            sources.values().filter(is_new).filter_map(|own| Telemetry::of(own, window?)).reduce(Telemetry::plus);
         let output = throughput.and_then(|own| own.output_tokens_per_s).filter(|&rate| rate > 0.0);
         let all = throughput.and_then(Throughput::tokens_per_s).filter(|&rate| rate > 0.0);
         let for_each = |rate: Option<f64>| Some(rate? / f64::from(count?));
@@ -68,17 +80,20 @@ impl Telemetry {
         let is_within = |(at_s, _): &(f64, GpuReading)| (window.start_s..=window.end_s).contains(at_s);
         let fresh: Vec<_> =
             all.windows(2).filter(|pair| pair[0].1 != pair[1].1).map(|pair| pair[1]).filter(is_within).collect();
-        // Energy never stands still, so without it an unchanged page may also be a steady one.
-        let steady = all.iter().copied().filter(|own| fresh.is_empty() && own.1.energy_j.is_none() && is_within(own));
+        // Energy never stands still. Without it, a page that stays as it is past a refresh is a steady one.
+        let is_steady = fresh.is_empty() && window.end_s - window.start_s > USUAL_REFRESH_S;
+        let steady = all.iter().copied().filter(|own| is_steady && own.1.energy_j.is_none() && is_within(own));
         let usable: Vec<GpuReading> = fresh.iter().copied().chain(steady).map(|(_, gpus)| gpus).collect();
         let listed = all.iter().map(|(_, gpus)| gpus.count).max()?;
         let gauge = |figure: fn(&GpuReading) -> Option<f64>| {
             usable.iter().filter(move |own| own.count == listed).filter_map(figure)
         };
+        let counted = counted_power_w(&fresh, listed);
+        let over_long_span = counted.filter(|&(_, seconds)| seconds >= SHORTEST_COUNTED_S).map(|(watts, _)| watts);
         Some(Self {
             listed,
             refreshes: fresh.len() as u64,
-            power_w: counted_power_w(&fresh, listed).or_else(|| mean(gauge(|own| own.power_w))),
+            power_w: over_long_span.or(mean(gauge(|own| own.power_w))).or(counted.map(|(watts, _)| watts)),
             busy: mean(gauge(|own| own.busy)),
             most_memory_bytes: gauge(|own| own.memory_bytes).reduce(f64::max),
         })
@@ -97,15 +112,15 @@ impl Telemetry {
     }
 }
 
-/// From the counter of energy. It starts again when a driver is loaded, so a span in which it fell is left out, as is
-/// one in which a GPU was missing.
-fn counted_power_w(fresh: &[(f64, GpuReading)], listed: u32) -> Option<f64> {
+/// From the counter of energy, with the seconds that it covers. The counter starts again when a driver is loaded, so a
+/// span in which it fell is left out, as is one in which a GPU was missing.
+fn counted_power_w(fresh: &[(f64, GpuReading)], listed: u32) -> Option<(f64, f64)> {
     let span = |&[(from_s, before), (to_s, after)]: &[(f64, GpuReading); 2]| {
         let joules = after.energy_j? - before.energy_j?;
         (joules >= 0.0 && before.count == listed && after.count == listed).then_some((joules, to_s - from_s))
     };
     let (joules, seconds) = fresh.array_windows().filter_map(span).reduce(|a, b| (a.0 + b.0, a.1 + b.1))?;
-    (joules > 0.0 && seconds > 0.0).then(|| joules / seconds)
+    (joules > 0.0 && seconds > 0.0).then(|| (joules / seconds, seconds))
 }
 
 #[cfg(test)]
@@ -132,9 +147,11 @@ mod tests {
     fn only_figures_from_within_the_run_give_its_power() {
         let power = |run_s, every_s| telemetry(run_s, every_s, |_, _| {}).power_w;
         assert_eq!(
-            [power(15.0, 30.0), power(30.0, 30.0), power(100.0, 30.0), power(15.0, 1.0)],
-            [None, Some(390.0), Some(400.0), Some(400.0)]
+            [power(15.0, 30.0), power(30.0, 30.0), power(100.0, 30.0), power(15.0, 1.0), power(4.0, 1.0)],
+            [None, Some(390.0), Some(400.0), Some(400.0), Some(390.0)]
         );
+        let gauge_alone = |run_s| telemetry(run_s, 1e3, |_, gpus| gpus.energy_j = None).power_w;
+        assert_eq!([gauge_alone(15.0), gauge_alone(40.0)], [None, Some(100.0)]);
     }
 
     #[test]

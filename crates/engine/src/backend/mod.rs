@@ -25,9 +25,16 @@ pub struct Targets {
     pub addresses: Vec<Address>,
     pub access: Access,
     /// The pages of metrics that the user named.
-    pub metrics_pages: Vec<(Address, Url)>,
+    pub metrics_pages: Vec<NamedPage>,
     /// Whether to read the servers' own pages too.
     pub reads_own_metrics: bool,
+}
+
+#[derive(Clone)]
+pub struct NamedPage {
+    pub address: Address,
+    pub url: Url,
+    pub is_of_gpus: bool,
 }
 
 pub trait Backend: Sync {

@@ -13,7 +13,7 @@ use tokenlag_core::record::reading::Reading;
 use tokenlag_core::secrets::Secrets;
 use tokenlag_core::time::Nanos;
 
-use super::{Backend, KnownServer, Link, Scrape, Targets};
+use super::{Backend, KnownServer, Link, NamedPage, Scrape, Targets};
 use crate::input::variable;
 
 /// How often finished requests are collected and written. It bounds what a crash can lose.
@@ -70,13 +70,19 @@ impl Backend for Network {
             endpoints.push(Endpoint::new(address.clone(), access, &variable, secrets)?);
         }
         let mut metrics_pages = Vec::new();
-        for (address, url) in named_pages {
+        for &NamedPage { ref address, ref url, is_of_gpus } in named_pages {
             // A key goes only to the server that it is for.
             let is_target = addresses.iter().any(|target| target.origin().origin() == url.origin());
             let access =
                 if is_target { access.clone() } else { Access { trust: access.trust.clone(), ..Access::default() } };
             let endpoint = Endpoint::new(address.clone(), &access, &variable, secrets)?;
-            metrics_pages.push(MetricsPage { endpoint, url: url.clone(), is_named: true, models: Vec::new() });
+            metrics_pages.push(MetricsPage {
+                endpoint,
+                url: url.clone(),
+                is_named: true,
+                is_of_gpus,
+                models: Vec::new(),
+            });
         }
         Ok(Box::new(NetworkLink {
             endpoints,
@@ -138,6 +144,7 @@ impl Link for NetworkLink {
             endpoint: target.endpoint.clone(),
             url: target.endpoint.address.metrics(target.server.software.as_deref()),
             is_named: false,
+            is_of_gpus: false,
             models: vec![target.model.clone()],
         };
         let models: Vec<String> = self.targets.iter().map(|target| target.model.clone()).collect();
@@ -154,7 +161,10 @@ impl Link for NetworkLink {
 /// The classes of a mix share their server's page.
 fn add_once(mut pages: Vec<MetricsPage>, page: MetricsPage) -> Vec<MetricsPage> {
     match pages.iter_mut().find(|known| known.url == page.url) {
-        Some(known) => known.models.extend(page.models),
+        Some(known) => {
+            known.models.extend(page.models);
+            known.is_of_gpus |= page.is_of_gpus;
+        }
         None => pages.push(page),
     }
     pages

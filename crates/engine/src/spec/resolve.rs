@@ -15,7 +15,7 @@ use tokenlag_core::studies::search::Axis;
 
 use super::destinations::for_each_destination;
 use super::{ArrivalLaw, Files, JudgingSpec, LoadSpec, Preset, RunSpec, TargetSpec};
-use crate::backend::Targets;
+use crate::backend::{NamedPage, Targets};
 use crate::input::variable;
 
 const DEFAULT_TIMEOUT_S: f64 = 300.0;
@@ -97,7 +97,7 @@ impl RunSpec {
         if targets.addresses.iter().any(|address| address.is_typed_with_secret) {
             withheld.push("url");
         }
-        if targets.metrics_pages.iter().any(|(address, _)| address.is_typed_with_secret) {
+        if targets.metrics_pages.iter().any(|page| page.address.is_typed_with_secret) {
             withheld.extend(["metrics-url", "gpu-metrics-url"]);
         }
         if settings.extra_body != target.extra_body {
@@ -189,7 +189,8 @@ impl TargetSpec {
         let mut metrics_pages = Vec::new();
         for (flag, urls) in [("metrics-url", &self.metrics_urls), ("gpu-metrics-url", &self.gpu_metrics_urls)] {
             for url in urls {
-                metrics_pages.push(Address::of_page(url, secrets).with_context(|| format!("cannot use --{flag}"))?);
+                let (address, url) = Address::of_page(url, secrets).with_context(|| format!("cannot use --{flag}"))?;
+                metrics_pages.push(NamedPage { address, url, is_of_gpus: flag == "gpu-metrics-url" });
             }
         }
         let reads_own_metrics = !self.no_server_metrics && self.metrics_urls.is_empty();

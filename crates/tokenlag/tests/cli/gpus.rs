@@ -50,3 +50,16 @@ fn an_exporter_that_never_refreshed_gives_no_power() {
     });
     assert!(ran.fired("gpu_metrics_stale") && ran.summary()["gpus"]["power_w"].is_null());
 }
+
+#[test]
+fn an_exporter_counts_once_under_two_names_and_a_page_without_gpus_is_named() {
+    let simulator = Simulator::start(fixed(5, 1));
+    let page =
+        |request: &crate::mock::Request| format!("DCGM_FI_DEV_POWER_USAGE{{UUID=\"a\"}} 100.{:06}", request.number);
+    let exporter = Mock::bare(move |request, peer| peer.respond(200, page(request)));
+    let pages = [format!("{}/a", exporter.url), format!("{}/b", exporter.url), format!("{}/metrics", simulator.url)];
+    let line = format!("run {} --out out -d 2 --gpu-metrics-url {}", simulator.url, pages.join(" --gpu-metrics-url "));
+    let ran = retried(|| tokenlag(&line).run().exits(0));
+    assert_eq!(number(&ran.summary()["gpus"]["power_w"]).round(), 100.0);
+    assert!(ran.fired("metrics_unread") && ran.summary()["checks"].to_string().contains("no GPU on it"));
+}

@@ -614,7 +614,7 @@ impl From<Problem> for Check {
                 &format!("No server metrics were read: {}", reasons.join("; ")),
                 "The URL may be wrong, or the server was started without its metrics",
                 "Check --metrics-url, which is /metrics on most servers, /prometheus/metrics on TensorRT-LLM and \
-                 /v1/metrics on NIM",
+                 /v1/metrics on NIM. --gpu-metrics-url is the DCGM exporter's, usually on port 9400",
             ),
             Problem::GpuMetricsStale { refreshes } => say(
                 CheckName::GpuMetricsStale,

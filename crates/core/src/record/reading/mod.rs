@@ -35,6 +35,9 @@ pub struct Reading {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct GpuReading {
     pub count: u32,
+    /// A hash of their UUIDs, if the page gives those.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<u32>,
     pub power_w: Option<f64>,
     /// Since their driver was loaded.
     pub energy_j: Option<f64>,

@@ -1,6 +1,7 @@
 //! Picks the few series that matter out of a page in Prometheus's text format.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use super::{GpuReading, Reading};
 use crate::stats::mean;
@@ -101,8 +102,11 @@ fn gpus(lines: &[Line]) -> Option<GpuReading> {
     let count = series.iter().map(Vec::len).max().filter(|&count| count > 0)?;
     let [power, energy, busy, memory] =
         series.map(|values| (values.len() == count).then(|| values.iter().sum::<f64>()));
+    let of_gpus = lines.iter().filter(|line| line.name.starts_with("DCGM_FI_DEV_"));
+    let uuids: BTreeSet<&str> = of_gpus.filter_map(|line| labels(line.labels).get("UUID").copied()).collect();
     Some(GpuReading {
         count: count as u32,
+        id: (!uuids.is_empty()).then(|| BuildHasherDefault::<DefaultHasher>::default().hash_one(&uuids) as u32),
         power_w: power,
         energy_j: energy.map(|millijoules| millijoules / 1e3),
         busy: busy.map(|percent| percent / 100.0 / count as f64),
@@ -222,8 +226,14 @@ DCGM_FI_DEV_GPU_UTIL{gpu="0",UUID="a"} 100
 DCGM_FI_DEV_GPU_UTIL{gpu="1",UUID="b"} 50
 DCGM_FI_DEV_FB_USED{gpu="1",UUID="b"} 1024"#;
         let reading = Reading::parse(page, &[]).unwrap();
-        let expected =
-            GpuReading { count: 2, power_w: Some(400.5), energy_j: Some(7.5), busy: Some(0.75), memory_bytes: None };
+        let expected = GpuReading {
+            count: 2,
+            id: reading.gpus.unwrap().id,
+            power_w: Some(400.5),
+            energy_j: Some(7.5),
+            busy: Some(0.75),
+            memory_bytes: None,
+        };
         assert_eq!((reading.gpus, reading.is_of_server()), (Some(expected), false));
     }
 
