@@ -65,7 +65,11 @@ impl Lengths {
         let mean = if varies { " on average" } else { "" };
         match self.inputs {
             Some(inputs) if self.output.mean.is_none() => {
-                format!("{input} tokens in {} inputs{mean}", round_figure(inputs))
+                format!(
+                    "{input} tokens in {} input{}{mean}",
+                    round_figure(inputs),
+                    if inputs == 1.0 { "" } else { "s" }
+                )
             }
             _ => format!("{input} prompt and {output} output tokens{mean}"),
         }

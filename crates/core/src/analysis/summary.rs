@@ -139,7 +139,7 @@ impl Summary {
             group.slo = slo.and_then(|slo| slo.judge_class(class, samples, under, window, shortfall.is_some()));
         }
         let slo = slo.map(|slo| slo.judge(samples, under, window, shortfall.is_some()));
-        let explanation = Explanation::of(tally, all.requests.ok, &throughput, &settings.hardware);
+        let explanation = Explanation::of(tally, &throughput, &settings.hardware);
         let server = ServerSide::of(&tally.details.spread, &tally.readings, window);
         let speculation = tally.speculation.summary(server.as_ref());
         let whole = Some(&throughput).filter(|_| settings.load.shard.is_none());

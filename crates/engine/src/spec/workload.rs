@@ -170,7 +170,10 @@ impl WorkloadSpec {
             sources.iter().flat_map(Source::classes).filter(has_prefix).map(|class| class.input_tokens.mean()).min();
         ensure!(
             prefix == 0 || shortest.is_none_or(|tokens| tokens > prefix),
-            "--prefix-tokens is part of each prompt, so --input-tokens must be larger"
+            "--prefix-tokens is part of each prompt, so --input-tokens must be larger{}",
+            self.preset.map_or(String::new(), |_| format!(
+                ". The preset's prefix has {prefix} tokens unless that flag is given"
+            ))
         );
         Ok(sources)
     }

@@ -48,6 +48,7 @@ pub fn runs_to_fit(paths: &[PathBuf]) -> Result<Vec<(Folder, Manifest)>> {
             manifest.sees_all_load(),
             "{path} holds only part of its load; merge all shards with `tokenlag report`"
         );
+        ensure!(manifest.settings.workload.generates(), "{path} generated no text, so it has no steps to learn from");
         ensure!(manifest.settings.stream, "{path} was not streamed, so it has no chunk times; fit a streamed run");
         ensure!(manifest.servers.len() == 1, "{path} measured several URLs; fit a run of one");
         let [own, first] = [manifest, &runs[0].1].map(|manifest| &manifest.servers[0].model);

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
+use tokenlag_core::analysis::groups::Group;
 use tokenlag_core::analysis::sample::Metric;
 use tokenlag_core::analysis::summary::{Latencies, Summary};
 use tokenlag_core::stats::{Distribution, PERCENTILES};
@@ -32,6 +33,17 @@ pub fn with_percentiles(mut row: Value, metrics: &BTreeMap<String, Distribution>
     row
 }
 
+pub fn group_row(kind: &str, group: &Group) -> Value {
+    let slo = group.slo.as_ref();
+    let row = json!({
+        "name": format!("{kind} {}", group.name),
+        "slo": slo.map(|slo| slo.verdict),
+        "attainment": slo.and_then(|slo| slo.attainment),
+        "goodput_per_s": slo.and_then(|slo| slo.goodput_per_s),
+    });
+    with_latencies(row, &group.latencies)
+}
+
 pub fn run_row(name: &str, summary: &Summary) -> Value {
     let server = summary.servers.first();
     let slo = summary.slo.as_ref();
@@ -59,6 +71,7 @@ pub fn run_row(name: &str, summary: &Summary) -> Value {
     // These come last and only where they apply, so that the other columns keep their places.
     if let Some(rate) = summary.throughput.inputs_per_s {
         (row["inputs_per_s"], row["input_tokens_per_s"]) = (rate.into(), summary.throughput.input_tokens_per_s.into());
+        row["cost_per_million_tokens"] = summary.explanation.cost.and_then(|cost| cost.per_million_tokens).into();
     }
     if let Some(Value::Object(gpus)) = summary.gpus.map(|gpus| json!(gpus)) {
         row["per_user_tokens_per_s"] = summary.throughput.per_user_tokens_per_s.into();

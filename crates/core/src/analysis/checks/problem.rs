@@ -516,7 +516,7 @@ impl From<Problem> for Check {
             Problem::TemplateTooLong(miss) => say(
                 CheckName::InputLength,
                 &miss.symptom("prompts"),
-                "The chat template alone is longer than that",
+                "The chat template alone is longer than that, or for a ranking the query",
                 "Raise --input-tokens, or use --api completions",
             ),
             Problem::TokenizerDiffers(miss) => say(
@@ -715,7 +715,7 @@ impl From<Problem> for Check {
                     counted(rows, "row"),
                     count(used)
                 ),
-                "A repeated prompt hits the server's prefix cache, which lowers TTFT",
+                "A repeated prompt hits the server's cache, which shortens its wait",
                 "Use more rows or fewer requests",
             ),
             Problem::PromptsDiffer(tokens) => lengths_differ("prompts", tokens),

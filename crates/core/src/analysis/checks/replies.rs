@@ -54,11 +54,13 @@ fn input_length(evidence: &Evidence) -> Option<Problem> {
     let input = &evidence.tally.input;
     let miss = length_miss(evidence, input)?;
     let calibrations = || evidence.manifest.servers.iter().map(|server| server.calibration);
+    let inputs = evidence.tally.inputs.range.map_or(1, |(fewest, _)| fewest.max(1));
+    let shortest_asked = input.asked.range.map(|(min, _)| min / inputs);
     let is_far_short = miss.seen < 0.9 * miss.asked;
     let is_surely_short = is_far_short || calibrations().all(|fit| fit.from_server);
     if input.too_short > input.too_long && is_surely_short || input.cut_short > input.too_long {
         Some(Problem::PromptTruncated(miss))
-    } else if calibrations().any(|fit| input.asked.range.is_some_and(|(min, _)| min < fit.fewest_tokens())) {
+    } else if calibrations().any(|fit| shortest_asked.is_some_and(|tokens| tokens < fit.fewest_tokens())) {
         Some(Problem::TemplateTooLong(miss))
     } else {
         Some(Problem::TokenizerDiffers(miss))

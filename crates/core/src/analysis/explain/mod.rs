@@ -16,6 +16,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::details::Detail;
+use crate::analysis::sample::Metric;
 use crate::analysis::steps::Stream;
 use crate::analysis::tally::Tally;
 use crate::analysis::throughput::Throughput;
@@ -41,10 +42,11 @@ pub struct Explanation {
 }
 
 impl Explanation {
-    /// `ok` is how many requests succeeded.
-    pub fn of(tally: &Tally, ok: u64, throughput: &Throughput, hardware: &HardwareAndPrices) -> Self {
+    pub fn of(tally: &Tally, throughput: &Throughput, hardware: &HardwareAndPrices) -> Self {
         let details = &tally.details;
-        let breakdown = Breakdown::of(details, ok);
+        // In a mix, some successes are not streamed.
+        let streamed = tally.samples().iter().filter(|sample| sample.get(Metric::Ttft).is_some()).count() as u64;
+        let breakdown = Breakdown::of(details, streamed);
         let fit = Fit::of(&details.spread);
         let streams: Vec<Stream> = details.earliest.records().iter().filter_map(Stream::of).collect();
         let stalls = Stalls::of(details, tally.samples(), &streams);
@@ -54,7 +56,7 @@ impl Explanation {
         let sentences = breakdown
             .iter()
             .flat_map(Breakdown::sentences)
-            .chain(stalls.as_ref().map(|stalls| stalls.sentence(ok)))
+            .chain(stalls.as_ref().map(|stalls| stalls.sentence(streamed)))
             .chain(lockstep.as_ref().map(Lockstep::sentence))
             .chain(fit.sentences())
             .chain(batching(throughput, &details.spread))

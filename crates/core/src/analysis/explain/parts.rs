@@ -106,7 +106,7 @@ impl Prefill {
 }
 
 impl Breakdown {
-    /// `None` if nothing was streamed. `ok` is how many requests succeeded.
+    /// `None` if nothing was streamed. `ok` is how many streams succeeded.
     pub fn of(details: &Details, ok: u64) -> Option<Self> {
         let mut spread: Vec<Detail> =
             details.spread.iter().filter(|detail| detail.ttft_ms.is_some()).copied().collect();

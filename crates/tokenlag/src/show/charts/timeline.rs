@@ -44,7 +44,7 @@ pub fn charts(chart_data: &ChartData, slo: Option<&Judgement>) -> Vec<Option<Cha
     ];
     let client = Chart::new(
         "Requests, as the client saw them",
-        "Those in flight but not streaming are waiting for a first token.",
+        "Those in flight but not streaming are waiting for their first output.",
         client,
         time(),
         axis("requests"),

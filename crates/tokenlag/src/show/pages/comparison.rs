@@ -70,7 +70,7 @@ pub fn page(summary: &ComparisonSummary) -> Page {
         page.add(Reach::Terminal, heading, blocks.into_iter().chain(keys.map(|(_, key)| Block::Text(key.to_owned()))));
     }
     page.add(Reach::Html, "Percentiles", [Block::charts(charts::comparison::percentiles(&summary.arms))]);
-    method::add_definitions(&mut page);
+    method::add_definitions(&mut page, summary.arms.iter().any(|arm| arm.summary.workload.generates()));
     page
 }
 

@@ -18,10 +18,10 @@ pub fn add(page: &mut Page, manifest: &Manifest) {
     if !matches!(manifest.provenance, Some(Provenance::Imported { .. })) {
         page.add(Reach::Html, "Settings", [Block::facts(settings(manifest))]);
     }
-    add_definitions(page);
+    add_definitions(page, manifest.settings.workload.generates());
 }
 
-pub fn add_definitions(page: &mut Page) {
+pub fn add_definitions(page: &mut Page, generates: bool) {
     let stall = format!(
         "A gap between chunks of at least {STALL_TIMES} times that reply's usual gap, and at least {STALL_EXCESS_MS} ms longer."
     );
@@ -47,7 +47,10 @@ pub fn add_definitions(page: &mut Page) {
             "Limits that a percentile of requests must meet. A failed request misses them all. The verdict is undecided until the data show a pass or a fail.",
         ),
     ];
-    page.add(Reach::Html, "Method", [Block::facts(definitions.map(|(term, meaning)| (term, meaning.to_owned())))]);
+    let used = definitions
+        .into_iter()
+        .filter(|(term, _)| generates || !["TTFT", "TTFT from due", "TPOT", "Stall"].contains(term));
+    page.add(Reach::Html, "Method", [Block::facts(used.map(|(term, meaning)| (term, meaning.to_owned())))]);
 }
 
 fn settings(manifest: &Manifest) -> Vec<(&'static str, String)> {

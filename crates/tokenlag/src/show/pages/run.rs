@@ -1,6 +1,5 @@
 //! The page of one run.
 
-use serde_json::json;
 use tokenlag_core::analysis::chart_data::ChartData;
 use tokenlag_core::analysis::sample::Metric;
 use tokenlag_core::analysis::summary::{Length, Summary};
@@ -13,7 +12,7 @@ use tokenlag_core::text::{count, counted, figure, percent, round_figure, span};
 use super::{SIMULATED, close_look, gpus, latencies, method, tone_of};
 use crate::show::charts;
 use crate::show::page::{Block, Page, Reach, Tile};
-use crate::show::sheet::{Sheet, run_row, with_latencies};
+use crate::show::sheet::{Sheet, group_row, run_row};
 use crate::show::table::cell;
 use crate::show::terminal::Tone;
 
@@ -73,11 +72,7 @@ pub fn page(manifest: &Manifest, summary: &Summary, chart_data: &ChartData) -> P
     ];
     for (reach, heading, kind, groups) in splits {
         page.add(reach, heading, [Block::Table(latencies::groups(kind, groups))]);
-        page.sheet.0.extend(
-            groups
-                .iter()
-                .map(|group| with_latencies(json!({"name": format!("{kind} {}", group.name)}), &group.latencies)),
-        );
+        page.sheet.0.extend(groups.iter().map(|group| group_row(kind, group)));
     }
     page.add(Reach::Html, "", [Block::charts([charts::run::by_lengths(chart_data)])]);
     page.add(Reach::Terminal, "The server's own figures", close_look::server_side(summary));
@@ -102,17 +97,19 @@ fn verdict(summary: &Summary) -> (Tone, Vec<String>) {
     let (tone, mut sentences) = match &summary.slo {
         Some(slo) => (tone_of(slo.verdict), latencies::verdict(slo, seconds)),
         None => {
+            let waited = summary.all.metric(wait).count;
+            let which = if waited < requests.ok { " that were streamed" } else { "" };
             let (tone, lead) = match requests.failed {
-                0 => (Tone::Strong, "Half of the requests".to_owned()),
+                0 => (Tone::Strong, format!("Half of the requests{which}")),
                 failed => (
                     Tone::Doubtful,
                     format!(
-                        "{} of requests failed. Half of the others",
+                        "{} of requests failed. Half of the others{which}",
                         percent(failed as f64 / requests.total as f64)
                     ),
                 ),
             };
-            let tail = if requests.ok >= 100 { "99%" } else { "all" };
+            let tail = if waited >= 100 { "99%" } else { "all" };
             let pace = summary
                 .throughput
                 .per_user_tokens_per_s
@@ -221,12 +218,11 @@ fn facts(summary: &Summary) -> Vec<(&'static str, String)> {
     if summary.workload.generates() {
         let images =
             if summary.workload.has_images() && lengths.input.asked_mean.is_some() { " before images" } else { "" };
-        facts
-            .push(("Prompts", format!("{}{images}; {cached}{}", length(&lengths.input), intended.unwrap_or_default())));
+        facts.push(("Prompts", format!("{}{images}; {cached}{}", prompts(summary), intended.unwrap_or_default())));
         facts.push(("Replies", length(&lengths.output)));
     } else {
-        let inputs = lengths.inputs.map(|inputs| format!("{} a request; in all ", round_figure(inputs)));
-        facts.push(("Inputs", inputs.unwrap_or_default() + &length(&lengths.input)));
+        let inputs = lengths.inputs.map(|inputs| format!("{} a request; together, ", round_figure(inputs)));
+        facts.push(("Inputs", inputs.unwrap_or_default() + &prompts(summary)));
     }
 
     let failures = requests.by_outcome.iter().filter(|(outcome, _)| outcome.name() != "ok");
@@ -274,6 +270,18 @@ fn describe_window(window: Window) -> String {
         Basis::Arrivals => " of arrivals",
     };
     format!("{}{basis}", span(window.seconds))
+}
+
+/// What was asked of all requests says nothing about the length of some of them.
+fn prompts(summary: &Summary) -> String {
+    let input = &summary.lengths.input;
+    match input.sources.values().sum::<u64>() {
+        known if (1..summary.all.requests.ok).contains(&known) => {
+            let seen = length(&Length { asked_mean: None, ..input.clone() });
+            format!("{seen} in the {} that the server counted", counted(known, "request"))
+        }
+        _ => length(input),
+    }
 }
 
 fn length(length: &Length) -> String {

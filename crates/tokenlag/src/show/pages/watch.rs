@@ -141,6 +141,7 @@ fn by(kind: &str, groups: &[Group], first: Metric) -> Table {
         ];
         table.add(name, [latencies.requests.ok, latencies.requests.failed].map(count).into_iter().chain(figures));
     }
+    table.drop_columns(|header, cells| header == "TPOT P50" && cells.iter().all(|&cell| cell == "-"));
     table
 }
 
