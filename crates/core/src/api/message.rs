@@ -205,6 +205,10 @@ impl Image {
 
     /// Takes a part's `image_url`, unless some of that would be lost.
     fn take(part: &mut Map<String, Value>) -> Option<Self> {
+        // Some clients write the URL alone.
+        if let Some(url) = take_string(part, "image_url") {
+            return Some(Self::at(url));
+        }
         let link = part.get_mut("image_url")?.as_object_mut()?;
         if !link.iter().all(|(key, value)| ["url", "detail"].contains(&key.as_str()) && value.is_string()) {
             return None;

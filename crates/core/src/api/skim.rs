@@ -49,7 +49,7 @@ impl Skimmer {
         let (taken, next) = match self.within {
             Within::Structure => self.structure(bytes),
             Within::ListStart if bytes[0].is_ascii_whitespace() => (1, Within::ListStart),
-            Within::ListStart if bytes[0] == b'-' || bytes[0].is_ascii_digit() => {
+            Within::ListStart if matches!(bytes[0], b'-' | b'0'..=b'9' | b'N' | b'I') => {
                 self.outline.push(b'0');
                 (0, Within::Numbers)
             }
@@ -113,8 +113,9 @@ mod tests {
     #[test]
     fn the_outline_is_the_same_however_the_reply_is_split() {
         let long = format!("{}é\\\"[1]{}", "a".repeat(TEXT_KEPT - 1), "b".repeat(600));
-        let reply = format!(r#"{{"a":[ [-1e-3, 2],[1,NaN,3],[]],"b\\":"[1,\"2]","c":"{long}","n":7}}"#);
-        let outline = format!(r#"{{"a":[[0],[null],[]],"b\\":"[1,\"2]","c":"{}","n":7}}"#, &long[..TEXT_KEPT - 1]);
+        let reply = format!(r#"{{"a":[ [-1e-3, 2],[1,NaN,3],[NaN],[]],"b\\":"[1,\"2]","c":"{long}","n":7}}"#);
+        let outline =
+            format!(r#"{{"a":[[0],[null],[null],[]],"b\\":"[1,\"2]","c":"{}","n":7}}"#, &long[..TEXT_KEPT - 1]);
         for piece in [1, 2, 7, 10_000] {
             assert_eq!(skimmed(&reply, piece), Some(outline.clone()));
         }

@@ -225,7 +225,12 @@ impl Reply {
             _ if ended && !api.work().is_generation() && results < wanted => {
                 let what = if api.work() == Work::Embedding { "vectors" } else { "scores" };
                 let outcome = if results == 0 { Outcome::Empty } else { Outcome::Truncated };
-                (outcome, Some(format!("the reply had {results} of the {wanted} {what} that were asked for")))
+                (
+                    outcome,
+                    Some(format!(
+                        "the reply had {results} of the {wanted} {what} that were asked for, not counting any with a NaN"
+                    )),
+                )
             }
             _ if is_whole && seen.chunks.is_some() => (Outcome::Ok, None),
             _ if is_whole => (Outcome::Empty, Some(why_empty(&seen))),

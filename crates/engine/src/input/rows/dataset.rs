@@ -9,7 +9,7 @@ use tokenlag_core::plan::Row;
 
 use super::columns::is_trace_header;
 use super::files::{Files, is_named};
-use super::inputs::Batcher;
+use super::inputs::{Batcher, INPUT_NAMES};
 use super::json_rows::JsonRows;
 use super::request::{self, PROMPT_NAMES, Parsed, SENT_FIELDS};
 use super::table::{Header, TableRows};
@@ -110,7 +110,8 @@ impl Layout {
         let is_text = is_named(&[".txt"]);
         // A prompt may look like JSON, so in a text file the rest must be JSON too.
         let is_json = file.is_json() && (!is_text || file.is_json_throughout());
-        let header = Header::find(&file, |names| names.iter().any(|name| PROMPT_NAMES.contains(&name.as_str())))
+        let wanted: &[&str] = if has_inputs { &INPUT_NAMES } else { &PROMPT_NAMES };
+        let header = Header::find(&file, |names| names.iter().any(|name| wanted.contains(&name.as_str())))
             .filter(|header| is_table || header.has_only_names() && (header.line == 1 || header.names.len() > 1));
         let has_unread_header = is_text && !is_json && header.as_ref().is_some_and(|header| header.line == 1);
         let source = match header {
@@ -120,11 +121,11 @@ impl Layout {
                 bail!("it holds times and lengths, not prompts; pass it with --trace")
             }
             Some(header) => {
-                find_column(&header.names, &PROMPT_NAMES).with_context(|| format!("line {}", header.line))?;
+                find_column(&header.names, wanted).with_context(|| format!("line {}", header.line))?;
                 Layout::Table(Box::new(TableRows::new(file, header)))
             }
             None if is_table => {
-                bail!("no header near line 1 names a prompt column; call it one of {}", PROMPT_NAMES.join(", "))
+                bail!("no header near line 1 names a prompt column; call it one of {}", wanted.join(", "))
             }
             None if is_named(&[".json", ".jsonl", ".ndjson"]) => {
                 Layout::Json(JsonRows::new(file.reader(0), has_inputs))

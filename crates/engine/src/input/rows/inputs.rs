@@ -18,8 +18,19 @@ use super::unused::Unused;
 use crate::input::expect_few_values;
 
 /// Plain names, in order of preference.
-pub const INPUT_NAMES: [&str; 10] =
-    ["input", "inputs", "texts", "documents", "passages", "text", "textinput", "prompt", "question", "query"];
+pub const INPUT_NAMES: [&str; 11] = [
+    "input",
+    "inputs",
+    "texts",
+    "documents",
+    "passages",
+    "text",
+    "textinput",
+    "prompt",
+    "question",
+    "query",
+    "instruction",
+];
 const DOCUMENT_NAMES: [&str; 3] = ["documents", "texts", "passages"];
 /// The fields of a plain row that are sent.
 const SENT_FIELDS: [&str; 5] = ["dimensions", "encoding_format", "input_type", "truncate", "top_n"];
