@@ -125,7 +125,7 @@ impl Shape {
         let texts = reading.columns.places.map(|place| place.map_or("", cell).to_owned());
         let (mut cells, mut is_message) = (Cells { texts, ..Cells::default() }, false);
         if self.is_log || reading.wants_bodies {
-            let logged = Logged::find(row, fields, &reading.paths);
+            let logged = Logged::find(row, fields, &reading.paths, reading.wants_bodies);
             is_message = logged.is_message;
             self.take_logged(&mut cells, logged, reading)?;
         }

@@ -67,6 +67,7 @@ pub struct Logged {
     pub output: Option<String>,
     cached_tokens: u64,
     body: Option<String>,
+    wants_body: bool,
     /// Whether its prompt is only a message, as in a turn of a session.
     pub is_message: bool,
     pub is_other_span: bool,
@@ -80,8 +81,8 @@ pub fn is_log(names: &[String]) -> bool {
 
 impl Logged {
     /// `row` is the text that `fields` are of.
-    pub fn find(row: &str, fields: &Fields, paths: &FieldPaths) -> Self {
-        let mut found = Self::default();
+    pub fn find(row: &str, fields: &Fields, paths: &FieldPaths, wants_body: bool) -> Self {
+        let mut found = Self { wants_body, ..Self::default() };
         found.search(row, fields, 0, true);
         if let Some(tokens) = found.input.as_ref().and_then(|text| text.parse::<u64>().ok()) {
             found.input = Some(tokens.saturating_add(found.cached_tokens).to_string());
@@ -101,6 +102,7 @@ impl Logged {
     }
 
     fn search(&mut self, object: &str, fields: &Fields, depth: usize, may_be_body: bool) {
+        let mut requests = Vec::new();
         for (key, value) in fields.iter().filter(|(_, value)| value.get() != "null") {
             let (name, json) = (plain_name(key), value.get());
             let is_in = |names: &[&str]| names.contains(&name.as_str());
@@ -108,11 +110,10 @@ impl Logged {
                 let is_named = depth == 0 && is_in(flat) || ends.iter().any(|end| name.ends_with(end));
                 is_named && !name.contains("max") && json.trim_matches('"').parse::<f64>().is_ok()
             };
-            if is_in(&REQUESTS) || is_in(&OTHER_PARTS) {
-                let inner = unquoted(json);
-                if let (Ok(fields), true) = (fields_of(inner.as_bytes()), depth < DEEPEST) {
-                    self.search(&inner, &fields, depth + 1, may_be_body && is_in(&REQUESTS));
-                }
+            if is_in(&REQUESTS) {
+                requests.push(json);
+            } else if is_in(&OTHER_PARTS) {
+                self.search_part(json, depth, false);
             } else if is_in(&CACHED) {
                 self.cached_tokens += json.parse::<u64>().unwrap_or(0).min(u32::MAX.into());
             } else if is_count(&INPUTS, &INPUT_ENDS) && !name.contains("cache") {
@@ -128,8 +129,22 @@ impl Logged {
                 self.consider_time(&name, json, depth);
             }
         }
+        // A request is most of a row's bytes, so it is read only for what the rest lacks.
+        for json in requests {
+            let has_best_time = self.time.as_ref().is_some_and(|((rank, _), _)| *rank == 0);
+            if self.wants_body || !has_best_time || self.input.is_none() || self.output.is_none() {
+                self.search_part(json, depth, may_be_body);
+            }
+        }
         if fields.iter().any(|(key, _)| key == "prompt_tokens") {
             self.cached_tokens = 0;
+        }
+    }
+
+    fn search_part(&mut self, json: &str, depth: usize, may_be_body: bool) {
+        let inner = unquoted(json);
+        if let (Ok(fields), true) = (fields_of(inner.as_bytes()), depth < DEEPEST) {
+            self.search(&inner, &fields, depth + 1, may_be_body);
         }
     }
 
