@@ -132,6 +132,10 @@ impl Address {
 
     /// The route that lists models.
     pub fn models(&self) -> Url {
+        // Only the route to rank has a second version.
+        if !self.api.work().is_generation() && self.base.path().ends_with("/v2") {
+            return self.beside_root("v1/models");
+        }
         self.beneath(self.api.description().listing.path)
     }
 
@@ -139,8 +143,14 @@ impl Address {
     pub fn metrics(&self, software: Option<&str>) -> Url {
         // TensorRT-LLM's `/metrics` is a page of its own statistics.
         let page = if software == Some("tensorrt_llm") { "prometheus/metrics" } else { "metrics" };
+        self.beside_root(page)
+    }
+
+    /// A page of the server's that has no version in its path.
+    pub fn beside_root(&self, page: &str) -> Url {
+        let root = self.base.path().trim_end_matches('/').trim_end_matches("/v1").trim_end_matches("/v2");
         let mut url = self.base.clone();
-        url.set_path(&format!("{}/{page}", self.base.path().trim_end_matches('/').trim_end_matches("/v1")));
+        url.set_path(&format!("{root}/{page}"));
         url
     }
 
