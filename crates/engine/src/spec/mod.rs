@@ -18,6 +18,7 @@ pub use key::{Arity, Command, Key};
 pub use keys::{HEADINGS, keys};
 pub use preset::Preset;
 pub(crate) use resolve::Resolved;
+pub(crate) use resolve::expect_to_suit;
 pub use workload::Files;
 
 use std::net::SocketAddr;

@@ -72,3 +72,33 @@ fn a_class_that_cannot_work_is_named() {
         tokenlag(format!("run --dry-run --class {class}")).run().refuses(&words);
     }
 }
+
+#[test]
+fn one_with_no_limit_of_its_own_must_still_succeed() {
+    let simulator = Simulator::start(fixed(5, 1));
+    retried(|| {
+        let classes = "--class chat:output=2 --class embed:api=embeddings,input=20";
+        let line = format!("run {} --out out -n 60 --slo ttft=1m --percentile 50 {classes}", simulator.url);
+        let ran = tokenlag(line).run().exits(0);
+        let fail = |record: &mut serde_json::Value| {
+            if record["class"] == 1 {
+                (record["outcome"], record["http_status"]) = (json!("http_error"), json!(400));
+            }
+            format!("{record}\n")
+        };
+        std::fs::write(ran.path("out/requests.jsonl"), ran.records().iter_mut().map(fail).collect::<String>()).unwrap();
+        let verdicts = ran.then("report out --json").run().exits(1).printed()["by_class"].take();
+        assert_eq!([0, 1].map(|class| verdicts[class]["slo"]["verdict"].clone()), ["pass", "fail"]);
+    });
+}
+
+#[test]
+fn the_long_rows_of_its_dataset_are_counted_and_leave_its_share_as_it_is() {
+    let line =
+        "run --dry-run -n 400 --context-tokens 200 --too-long skip --class a:dataset=a.txt,output=2 --class b:input=50";
+    let rows = format!("short\n{}", format!("{}\n", "long ".repeat(400)).repeat(9));
+    let ran = tokenlag(format!("{line} --json")).file("a.txt", rows).run().exits(0);
+    assert!(ran.stderr.contains("9 of 10 rows need more than the context"), "{}", ran.stderr);
+    let short = ran.stdout.lines().filter(|line| line.contains(r#""output_tokens":2"#)).count();
+    assert!((160..240).contains(&short), "{short}\n{}", ran.stdout);
+}

@@ -70,7 +70,9 @@ fn a_request_for_another_route_never_goes_as_chat() {
         json!({"body": {"query": "a", "documents": ["b"]}}),
         json!({"model": "text-embedding-3-small", "input": "a"}),
     ] {
-        plan("d", other.to_string(), "--dataset").refuses(&["embeddings"]);
+        let is_unknown = ["/v1/images/generations", "/v1/score"].iter().any(|route| other["url"] == *route);
+        let why = if is_unknown { "generates no text" } else { "--api embeddings" };
+        plan("d", other.to_string(), "--dataset").refuses(&[why]);
         assert_eq!(said("d", format!("{other}\n{chat}"), ""), ["user: Hi"]);
     }
 }
@@ -87,11 +89,7 @@ fn fields_that_change_the_load_are_named_and_saved() {
     let batch =
         |model: &str| json!({"custom_id": "1", "url": "/v1/chat/completions", "body": {"model": model, "input": "a"}});
     for (name, content, unused) in [
-        (
-            "d",
-            json!({"prompt": "a", "n": 4, "images": ["a.png"], "temperature": 0}).to_string(),
-            json!(["n", "images"]),
-        ),
+        ("d", json!({"prompt": "a", "n": 4, "audio": ["a.wav"], "temperature": 0}).to_string(), json!(["n", "audio"])),
         ("d", json!({"prompt": "a", "n": 1, "audio": null, "id": 7, "answer": "b"}).to_string(), Value::Null),
         (
             "d",
@@ -101,7 +99,7 @@ fn fields_that_change_the_load_are_named_and_saved() {
         ("d", json!({"data": [{"session_id": "s", "payloads": [{"prompt": "a"}]}]}).to_string(), json!(["session_id"])),
         ("d", format!("{}\n{}", batch("x"), batch("x")), Value::Null),
         ("d", format!("{}\n{}", batch("x"), batch("y")), json!(["model"])),
-        ("d.csv", "Prompt,Image URL\na,a.png\n".to_owned(), json!(["Image URL"])),
+        ("d.csv", "Prompt,Video URL\na,a.mp4\n".to_owned(), json!(["Video URL"])),
     ] {
         let (_, ran) = send(name, &content, "");
         assert_eq!(ran.summary()["workload"]["file"]["unused_fields"], unused, "{content}");

@@ -30,7 +30,9 @@ fn shortening(command: &str, line: &str) -> Option<&'static str> {
 }
 
 /// The commands that do not exit with 0. Cut short, these have too few requests to decide their limits.
-const UNDECIDED: [&str; 13] = [
+const UNDECIDED: [&str; 15] = [
+    "capacity localhost:8000/v1/rerank",
+    "run localhost:8000 --rate 20 --class",
     "capacity localhost:8000 --slo ttft=450ms,tpot=40ms",
     "capacity localhost:8000 --over concurrency",
     "run localhost:8000 --rate 5 --duration 2m --slo",

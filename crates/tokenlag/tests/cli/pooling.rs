@@ -46,7 +46,10 @@ fn too_few_vectors_or_scores_are_a_failure() {
     let records = tokenlag(line).run().exits(1).records();
     let outcomes: Vec<&Value> = records.iter().map(|record| &record["outcome"]).collect();
     assert_eq!(outcomes, ["ok", "truncated", "truncated", "truncated", "ok", "empty", "stream_error", "truncated"]);
-    assert_eq!(records[1]["error"], "the reply had 2 of the 3 vectors that were asked for");
+    assert_eq!(
+        records[1]["error"],
+        "the reply had 2 of the 3 vectors that were asked for, not counting any with a NaN"
+    );
 }
 
 #[test]
@@ -135,4 +138,18 @@ fn a_sweep_of_embeddings_is_reported_repeated_and_compared() {
         let compared = ran.then("compare out/step-001 again").run().exits(0).stdout;
         assert!(compared.contains("End to end P50") && !compared.contains("First output"), "{compared}");
     });
+}
+
+#[test]
+fn a_larger_batch_is_compared_by_its_inputs_a_second() {
+    let simulator = Simulator::start(fixed(5, 1));
+    let line = format!("ab {} --api embeddings --vary batch=1,8 -n 40 --out out", simulator.url);
+    let ran = retried(|| tokenlag(&line).run().exits(0));
+    let changes = ran.summary()["comparisons"][0]["changes"].take();
+    let of = |name: &str| changes.as_array().unwrap().iter().find(|change| change["name"] == name).unwrap().clone();
+    assert!(
+        (number(&of("inputs")["b"]) / number(&of("throughput")["b"]) - 8.0).abs() < 1e-9
+            && !ran.fired("lengths_differ")
+    );
+    ran.then("report out --slo ttft=1s").run().refuses(&["no TTFT"]);
 }

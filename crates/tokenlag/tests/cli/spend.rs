@@ -11,7 +11,7 @@ use crate::mock::Mock;
 #[test]
 fn the_token_cap_holds_whatever_the_body_asks_for() {
     let tools = json!({"tools": [{"description": "a ".repeat(60)}]}).to_string();
-    let image = json!({"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "x"}}]}]});
+    let image = json!({"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "https://x.invalid/a"}}]}]});
     for (flags, extra_body, cap) in [
         ("-i 30 -o 2", r#"{"max_tokens":100}"#, 300),
         ("-i 30 -o 20", r#"{"n":5}"#, 300),

@@ -85,9 +85,9 @@ fn simulators_traces_are_read() {
 
 #[test]
 fn columns_that_change_the_load_are_named_and_saved() {
-    let azure = "TIMESTAMP,NumImages,ContextTokens,GeneratedTokens\n2024-10-15T12:00:00Z,0,50,2\n";
+    let azure = "TIMESTAMP,NumVideos,ContextTokens,GeneratedTokens\n2024-10-15T12:00:00Z,0,50,2\n";
     for (content, unused) in [
-        (format!("{azure}2024-10-15T12:00:00.1Z,3,50,2\n"), json!(["NumImages"])),
+        (format!("{azure}2024-10-15T12:00:00.1Z,3,50,2\n"), json!(["NumVideos"])),
         (azure.to_owned(), Value::Null),
         (
             "Timestamp,Session ID,Elapsed time,Model,Request tokens,Response tokens,Total tokens,Log Type\n5,s1,2,GPT-4,50,2,52,API log\n".to_owned(),

@@ -64,7 +64,9 @@ pub fn parse(value: Value, unused: &mut Unused) -> Result<Parsed> {
         Route::Pooling(_) => {
             return Ok(Parsed::Unusable("for embeddings or rerank, which take --api embeddings or --api rerank"));
         }
-        Route::Other => return Ok(Parsed::Unusable("for a route that generates no text")),
+        Route::Other => {
+            return Ok(Parsed::Unusable("for a route that generates no text"));
+        }
         Route::Chat | Route::OtherText => {}
     }
     let mut fields = body.unwrap_or_else(|| std::mem::take(&mut line));

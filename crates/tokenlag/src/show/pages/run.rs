@@ -87,8 +87,10 @@ pub fn page(manifest: &Manifest, summary: &Summary, chart_data: &ChartData) -> P
 fn verdict(summary: &Summary) -> (Tone, Vec<String>) {
     let seconds = Some(summary.window.map_or(0.0, |window| window.seconds));
     let requests = &summary.all.requests;
-    let what = if summary.stream { "first token" } else { "reply" };
-    let wait = Metric::first_seen(summary.stream);
+    // In a mix, only requests that are not streamed may have succeeded.
+    let has_streams = summary.all.metric(Metric::Ttft).count > 0;
+    let what = if has_streams { "first token" } else { "reply" };
+    let wait = Metric::first_seen(has_streams);
     let Some((p50, p99)) = summary.all.metric(wait).p50.zip(summary.all.metric(wait).p99) else {
         let slo = summary.slo.iter().flat_map(|slo| latencies::verdict(slo, seconds));
         let why = if requests.total == 0 { ", as none was measured" } else { "" };
