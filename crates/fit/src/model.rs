@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokenlag_core::plan::server::Server;
+use tokenlag_core::spec::labels::Labels;
 use tokenlag_core::spec::limits::expect;
 use tokenlag_core::spec::workload::Workload;
 use tokenlag_core::stats::Interval;
@@ -17,6 +18,8 @@ const MOST_CURVE_POINTS: usize = 1000;
 pub struct ServerModel {
     pub format: u32,
     pub tool_version: String,
+    #[serde(flatten)]
+    pub labels: Labels,
     pub server: Server,
     /// The one that it was fitted around, whose lengths a prediction takes unless it is given others.
     pub workload: Workload,
@@ -71,6 +74,7 @@ pub struct Pair {
 impl ServerModel {
     /// Holds a saved model to what a simulation can run.
     pub fn validate(&self) -> Result<(), String> {
+        self.labels.validate()?;
         self.workload.validate()?;
         let Some(Fitted { profile, probed, held_out, findings }) = &self.fitted else { return Ok(()) };
         validate_scheduler(&profile.scheduler)?;

@@ -53,7 +53,7 @@ impl Deliverable for SavedRun {
     }
 
     fn page(&self, _: Option<&Folder>) -> Page {
-        pages::run::page(&self.manifest, &self.summary, &ChartData::of(&self.tally))
+        pages::run::page(&self.manifest, &self.summary, &ChartData::of(&self.tally)).labelled(&self.summary.labels)
     }
 
     fn exit(&self) -> Exit {
@@ -71,6 +71,7 @@ impl Deliverable for SeriesSummary {
         let focus = step.and_then(|step| Some((step, source?.read_part(&step.entry.folder, None, &Silent).ok()?)));
         let focus = focus.map(|(step, run)| (step, ChartData::of(&run.tally), run.manifest));
         pages::series::page(self, focus.as_ref().map(|(step, chart_data, manifest)| (*step, manifest, chart_data)))
+            .labelled(&self.labels)
     }
 
     fn exit(&self) -> Exit {
@@ -84,7 +85,12 @@ impl Deliverable for ComparisonSummary {
     }
 
     fn page(&self, _: Option<&Folder>) -> Page {
-        pages::comparison::page(self)
+        let page = pages::comparison::page(self);
+        // The arms of an A/B test share their labels.
+        match self.arms.first().filter(|_| self.command == "ab") {
+            Some(arm) => page.labelled(&arm.summary.labels),
+            None => page,
+        }
     }
 
     fn exit(&self) -> Exit {
@@ -98,7 +104,7 @@ impl Deliverable for Watched {
     }
 
     fn page(&self, _: Option<&Folder>) -> Page {
-        pages::watch::page(&self.manifest, &self.summary)
+        pages::watch::page(&self.manifest, &self.summary).labelled(&self.summary.labels)
     }
 
     fn exit(&self) -> Exit {
@@ -126,7 +132,7 @@ impl Deliverable for FitSummary {
     }
 
     fn page(&self, _: Option<&Folder>) -> Page {
-        pages::fit::page(self)
+        pages::fit::page(self).labelled(&self.model.labels)
     }
 
     fn exit(&self) -> Exit {
@@ -140,7 +146,7 @@ impl Deliverable for Prediction {
     }
 
     fn page(&self, _: Option<&Folder>) -> Page {
-        pages::prediction::page(self)
+        pages::prediction::page(self).labelled(&self.labels)
     }
 
     fn exit(&self) -> Exit {

@@ -26,6 +26,7 @@ use crate::analysis::window::Window;
 use crate::plan::server::Server;
 use crate::record::Outcome;
 use crate::record::manifest::{FORMAT, Manifest, Provenance, StopReason};
+use crate::spec::labels::Labels;
 use crate::spec::settings::Pace;
 use crate::spec::shard::Shard;
 use crate::spec::slo::{Scope, Slo};
@@ -36,6 +37,8 @@ const MOST_ERRORS_LISTED: usize = 20;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Summary {
     pub format: u32,
+    #[serde(flatten)]
+    pub labels: Labels,
     /// False if the client itself spoiled the measurement.
     pub valid: bool,
     pub partial: bool,
@@ -163,6 +166,7 @@ impl Summary {
         let urls = manifest.servers.iter().take(url_count).map(|server| server.url.clone());
         Self {
             format: FORMAT,
+            labels: settings.labels.clone(),
             valid: !checks.iter().any(|check| check.invalidates),
             partial: shortfall.is_some(),
             shortfall,

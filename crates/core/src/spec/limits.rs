@@ -55,6 +55,7 @@ pub fn expect<T: PartialOrd + Display>(
 impl Settings {
     /// Another tool's load and lengths were never under these limits, so those of an import are left out.
     pub fn validate(&self, is_imported: bool) -> Result<(), String> {
+        self.labels.validate()?;
         expect("timeout", [self.timeout_s], SECONDS)?;
         self.slo.as_ref().map_or(Ok(()), Slo::validate)?;
         let hardware = &self.hardware;

@@ -4,6 +4,7 @@ pub mod class;
 pub mod file;
 pub mod hardware;
 pub mod images;
+pub mod labels;
 pub mod length;
 pub mod limits;
 pub mod sameness;

@@ -8,10 +8,11 @@ use crate::spec::settings::{Load, Pace, Settings};
 use crate::spec::workload::{Prefix, Source, Workload};
 
 impl Settings {
-    /// Whether a run with these could carry on from one with `other`: only its salt and its token budget may be new.
+    /// Whether a run with these could carry on from one with `other`: only its salt, labels and token budget may be new.
     pub fn is_same_run(&self, other: &Self) -> bool {
         let lasting = |settings: &Self| Self {
             max_total_tokens: None,
+            labels: Default::default(),
             has_fixed_salt: false,
             workload: settings.workload.unsalted(),
             ..settings.clone()

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::spec::hardware::HardwareAndPrices;
+use crate::spec::labels::Labels;
 use crate::spec::shard::Shard;
 use crate::spec::slo::Slo;
 use crate::spec::workload::{Source, Workload};
@@ -15,6 +16,8 @@ pub const DEFAULT_DURATION_S: f64 = 30.0;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Settings {
+    #[serde(flatten)]
+    pub labels: Labels,
     pub stream: bool,
     pub timeout_s: f64,
     /// Only the names: any header's value may be a secret.
@@ -171,6 +174,7 @@ impl Settings {
     pub fn plain(load: Load, workload: Workload) -> Self {
         let (header_names, extra_body, tokenizer, max_total_tokens, slo, hardware) = Default::default();
         Self {
+            labels: Labels::default(),
             stream: true,
             timeout_s: 300.0,
             header_names,

@@ -210,7 +210,11 @@ impl RunSpec {
 
     /// Refuses all but the names of what to read and the keys of the output, because of `why`.
     pub fn expect_only_output(&self, why: &str) -> Result<()> {
-        match self.given().iter().find(|key| key.name != "url" && !key.commands.contains(&Command::BuiltIn)) {
+        match self
+            .given()
+            .iter()
+            .find(|key| !["url", "label", "tag"].contains(&key.name) && !key.commands.contains(&Command::BuiltIn))
+        {
             Some(key) => bail!("{why}, so --{} has no use; leave it out", key.name),
             None => Ok(()),
         }

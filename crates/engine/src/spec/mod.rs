@@ -30,6 +30,7 @@ use tokenlag_core::api::Api;
 use tokenlag_core::spec::file::Replay;
 use tokenlag_core::spec::hardware::HardwareAndPrices;
 use tokenlag_core::spec::images::{ImageCount, ImageFormat, ImageSize};
+use tokenlag_core::spec::labels::Labels;
 use tokenlag_core::spec::length::Length;
 use tokenlag_core::spec::settings::Warmup;
 use tokenlag_core::spec::slo::{Rule, Slo};
@@ -163,10 +164,12 @@ pub enum Format {
     Csv,
 }
 
-/// What to do with the result. The engine leaves it to its caller.
+/// What to do with the result. The engine leaves all but its labels to its caller.
 #[derive(Clone, Default)]
 pub struct OutputSpec {
     pub out: Option<PathBuf>,
+    pub label: Option<String>,
+    pub tags: Vec<(String, String)>,
     pub json: bool,
     pub format: Option<Format>,
     pub dry_run: bool,
@@ -174,6 +177,10 @@ pub struct OutputSpec {
 }
 
 impl OutputSpec {
+    pub fn labels(&self) -> Labels {
+        Labels { label: self.label.clone(), tags: self.tags.iter().cloned().collect() }
+    }
+
     pub fn format(&self) -> Format {
         self.format.unwrap_or(if self.json { Format::Json } else { Format::Table })
     }

@@ -7,6 +7,7 @@ use tokenlag_client::endpoint::{Access, Address, Header, Trust, vendor_key_varia
 use tokenlag_core::api::{Api, Work};
 use tokenlag_core::pacing::budget::TokenBudget;
 use tokenlag_core::secrets::Secrets;
+use tokenlag_core::spec::labels::Labels;
 use tokenlag_core::spec::limits::MOST_URLS;
 use tokenlag_core::spec::settings::{Arrival, DEFAULT_DURATION_S, Load, Pace, Settings, Warmup};
 use tokenlag_core::spec::slo::Slo;
@@ -78,11 +79,13 @@ impl RunSpec {
         expect_to_suit(slo.as_ref(), &workloads[0])?;
         let needs_stream = slo.as_ref().is_some_and(Slo::needs_stream);
         ensure!(stream || !needs_stream, "with --stream off only e2e is measured; remove the other limits from --slo");
+        let extra_body = target.extra_body.as_ref().map(|body| secrets.take_from(body));
         let settings = Settings {
+            labels: scrubbed(self.output.labels(), &secrets),
             stream,
             timeout_s: target.timeout_s.unwrap_or(DEFAULT_TIMEOUT_S),
             header_names: targets.access.headers.iter().map(|header| header.name.clone()).collect(),
-            extra_body: target.extra_body.as_ref().map(|body| secrets.take_from(body)),
+            extra_body,
             tokenizer: self.workload.tokenizer.clone(),
             max_total_tokens: target.max_total_tokens,
             load: self.load.at(pace, &workloads[0]),
@@ -165,6 +168,13 @@ impl RunSpec {
             Some((flag, _)) => bail!("--{flag} takes one value here; to try several, use `tokenlag sweep`"),
             None => Ok(()),
         }
+    }
+}
+
+fn scrubbed(labels: Labels, secrets: &Secrets) -> Labels {
+    Labels {
+        label: labels.label.map(|label| secrets.scrub(&label)),
+        tags: labels.tags.iter().map(|(key, value)| (secrets.scrub(key), secrets.scrub(value))).collect(),
     }
 }
 

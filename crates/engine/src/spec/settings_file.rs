@@ -11,8 +11,8 @@ use crate::input::read_text;
 use crate::store::{Folder, MANIFEST, SETTINGS};
 
 const LARGEST_MIB: u64 = 16;
-/// What belongs to one invocation.
-const NEVER_SAVED: [&str; 6] = ["out", "json", "format", "dry-run", "shard", "start-at"];
+/// What belongs to one invocation. A load is repeated after the server has changed, so its labels are among that.
+const NEVER_SAVED: [&str; 8] = ["out", "label", "tag", "json", "format", "dry-run", "shard", "start-at"];
 const ALWAYS_SECRET: [&str; 2] = ["api-key", "header"];
 
 impl RunSpec {
@@ -111,7 +111,7 @@ fn beside(file: &Path, name: &Path) -> PathBuf {
 /// Sections such as `[load]` only group keys.
 fn flatten(table: Table) -> Vec<(String, Value)> {
     let is_setting = |key: &str| {
-        ["extra", "header", "class"].iter().any(|start| key.to_lowercase().starts_with(start)) || key == "slo"
+        ["extra", "header", "class", "tag"].iter().any(|start| key.to_lowercase().starts_with(start)) || key == "slo"
     };
     let entries = |(key, value): (String, Value)| match value {
         Value::Table(section) if !is_setting(&key) => flatten(section),
@@ -141,6 +141,9 @@ fn texts_of(key: &Key, value: Value) -> Result<Vec<String>> {
         Value::Table(table) if key.name == "extra-body" => vec![serde_json::to_string(&table)?],
         Value::Table(table) if key.name == "header" => {
             table.iter().map(|(name, value)| format!("{name}: {}", plain(value))).collect()
+        }
+        Value::Table(table) if key.name == "tag" => {
+            table.iter().map(|(name, value)| format!("{name}={}", plain(value))).collect()
         }
         Value::Table(table) if key.name == "class" => {
             table.iter().map(|(name, class)| format!("{name}:{}", plain_or_pairs(class))).collect()

@@ -8,6 +8,7 @@ use tokenlag_core::analysis::summary::Summary;
 use tokenlag_core::analysis::tally::Tally;
 use tokenlag_core::record::manifest::{FORMAT, Manifest, Provenance};
 use tokenlag_core::spec::hardware::HardwareAndPrices;
+use tokenlag_core::spec::labels::Labels;
 use tokenlag_core::spec::settings::Settings;
 use tokenlag_core::spec::slo::Slo;
 use tokenlag_core::studies::ab::AbManifest;
@@ -35,6 +36,7 @@ pub enum Saved {
 pub struct Scoring {
     pub slo: Option<Slo>,
     pub hardware: HardwareAndPrices,
+    pub labels: Labels,
 }
 
 pub struct SavedRun {
@@ -89,7 +91,11 @@ impl Saved {
 
 impl Scoring {
     pub fn of(settings: &Settings) -> Self {
-        Self { slo: settings.slo.clone(), hardware: settings.hardware }
+        Self { slo: settings.slo.clone(), hardware: settings.hardware, labels: settings.labels.clone() }
+    }
+
+    pub fn apply(&self, settings: &mut Settings) {
+        (settings.slo, settings.hardware, settings.labels) = (self.slo.clone(), self.hardware, self.labels.clone());
     }
 }
 
@@ -103,7 +109,7 @@ impl SavedRun {
             folder.path().display()
         );
         if let Some(scoring) = scoring {
-            (manifest.settings.slo, manifest.settings.hardware) = (scoring.slo.clone(), scoring.hardware);
+            scoring.apply(&mut manifest.settings);
         }
         let mut tally = manifest.tally();
         let is_whole = folder.read_lines(RECORDS, observer, |record| {

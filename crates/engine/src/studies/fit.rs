@@ -122,6 +122,7 @@ impl Gathering {
         let model = ServerModel {
             format: FORMAT,
             tool_version: env!("CARGO_PKG_VERSION").to_owned(),
+            labels: self.manifest.settings.labels.clone(),
             server: self.manifest.servers[0].clone(),
             workload: self.manifest.settings.workload.clone(),
             requests: self.records.records().len() as u64,

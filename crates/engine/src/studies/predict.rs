@@ -49,6 +49,7 @@ impl Engine<'_> {
         let mut prediction = Prediction {
             format: FORMAT,
             predicted: true,
+            labels: spec.output.labels().or(&model.labels),
             server: model.server.clone(),
             describes: model.fitted.is_some(),
             warnings: model.warnings(),

@@ -48,7 +48,11 @@ impl Engine<'_> {
         let scoring = |saved: &Settings| {
             let slo = spec.judging.slo(saved.slo.as_ref())?.map(|slo| slo.for_classes(&saved.workload, &[]));
             expect_to_suit(slo.as_ref(), &saved.workload)?;
-            anyhow::Ok(Scoring { slo, hardware: spec.hardware.or(saved.hardware) })
+            anyhow::Ok(Scoring {
+                slo,
+                hardware: spec.hardware.or(saved.hardware),
+                labels: spec.output.labels().or(&saved.labels),
+            })
         };
         let saved = Saved::read(folder)?;
         let is_search = matches!(&saved, Saved::Series(series) if matches!(series.kind, Kind::Capacity(_)));
@@ -56,7 +60,9 @@ impl Engine<'_> {
         Ok(match saved {
             Saved::Run(manifest) if matches!(manifest.provenance, Some(Provenance::Fit { .. })) => {
                 ensure!(spec.judging.slo.is_none(), "a fit has no load to judge; give --slo to `tokenlag predict`");
-                Report::Fit(Box::new(self.summarise_fit(read_model(folder.path())?)?))
+                let mut model = read_model(folder.path())?;
+                model.labels = spec.output.labels().or(&model.labels);
+                Report::Fit(Box::new(self.summarise_fit(model)?))
             }
             Saved::Run(manifest) => {
                 Report::Run(Box::new(SavedRun::read(folder, Some(&scoring(&manifest.settings)?), observer)?))
@@ -64,6 +70,7 @@ impl Engine<'_> {
             Saved::Series(mut manifest) => {
                 let scoring = scoring(&manifest.settings)?;
                 let is_rescored = scoring.slo != manifest.settings.slo;
+                manifest.settings.labels = scoring.labels.clone();
                 if let Kind::Capacity(searched) = &mut manifest.kind {
                     searched.target_rate = spec.study.target_rate.or(searched.target_rate);
                     searched.validate().map_err(anyhow::Error::msg)?;
@@ -83,7 +90,7 @@ impl Engine<'_> {
                 Report::Comparison(folder.read_arms(&manifest, scoring.as_ref(), observer)?)
             }
             Saved::Watch(mut manifest) => {
-                manifest.run.settings.slo = scoring(&manifest.run.settings)?.slo;
+                scoring(&manifest.run.settings)?.apply(&mut manifest.run.settings);
                 manifest.timezone = spec.study.timezone.clone().unwrap_or(manifest.timezone);
                 let summary = folder.read_watch(&manifest, observer)?;
                 Report::Watch(Box::new(Watched { manifest: *manifest, summary }))

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokenlag_core::analysis::verdict::Verdict;
 use tokenlag_core::plan::server::Server;
+use tokenlag_core::spec::labels::Labels;
 use tokenlag_core::spec::settings::Pace;
 use tokenlag_core::spec::slo::{Objective, Slo};
 use tokenlag_core::spec::workload::Workload;
@@ -33,6 +34,8 @@ pub struct Prediction {
     pub format: u32,
     /// Always true: no load was sent.
     pub predicted: bool,
+    #[serde(flatten)]
+    pub labels: Labels,
     pub server: Server,
     /// Whether the model describes the server. If not, there are no figures.
     pub describes: bool,

@@ -53,7 +53,11 @@ impl LiveView {
             units.map(|count| (load.own_share(count) as f64 * settings.workload.mean_turns()).round() as u64);
         let redraws = stderr().is_terminal() && !terminal::is_dumb();
         Self {
-            title: title.to_owned(),
+            title: settings
+                .labels
+                .label
+                .as_ref()
+                .map_or(title.to_owned(), |label| format!("{} ({title})", clip(label, 30))),
             load: load.clone(),
             started: Instant::now(),
             warmed_s: if let Warmup::Seconds(seconds) = load.warmup { seconds } else { 0.0 },

@@ -1,15 +1,19 @@
 //! A result's content, apart from any format. All of its text is plain, and may come from a server.
 
 use tokenlag_core::analysis::checks::Check;
+use tokenlag_core::spec::labels::Labels;
 
 use super::charts::Chart;
-use super::sheet::Sheet;
+use super::sheet::{Sheet, add_labels};
 use super::table::Table;
 use super::terminal::Tone;
 
 #[derive(Default)]
 pub struct Page {
     pub title: String,
+    pub label: Option<String>,
+    /// Each is `key=value`.
+    pub tags: Vec<String>,
     /// What was measured.
     pub subject: String,
     /// What must be known before any figure is read.
@@ -81,6 +85,17 @@ impl Block {
 }
 
 impl Page {
+    pub fn labelled(mut self, labels: &Labels) -> Self {
+        self.label = labels.label.clone();
+        self.tags = labels.tags.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        self.sheet.0.iter_mut().for_each(|row| add_labels(row, labels));
+        self
+    }
+
+    pub fn heading(&self) -> String {
+        self.label.as_ref().map_or(self.title.clone(), |label| format!("{label}: {}", self.title))
+    }
+
     /// Adds a section, unless it has nothing to show.
     pub fn add(&mut self, reach: Reach, heading: impl Into<String>, blocks: impl IntoIterator<Item = Block>) {
         let blocks: Vec<Block> = blocks.into_iter().filter(|block| !block.is_empty()).collect();

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use tokenlag_core::analysis::groups::Group;
 use tokenlag_core::analysis::sample::Metric;
 use tokenlag_core::analysis::summary::{Latencies, Summary};
+use tokenlag_core::spec::labels::Labels;
 use tokenlag_core::stats::{Distribution, PERCENTILES};
 use tokenlag_core::text::printable;
 
@@ -31,6 +32,13 @@ pub fn with_percentiles(mut row: Value, metrics: &BTreeMap<String, Distribution>
         row[format!("{key}_max_ms")] = metric.max.into();
     }
     row
+}
+
+pub fn add_labels(row: &mut Value, labels: &Labels) {
+    if let Some(label) = &labels.label {
+        row["label"] = label.as_str().into();
+    }
+    labels.tags.iter().for_each(|(key, value)| row[format!("tag_{}", printable(key))] = value.as_str().into());
 }
 
 pub fn group_row(kind: &str, group: &Group) -> Value {

@@ -17,6 +17,7 @@ use crate::analysis::checks::{self, Check, CheckName, Problem};
 use crate::analysis::summary::Counts;
 use crate::analysis::verdict::Verdict;
 use crate::record::manifest::FORMAT;
+use crate::spec::labels::Labels;
 use crate::spec::limits;
 use crate::spec::settings::{Pace, Settings};
 use crate::spec::slo::Slo;
@@ -102,6 +103,8 @@ pub enum Kind {
 pub struct SeriesSummary {
     pub format: u32,
     pub command: String,
+    #[serde(flatten)]
+    pub labels: Labels,
     pub valid: bool,
     pub partial: bool,
     pub simulated: bool,
@@ -169,6 +172,7 @@ impl SeriesSummary {
         Self {
             format: FORMAT,
             command: command.to_owned(),
+            labels: manifest.settings.labels.clone(),
             valid: !checks.iter().any(|check| check.invalidates),
             partial,
             simulated: steps.iter().any(|step| step.summary.simulated),

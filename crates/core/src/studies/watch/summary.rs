@@ -15,6 +15,7 @@ use crate::analysis::verdict::{Judgement, Verdict};
 use crate::plan::server::Server;
 use crate::record::manifest::{Ended, FORMAT, Manifest};
 use crate::record::{Outcome, Record};
+use crate::spec::labels::Labels;
 use crate::spec::slo::Slo;
 use crate::stats::{Interval, TAIL_ALPHA, interval, median, nearest_rank, sorted};
 
@@ -95,6 +96,8 @@ pub struct Watched {
 pub struct WatchSummary {
     pub format: u32,
     pub command: String,
+    #[serde(flatten)]
+    pub labels: Labels,
     pub valid: bool,
     pub simulated: bool,
     pub stream: bool,
@@ -259,6 +262,7 @@ impl<'a> WatchTally<'a> {
         WatchSummary {
             format: FORMAT,
             command: "watch".to_owned(),
+            labels: manifest.run.settings.labels.clone(),
             valid: !checks.iter().any(|check| check.invalidates),
             simulated: manifest.run.servers.iter().any(Server::is_simulated),
             stream: manifest.run.settings.stream,

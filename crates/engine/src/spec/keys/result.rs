@@ -1,5 +1,6 @@
 //! The keys of how a result is judged, explained and shown.
 
+use tokenlag_core::spec::labels::Labels;
 use tokenlag_core::spec::limits;
 use tokenlag_core::spec::slo::Slo;
 use tokenlag_core::studies::compare::Allowance;
@@ -11,6 +12,16 @@ const SCORING: &[Command] =
     &[Command::Run, Command::Sweep, Command::Capacity, Command::Ab, Command::Watch, Command::Report];
 const JUDGED: &[Command] =
     &[Command::Run, Command::Sweep, Command::Capacity, Command::Predict, Command::Ab, Command::Watch, Command::Report];
+const LABELLED: &[Command] = &[
+    Command::Fit,
+    Command::Predict,
+    Command::Run,
+    Command::Sweep,
+    Command::Capacity,
+    Command::Ab,
+    Command::Watch,
+    Command::Report,
+];
 const ALL: &[Command] = &[
     Command::Fit,
     Command::Predict,
@@ -148,6 +159,24 @@ pub const OUTPUT: &[Key] = &[
         is_common: true,
         commands: ALL,
         ..Key::new("out", field!(output.out as path))
+    },
+    Key {
+        help: "A name for the result, such as the server's setting, for reports and comparisons",
+        value_name: "NAME",
+        is_common: true,
+        commands: LABELLED,
+        ..Key::new("label", field!(output.label, Labels::parse_text))
+    },
+    Key {
+        help: "A fact to keep with the result, such as gpu=H100. Repeatable",
+        value_name: "KEY=VALUE",
+        aliases: &["tags"],
+        arity: Arity::Repeated,
+        commands: LABELLED,
+        ..Key::new(
+            "tag",
+            field!(output.tags, Labels::parse_tag, |(key, value): &(String, String)| format!("{key}={value}")),
+        )
     },
     Key {
         help: "Print the summary as JSON",

@@ -41,13 +41,14 @@ fn document(page: &Page) -> Markup {
             meta name="viewport" content="width=device-width, initial-scale=1";
             meta http-equiv="Content-Security-Policy" content=(POLICY);
             link rel="icon" href="data:,";
-            title { (page.title) " · tokenlag" }
+            title { (page.heading()) " · tokenlag" }
             style { (PreEscaped(include_str!("report.css"))) }
         }
         main {
             header {
                 p.brand { "tokenlag" }
-                h1 { (page.title) }
+                h1 { (page.heading()) }
+                @if !page.tags.is_empty() { p.tags { @for tag in &page.tags { span { (tag) } " " } } }
                 @if !page.subject.is_empty() { p.subject { (page.subject) } }
             }
             @if !page.verdict.is_empty() {

@@ -6,7 +6,8 @@ use crate::show::page::{Block, Page, Reach};
 use crate::show::table::Table;
 
 pub fn render(page: &Page) -> String {
-    let mut parts = vec![format!("## {}", literal(&page.title)), literal(&page.subject)];
+    let mut parts =
+        vec![format!("## {}", literal(&page.heading())), literal(&page.tags.join("; ")), literal(&page.subject)];
     parts.extend(
         page.verdict
             .iter()

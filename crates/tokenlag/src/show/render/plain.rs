@@ -16,7 +16,13 @@ pub fn render(page: &Page) -> String {
         .iter()
         .enumerate()
         .map(|(place, line)| if place == 0 { tint(&prose(line, "  "), page.tone) } else { prose(line, "  ") });
-    let parts = [caveats, prose(&page.subject, "  ")].into_iter().chain(sections).chain([lines(verdict)]);
+    let labels: Vec<String> = page.label.iter().chain(&page.tags).cloned().collect();
+    let labels =
+        Some(labels.join("; ")).filter(|line| !line.is_empty()).map(|line| tint(&prose(&line, "  "), Tone::Strong));
+    let parts = [caveats, labels.unwrap_or_default(), prose(&page.subject, "  ")]
+        .into_iter()
+        .chain(sections)
+        .chain([lines(verdict)]);
     format!("\n{}\n", parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n"))
 }
 
