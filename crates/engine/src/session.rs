@@ -138,6 +138,7 @@ fn probe<'a>(setup: &'a Setup, sizes: &Sizes, secrets: &'a Secrets, interrupted:
         least_cap: sizes.least_cap,
         usual_cap: sizes.usual_cap,
         may_generate: !target.no_probe,
+        may_read_metrics: !target.no_server_metrics,
         waits: target.wait_s.is_some(),
         timeout: from_s(setup.resolved.settings.timeout_s),
         budget: &setup.resolved.budget,

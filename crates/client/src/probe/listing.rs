@@ -14,6 +14,7 @@ pub struct Model {
     /// The weights behind the name. Adapters and second names share their base model's.
     base: String,
     pub software: Option<String>,
+    pub owner: Option<String>,
     pub context_tokens: Option<u32>,
 }
 
@@ -49,6 +50,7 @@ impl Listing {
                 aliases: aliases.collect(),
                 base: text("parent").or_else(|| text("root")).unwrap_or_else(|| name.clone()),
                 software: text("owned_by").filter(|owner| SOFTWARE.contains(&owner.as_str())),
+                owner: text("owned_by"),
                 context_tokens: context.and_then(|tokens| u32::try_from(tokens).ok()).filter(|&tokens| tokens > 1),
                 name,
             })

@@ -3,6 +3,7 @@
 mod listing;
 mod negotiation;
 mod readiness;
+mod self_description;
 
 pub use readiness::NotReady;
 
@@ -16,6 +17,7 @@ use tokenlag_core::plan::server::Server;
 use tokenlag_core::record::Outcome;
 use tokenlag_core::record::reply::Observed;
 use tokenlag_core::secrets::Secrets;
+use tokenlag_core::text::clip;
 use tokenlag_core::time::{Nanos, SECOND};
 
 use url::Url;
@@ -28,6 +30,8 @@ const INTERRUPTED: &str = "interrupted before anything was measured";
 /// The longest wait for anything but a generation.
 const QUICK: Nanos = 10 * SECOND;
 const MOST_PAGES: usize = 100;
+/// For a page that the measuring can do without.
+const BRIEF: Nanos = 2 * SECOND;
 /// The smallest cap of OpenAI's Responses API. Every other API takes it too.
 const SAFE_CAP: u32 = 16;
 /// Servers that are known to take `ignore_eos`, by the owner that they give their models.
@@ -45,6 +49,8 @@ pub struct Probe<'a> {
     pub usual_cap: u32,
     /// False under `--no-probe`, when only the list of models may be asked for.
     pub may_generate: bool,
+    /// False under `--no-server-metrics`.
+    pub may_read_metrics: bool,
     /// Whether `--wait` was given.
     pub waits: bool,
     pub timeout: Nanos,
@@ -105,12 +111,29 @@ impl Probe<'_> {
                 Some(doubt) if !error.is::<NotReady>() => anyhow!("{error:#} ({})", self.secrets.clean(doubt)),
                 _ => error,
             })?;
+            let owner = choice.listed.and_then(|model| model.owner.as_deref());
+            // Ollama's own list names no owner.
+            self.read_settings(
+                &mut target,
+                owner.unwrap_or(if api.name().starts_with("ollama") { "library" } else { "" }),
+            )?;
         }
         if let Some(least) = target.server.dialect.least_cap.filter(|&least| self.least_cap < least) {
             target.server.notes.push(format!("output caps under {least} are raised to it, the least that it takes"));
         }
         target.server.notes.extend(choice.doubt.map(|doubt| self.secrets.clean(&doubt)));
         Ok(target)
+    }
+
+    fn read_settings(&self, target: &mut Target, owner: &str) -> Result<()> {
+        let pages = self_description::pages_of(owner).iter();
+        for page in pages.filter(|page| self.may_read_metrics || page.path != self_description::METRICS) {
+            let request = target.endpoint.request(&target.endpoint.address.beside_root(page.path), None, None);
+            let (answer, _) = self.call(&target.endpoint, request, Expect::Document, BRIEF)?;
+            let settings = page.read(&answer.document).into_iter();
+            target.server.settings.extend(settings.map(|(name, value)| (name, clip(&self.secrets.clean(&value), 100))));
+        }
+        Ok(())
     }
 
     /// The names to try for the output cap. One that `--extra-body` sets is the only one.

@@ -1,5 +1,7 @@
 //! What is known of a server before any load is sent.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +21,9 @@ pub struct Server {
     pub proxy: Option<String>,
     pub dialect: Dialect,
     pub calibration: Calibration,
+    /// Its version and some of its settings, in its own words.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub settings: BTreeMap<String, String>,
     /// What the probe found, in words.
     pub notes: Vec<String>,
 }
@@ -26,10 +31,22 @@ pub struct Server {
 impl Server {
     /// One of which nothing else is known.
     pub fn named(url: String, api: Api, model: String) -> Self {
-        let (software, system_fingerprint, context_tokens, proxy, calibration, notes) = Default::default();
+        let (software, system_fingerprint, context_tokens, proxy, calibration, settings, notes) = Default::default();
         let cap_key = api.cap_keys().first().copied().unwrap_or_default().to_owned();
         let dialect = Dialect { cap_key, extras: Vec::new(), least_cap: None };
-        Self { url, api, model, software, system_fingerprint, context_tokens, proxy, dialect, calibration, notes }
+        Self {
+            url,
+            api,
+            model,
+            software,
+            system_fingerprint,
+            context_tokens,
+            proxy,
+            dialect,
+            calibration,
+            settings,
+            notes,
+        }
     }
 
     pub fn describe(&self) -> String {

@@ -2,6 +2,8 @@
 
 mod prometheus;
 
+pub use prometheus::labels_of;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

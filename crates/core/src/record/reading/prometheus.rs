@@ -96,6 +96,15 @@ impl Reading {
     }
 }
 
+/// The labels of the first series called `name`, which is how a page states settings.
+pub fn labels_of<'a>(page: &'a str, name: &str) -> Labels<'a> {
+    page.lines()
+        .filter_map(Line::parse)
+        .find(|line| line.name == name)
+        .map(|line| labels(line.labels))
+        .unwrap_or_default()
+}
+
 /// The exporter gives watts, millijoules, percent and MiB.
 fn gpus(lines: &[Line]) -> Option<GpuReading> {
     let series = ["POWER_USAGE", "TOTAL_ENERGY_CONSUMPTION", "GPU_UTIL", "FB_USED"].map(|name| by_gpu(lines, name));

@@ -68,7 +68,9 @@ fn settings(manifest: &Manifest) -> Vec<(&'static str, String)> {
             .software
             .iter()
             .chain(&server.system_fingerprint)
-            .chain(&server.notes)
+            .cloned()
+            .chain(server.settings.iter().map(|(name, value)| format!("{name} {value}")))
+            .chain(server.notes.clone())
             .map(|note| format!("; {note}"));
         ("Server", format!("{}; {} API{fields}{}", server.describe(), server.api.name(), notes.collect::<String>()))
     }));
