@@ -169,7 +169,15 @@ impl Exchange {
                 Vec::new(),
             ),
         };
-        (Observed { http_status: Some(head.status), retry_after: head.retry_after, ..seen }, document)
+        (
+            Observed {
+                http_status: Some(head.status),
+                retry_after: head.retry_after,
+                request_id: head.request_id,
+                ..seen
+            },
+            document,
+        )
     }
 }
 

@@ -6,6 +6,7 @@ use tokenlag_core::time::{Nanos, SECOND, from_s};
 const LONGEST_RETRY_AFTER: Nanos = 60 * SECOND;
 const LONGEST_HEAD: usize = 256 << 10;
 const MOST_HEADERS: usize = 256;
+const ID_HEADERS: [&str; 4] = ["x-request-id", "request-id", "apim-request-id", "x-amzn-requestid"];
 const LONGEST_CHUNK_LINE: usize = 16 << 10;
 
 #[derive(Debug, PartialEq)]
@@ -14,6 +15,7 @@ pub struct Head {
     /// Whether the server offers to keep the connection.
     pub keep_alive: bool,
     pub location: Option<String>,
+    pub request_id: Option<String>,
     pub retry_after: Option<Nanos>,
     /// The compression of the body, if any.
     pub encoding: Option<String>,
@@ -145,6 +147,7 @@ impl ResponseReader {
             status,
             keep_alive: response.version == Some(1) && !says("connection", "close") && state != State::UntilClose,
             location: value("location"),
+            request_id: ID_HEADERS.into_iter().find_map(value).filter(|id| !id.is_empty()),
             retry_after: (status >= 400).then(|| retry_after(value)).flatten(),
             encoding: value("content-encoding")
                 .filter(|name| !name.is_empty() && !name.eq_ignore_ascii_case("identity")),

@@ -21,6 +21,7 @@ pub mod order;
 pub mod outage;
 pub mod sample;
 pub mod server_side;
+pub mod slowest;
 pub mod speculation;
 pub mod steps;
 pub mod summary;

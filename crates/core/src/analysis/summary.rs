@@ -19,6 +19,7 @@ use crate::analysis::groups::{self, Group};
 use crate::analysis::judging::Conditions;
 use crate::analysis::outage::{self, Outage};
 use crate::analysis::server_side::ServerSide;
+use crate::analysis::slowest::SlowRequest;
 use crate::analysis::speculation::Speculation;
 use crate::analysis::tally::{ErrorGroup, Tally};
 use crate::analysis::verdict::Judgement;
@@ -65,6 +66,8 @@ pub struct Summary {
     pub errors: Vec<ErrorGroup>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub outages: Vec<Outage>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub slowest: Vec<SlowRequest>,
     pub load: LoadSeen,
     pub window: Option<Window>,
     pub throughput: Throughput,
@@ -182,6 +185,7 @@ impl Summary {
             all,
             errors: tally.errors().into_iter().take(MOST_ERRORS_LISTED).collect(),
             outages,
+            slowest: tally.slowest.list(),
             load,
             window,
             throughput,

@@ -12,6 +12,7 @@ use crate::analysis::images::ImageTally;
 use crate::analysis::length_cause::LengthCause;
 use crate::analysis::outage::Unavailable;
 use crate::analysis::sample::Sample;
+use crate::analysis::slowest::Slowest;
 use crate::analysis::speculation::SpeculationTally;
 use crate::api::FinishKind;
 use crate::plan::asked::Asked;
@@ -147,6 +148,7 @@ pub struct Tally {
     pub conversations: ConversationTally,
     pub speculation: SpeculationTally,
     pub details: Details,
+    pub slowest: Slowest,
     /// The servers' own metrics, in the order that they were read.
     pub readings: Vec<Reading>,
     pub names: BTreeMap<u16, Names>,
@@ -192,6 +194,7 @@ impl Tally {
             conversations: ConversationTally::default(),
             speculation: SpeculationTally::default(),
             details: Details::default(),
+            slowest: Slowest::default(),
             readings: Vec::new(),
             names: BTreeMap::new(),
             bursty: 0,
@@ -212,6 +215,7 @@ impl Tally {
             *start_s = start_s.min(sample.due_s);
         }
         self.conversations.add(record);
+        self.slowest.add(record);
         self.input.add(
             ok,
             record.asked_input_tokens,

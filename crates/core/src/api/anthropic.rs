@@ -74,6 +74,7 @@ fn decode(event: &Value, emit: &mut impl FnMut(Event)) {
     match event["type"].as_str().unwrap_or("") {
         "message_start" => {
             emit_named(Event::Model, &event["message"]["model"], emit);
+            emit_named(Event::Id, &event["message"]["id"], emit);
             // The output count here is a placeholder, not a count of anything sent.
             emit(Event::Usage(Usage { output: None, ..usage(&event["message"]["usage"]) }));
         }
@@ -95,6 +96,7 @@ fn decode(event: &Value, emit: &mut impl FnMut(Event)) {
             }
             emit(Event::Usage(usage(&event["usage"])));
             emit_named(Event::Model, &event["model"], emit);
+            emit_named(Event::Id, &event["id"], emit);
             emit_named(Event::Finish, &event["stop_reason"], emit);
         }
         "error" => emit(Event::Error(message_in(event))),

@@ -48,6 +48,8 @@ pub enum Event<'a> {
     /// This chunk alone holds so many tokens.
     ChunkTokens(u32),
     Timings(ServerTimings),
+    /// The server's name for the reply.
+    Id(&'a str),
     Model(&'a str),
     Fingerprint(&'a str),
     Finish(&'a str),

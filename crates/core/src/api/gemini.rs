@@ -67,6 +67,7 @@ fn parts(message: &Message, history: &[Message]) -> Vec<Value> {
 fn decode(chunk: &Value, emit: &mut impl FnMut(Event)) {
     emit_error(&chunk["error"], emit);
     emit_named(Event::Model, &chunk["modelVersion"], emit);
+    emit_named(Event::Id, &chunk["responseId"], emit);
     if let Some(reason) = chunk["promptFeedback"]["blockReason"].as_str() {
         emit(Event::Error(format!("the prompt was blocked: {reason}")));
     }

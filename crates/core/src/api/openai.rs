@@ -39,6 +39,7 @@ struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 #[derive(Deserialize)]
 #[serde(bound = "'de: 'a")]
 struct Chunk<'a> {
+    id: Option<&'a RawValue>,
     choices: Option<Vec<Choice<'a>>>,
     model: Option<Text<'a>>,
     system_fingerprint: Option<Text<'a>>,
@@ -93,6 +94,9 @@ pub fn decode(payload: &str, mut emit: &mut dyn FnMut(Event)) -> serde_json::Res
 }
 
 fn decode_chunk(chunk: &Chunk, emit: &mut impl FnMut(Event)) {
+    if let Some(id) = chunk.id.map(|id| id.get().trim_matches('"')).filter(|id| !id.is_empty()) {
+        emit(Event::Id(id));
+    }
     if let Some(model) = filled(&chunk.model) {
         emit(Event::Model(model));
     }

@@ -61,6 +61,7 @@ fn decode(payload: &str, mut emit: &mut dyn FnMut(Event), is_result: fn(&Value) 
     let reply: Value = serde_json::from_str(payload)?;
     emit_error(&reply["error"], &mut emit);
     emit_named(Event::Model, &reply["model"], &mut emit);
+    emit_named(Event::Id, &reply["id"], &mut emit);
     let usage = &reply["usage"];
     let counts = [&usage["prompt_tokens"], &usage["total_tokens"], &reply["prompt_eval_count"]];
     emit(Event::Usage(Usage { input: counts.into_iter().filter_map(count).max(), ..Usage::default() }));

@@ -111,6 +111,7 @@ fn decode_end(response: &Value, emit: &mut impl FnMut(Event)) {
     }));
     emit_error(&response["error"], emit);
     emit_named(Event::Model, &response["model"], emit);
+    emit_named(Event::Id, &response["id"], emit);
     emit_named(Event::Finish, &response["status"], emit);
     emit_named(Event::Finish, &response["incomplete_details"]["reason"], emit);
     emit(Event::End);

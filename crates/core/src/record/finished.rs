@@ -84,6 +84,12 @@ impl Finished {
             asked_input_tokens: planned.given.is_none().then_some(planned.input_tokens),
             asked_output_tokens: asked_output_tokens.filter(|_| generates && !planned.output_is_cap),
             intended_cached_tokens: planned.intended_cached_tokens,
+            request_id: clean(&seen.request_id).or_else(|| clean(&seen.reply_id)),
+            reply_id: seen
+                .request_id
+                .as_ref()
+                .filter(|&id| Some(id) != seen.reply_id.as_ref())
+                .and_then(|_| clean(&seen.reply_id)),
             finish_reason: clean(&seen.finish_reason),
             model: clean(&seen.model),
             system_fingerprint: clean(&seen.fingerprint),

@@ -79,6 +79,9 @@ pub struct Observed {
     /// Whether blocks of reasoning were announced, all of them before the first output.
     pub reasoned_first: bool,
     pub finish_reason: Option<String>,
+    /// From a header, and from the body.
+    pub request_id: Option<String>,
+    pub reply_id: Option<String>,
     pub model: Option<String>,
     pub fingerprint: Option<String>,
     pub server: Option<ServerTimings>,
@@ -368,6 +371,7 @@ impl State {
             }
             Event::Timings(timings) if timings == ServerTimings::default() => {}
             Event::Timings(timings) => seen.server = Some(timings),
+            Event::Id(id) => _ = seen.reply_id.get_or_insert_with(|| quote(id)),
             Event::Model(name) => _ = seen.model.get_or_insert_with(|| quote(name)),
             Event::Fingerprint(name) => _ = seen.fingerprint.get_or_insert_with(|| quote(name)),
             Event::Finish(reason) => {

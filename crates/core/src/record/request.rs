@@ -128,6 +128,12 @@ pub struct Record {
     #[serde(default)]
     pub intended_cached_tokens: u32,
 
+    /// What the server called it: in a header such as `X-Request-Id`, or else in the reply.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request_id: Option<String>,
+    /// The reply's own, if a header gave another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reply_id: Option<String>,
     pub finish_reason: Option<String>,
     pub model: Option<String>,
     pub system_fingerprint: Option<String>,

@@ -1,16 +1,39 @@
 //! The parts of a run's page that a series also shows for one of its steps.
 
+use std::time::Duration;
+
 use tokenlag_core::analysis::chart_data::ChartData;
 use tokenlag_core::analysis::server_side::{Level, Scraped};
 use tokenlag_core::analysis::summary::Summary;
-use tokenlag_core::text::{counted, figure, percent, round_figure};
+use tokenlag_core::text::{clip, count, counted, figure, percent, round_figure};
 
 use super::latencies;
 use crate::show::charts;
 use crate::show::page::Block;
+use crate::show::table::{Table, cell};
 
 pub fn percentile_charts(summary: &Summary, chart_data: &ChartData) -> Block {
     Block::charts(chart_data.curves.iter().map(|curve| charts::run::percentiles(curve, summary.slo.as_ref())))
+}
+
+pub fn slowest(summary: &Summary) -> Block {
+    let mut table = Table::new(["the server's id", "sent, UTC", "TTFT ms", "total ms", "in", "out", "outcome"]);
+    let started = summary.started_at.parse::<jiff::Timestamp>().ok();
+    for slow in &summary.slowest {
+        let id = match (&slow.request_id, &slow.reply_id) {
+            (Some(request), Some(reply)) => format!("{request} ({reply})"),
+            (request, _) => request.clone().unwrap_or(format!("none; request {}", slow.index)),
+        };
+        let sent = started.and_then(|start| start.checked_add(Duration::try_from_secs_f64(slow.sent_s).ok()?).ok());
+        let sent = sent.map_or(cell(None), |at| at.strftime("%m-%d %H:%M:%S%.3f").to_string());
+        let tokens =
+            [slow.input_tokens, slow.output_tokens].map(|tokens| tokens.map_or(cell(None), |own| count(own.into())));
+        let times = [slow.ttft_ms, Some(slow.total_ms)].map(cell);
+        table
+            .add(clip(&id, 120), [sent].into_iter().chain(times).chain(tokens).chain([slow.outcome.name().to_owned()]));
+    }
+    table.drop_columns(|_, cells| cells.iter().all(|cell| ["-", "ok"].contains(cell)));
+    Block::Table(table)
 }
 
 pub fn server_side(summary: &Summary) -> Vec<Block> {

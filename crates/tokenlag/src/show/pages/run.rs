@@ -77,6 +77,7 @@ pub fn page(manifest: &Manifest, summary: &Summary, chart_data: &ChartData) -> P
     page.add(Reach::Html, "", [Block::charts([charts::run::by_lengths(chart_data)])]);
     page.add(Reach::Terminal, "The server's own figures", close_look::server_side(summary));
     page.add(Reach::Terminal, "Against the SLO", summary.slo.as_ref().map(|slo| Block::Table(latencies::limits(slo))));
+    page.add(Reach::Markdown, "The slowest requests", [close_look::slowest(summary)]);
     if manifest.sees_all_load() || !matches!(manifest.provenance, Some(Provenance::Imported { .. })) {
         page.add(Reach::Html, "Timeline", [Block::charts(charts::timeline::charts(chart_data, summary.slo.as_ref()))]);
     }

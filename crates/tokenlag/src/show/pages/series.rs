@@ -98,7 +98,8 @@ pub fn page(series: &SeriesSummary, focus: Option<(&Step, &Manifest, &ChartData)
                 close_look::percentile_charts(summary, chart_data),
             ],
         );
-        page.add(Reach::Html, format!("The server's own figures {place}"), close_look::server_side(summary));
+        page.add(Reach::Markdown, format!("The server's own figures {place}"), close_look::server_side(summary));
+        page.add(Reach::Markdown, format!("The slowest requests {place}"), [close_look::slowest(summary)]);
         page.add(
             Reach::Html,
             format!("Timeline {place}"),
