@@ -20,6 +20,7 @@ pub mod load_seen;
 pub mod order;
 pub mod outage;
 pub mod sample;
+pub mod server_latencies;
 pub mod server_side;
 pub mod slowest;
 pub mod speculation;

@@ -5,9 +5,12 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::analysis::details::Detail;
+use crate::analysis::latencies::Latencies;
+use crate::analysis::sample::Sample;
+use crate::analysis::server_latencies::{ServerMean, means};
+use crate::analysis::tally::Tally;
 use crate::analysis::window::Window;
-use crate::record::reading::Reading;
+use crate::record::reading::{Reading, Stages};
 use crate::stats::{Distribution, mean};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -16,6 +19,9 @@ pub struct ServerSide {
     pub timings: BTreeMap<String, Distribution>,
     /// One entry for each metrics URL that answered.
     pub metrics: Vec<Scraped>,
+    /// From the histograms among those.
+    #[serde(default, skip_serializing_if = "Stages::is_empty")]
+    pub latencies: Stages<ServerMean>,
 }
 
 /// A server's metrics over the measured part of a run. They count other clients' requests too.
@@ -39,7 +45,8 @@ pub struct Level {
 }
 
 impl ServerSide {
-    pub fn of(details: &[Detail], readings: &[Reading], window: Option<Window>) -> Option<Self> {
+    pub fn of(tally: &Tally, all: &Latencies, window: Option<Window>) -> Option<Self> {
+        let (details, sources) = (&tally.details.spread, by_source(&tally.readings));
         let mut times: BTreeMap<&str, Vec<f64>> = BTreeMap::new();
         for (name, ms) in details.iter().flat_map(|detail| detail.server.named()) {
             if let Some(ms) = ms {
@@ -48,12 +55,19 @@ impl ServerSide {
         }
         let timings: BTreeMap<_, _> =
             times.into_iter().map(|(name, values)| (name.to_owned(), Distribution::of(&values))).collect();
-        let metrics: Vec<_> = by_source(readings)
+        let metrics: Vec<_> = sources
             .values()
             .filter(|own| own.iter().any(Reading::is_of_server))
             .filter_map(|own| Scraped::of(own, window?))
             .collect();
-        (!timings.is_empty() || !metrics.is_empty()).then_some(Self { timings, metrics })
+        let earliest = |instant: fn(&Sample) -> f64| tally.samples().iter().map(instant).fold(f64::INFINITY, f64::min);
+        let pages: Vec<&[Reading]> = sources.values().map(Vec::as_slice).collect();
+        let latencies = means(&pages, all, [earliest(|sample| sample.due_s), earliest(Sample::end_s)]);
+        (!timings.is_empty() || !metrics.is_empty() || !latencies.is_empty()).then_some(Self {
+            timings,
+            metrics,
+            latencies,
+        })
     }
 }
 

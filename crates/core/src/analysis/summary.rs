@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::analysis::backlog::Backlog;
 use crate::analysis::checks::{self, Check, Evidence};
 use crate::analysis::conversations::Conversations;
-use crate::analysis::explain::Explanation;
+use crate::analysis::explain::{Explanation, ServerWait};
 use crate::analysis::gpus::Gpus;
 use crate::analysis::groups::{self, Group};
 use crate::analysis::judging::Conditions;
@@ -145,8 +145,9 @@ impl Summary {
             group.slo = slo.and_then(|slo| slo.judge_class(class, samples, under, window, shortfall.is_some()));
         }
         let slo = slo.map(|slo| slo.judge(samples, under, window, shortfall.is_some()));
-        let explanation = Explanation::of(tally, &throughput, &settings.hardware);
-        let server = ServerSide::of(&tally.details.spread, &tally.readings, window);
+        let server = ServerSide::of(tally, &all, window);
+        let measured = server.as_ref().and_then(|server| ServerWait::of(&server.latencies, &all));
+        let explanation = Explanation::of(tally, measured, &throughput, &settings.hardware);
         let speculation = tally.speculation.summary(server.as_ref());
         let whole = Some(&throughput).filter(|_| settings.load.shard.is_none());
         let gpus = Gpus::of(settings.hardware.gpus, whole, &tally.readings, window);

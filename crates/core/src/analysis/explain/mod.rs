@@ -4,12 +4,14 @@ mod fit;
 mod hardware;
 mod lockstep;
 mod parts;
+mod server_wait;
 mod stalls;
 
 pub use fit::{Fit, Slope, Trend};
 pub use hardware::{Bandwidth, Cost};
 pub use lockstep::Lockstep;
 pub use parts::{Breakdown, Cause, Part, PrefillSource};
+pub use server_wait::ServerWait;
 pub use stalls::Stalls;
 
 use schemars::JsonSchema;
@@ -42,11 +44,16 @@ pub struct Explanation {
 }
 
 impl Explanation {
-    pub fn of(tally: &Tally, throughput: &Throughput, hardware: &HardwareAndPrices) -> Self {
+    pub fn of(
+        tally: &Tally,
+        server_wait: Option<ServerWait>,
+        throughput: &Throughput,
+        hardware: &HardwareAndPrices,
+    ) -> Self {
         let details = &tally.details;
         // In a mix, some successes are not streamed.
         let streamed = tally.samples().iter().filter(|sample| sample.get(Metric::Ttft).is_some()).count() as u64;
-        let breakdown = Breakdown::of(details, streamed);
+        let breakdown = Breakdown::of(details, streamed, server_wait);
         let fit = Fit::of(&details.spread);
         let streams: Vec<Stream> = details.earliest.records().iter().filter_map(Stream::of).collect();
         let stalls = Stalls::of(details, tally.samples(), &streams);

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::fit::by_length;
+use super::server_wait::ServerWait;
 use crate::analysis::details::{Detail, Details};
 use crate::stats::{Line, mean, median};
 use crate::text::{count, percent, span};
@@ -18,7 +19,10 @@ pub enum Cause {
     /// Held back before sending, under `--max-concurrency` or by a late client.
     Held,
     Connecting,
+    /// With the network, unless that is a part of its own.
     Queueing,
+    /// What the server's own queue and prefill times leave of the wait.
+    Network,
     Prefill,
     /// Queueing, network and prefill together, where they can't be told apart.
     FirstToken,
@@ -27,8 +31,11 @@ pub enum Cause {
 }
 
 impl Cause {
-    pub fn label(self) -> &'static str {
+    /// As one of `parts`.
+    pub fn label(self, parts: &[Part]) -> &'static str {
         match self {
+            Cause::Queueing if parts.iter().any(|part| part.cause == Cause::Network) => "the server's queue",
+            Cause::Network => "network, gateway or tokenising",
             Cause::Held => "waiting to be sent",
             Cause::Connecting => "connecting",
             Cause::Queueing => "queueing plus network",
@@ -64,6 +71,9 @@ pub struct Breakdown {
     pub cause: Cause,
     /// `None` if prefill can't be told from queueing.
     pub prefill_source: Option<PrefillSource>,
+    /// If the server's metrics timed these requests. With a queue and a prefill time, they then split `all`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub server_wait: Option<ServerWait>,
     /// To the last token.
     pub all: Vec<Part>,
     /// To the first token, for the fifth of requests around the median.
@@ -107,7 +117,7 @@ impl Prefill {
 
 impl Breakdown {
     /// `None` if nothing was streamed. `ok` is how many streams succeeded.
-    pub fn of(details: &Details, ok: u64) -> Option<Self> {
+    pub fn of(details: &Details, ok: u64, server_wait: Option<ServerWait>) -> Option<Self> {
         let mut spread: Vec<Detail> =
             details.spread.iter().filter(|detail| detail.ttft_ms.is_some()).copied().collect();
         spread.first()?;
@@ -130,6 +140,12 @@ impl Breakdown {
                 .collect::<Vec<_>>()
         };
         let mut all = to_first(&spread);
+        if let Some((queue_ms, prefill_ms)) = server_wait.and_then(|wait| wait.queue_ms.zip(wait.prefill_ms)) {
+            let rest_ms = total_ms(&all.split_off(2)) - queue_ms - prefill_ms;
+            let measured =
+                [(Cause::Network, rest_ms.max(0.0)), (Cause::Queueing, queue_ms), (Cause::Prefill, prefill_ms)];
+            all.extend(measured.map(|(cause, ms)| Part { cause, ms }));
+        }
         let stalls = part(Cause::Stalls, &spread, |detail| detail.stalled_ms);
         all.extend([
             part(Cause::Decoding, &spread, |detail| detail.e2e_ms - detail.ttft_ms.unwrap_or(0.0) - detail.stalled_ms),
@@ -144,6 +160,7 @@ impl Breakdown {
         let slowest: Vec<Detail> = streamed.take(ok.div_ceil(100) as usize).copied().collect();
         Some(Self {
             cause,
+            server_wait,
             all,
             typical_ttft: to_first(&spread[spread.len() * 2 / 5..(spread.len() * 3).div_ceil(5)]),
             slowest_ttft: to_first(&slowest),
@@ -162,12 +179,14 @@ impl Breakdown {
         parts.sort_by(|a, b| b.ms.total_cmp(&a.ms));
         let shares: Vec<String> = parts
             .iter()
-            .map(|part| format!("{} in {}", percent((part.ms / total * 100.0).round() / 100.0), part.cause.label()))
+            .map(|part| {
+                format!("{} in {}", percent((part.ms / total * 100.0).round() / 100.0), part.cause.label(&self.all))
+            })
             .collect();
         let lead = match self.cause {
             Cause::Stalls => "Stalls hold the replies up".to_owned(),
             Cause::FirstToken => "The wait for the first token takes the most time".to_owned(),
-            cause => format!("The most time goes to {}", cause.label()),
+            cause => format!("The most time goes to {}", cause.label(&self.all)),
         };
         let slowest = match self.slowest_count {
             1 => "the slowest".to_owned(),
@@ -194,10 +213,17 @@ impl Breakdown {
                 "Connecting is measured. The rest can't be split: the server gives no timings, and too few like requests had it to themselves."
             }
         };
-        vec![
-            format!("{lead}: the mean request took {}, with {}.", span(total / 1e3), shares.join(", ")),
-            format!("A typical first token took {}.{tail} {method}", describe(&self.typical_ttft)),
-        ]
+        let mean = format!("{lead}: the mean request took {}, with {}.", span(total / 1e3), shares.join(", "));
+        let typical = match self.server_wait.and_then(|wait| wait.queue_ms) {
+            // What the server measured stands in place of what is inferred.
+            Some(_) => format!(
+                "A typical first token took {}, and {slowest} {}.",
+                span(typical_ms / 1e3),
+                span(slowest_ms / 1e3)
+            ),
+            None => format!("A typical first token took {}.{tail} {method}", describe(&self.typical_ttft)),
+        };
+        [mean].into_iter().chain(self.server_wait.as_ref().map(ServerWait::sentence)).chain([typical]).collect()
     }
 }
 
@@ -214,6 +240,6 @@ fn describe(parts: &[Part]) -> String {
     let notable = parts
         .iter()
         .filter(|part| part.ms >= 0.01 * total)
-        .map(|part| format!("{} {}", part.cause.label(), span(part.ms / 1e3)));
+        .map(|part| format!("{} {}", part.cause.label(parts), span(part.ms / 1e3)));
     format!("{} ({})", span(total / 1e3), notable.collect::<Vec<_>>().join("; "))
 }

@@ -29,8 +29,46 @@ pub struct Reading {
     pub accepted_draft_tokens: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub acceptance_length: Option<f64>,
+    #[serde(default, skip_serializing_if = "Stages::is_empty")]
+    pub latencies: Stages<Histogram>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpus: Option<GpuReading>,
+}
+
+/// The totals of a histogram of times, since the server's own start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Histogram {
+    pub sum_s: f64,
+    pub count: f64,
+}
+
+/// One value for each thing that a server times.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Stages<T> {
+    pub queue: Option<T>,
+    pub prefill: Option<T>,
+    /// From its arrival, so with the queue.
+    pub ttft: Option<T>,
+    pub decode: Option<T>,
+    /// Each request counts once.
+    pub tpot: Option<T>,
+    /// Between tokens, each of which counts once.
+    pub gap: Option<T>,
+    pub e2e: Option<T>,
+}
+
+impl<T: Copy> Stages<T> {
+    pub fn each(&self) -> [Option<T>; 7] {
+        [self.queue, self.prefill, self.ttft, self.decode, self.tpot, self.gap, self.e2e]
+    }
+
+    pub fn of_each([queue, prefill, ttft, decode, tpot, gap, e2e]: [Option<T>; 7]) -> Self {
+        Self { queue, prefill, ttft, decode, tpot, gap, e2e }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.each().iter().all(Option::is_none)
+    }
 }
 
 /// Of all the GPUs on a page of NVIDIA's DCGM exporter. A figure that any of them lacks is `None`.

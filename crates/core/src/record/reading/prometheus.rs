@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use super::{GpuReading, Reading};
+use super::{GpuReading, Histogram, Reading, Stages};
 use crate::stats::mean;
 
 /// Each figure's series, of which the first that a page has is used. Names have `_` for `:` and no `_total`, and one
@@ -55,6 +55,34 @@ const CACHE_HITS: [&str; 4] = [
     "trtllm_prompt_cached_tokens",
     "dynamo_frontend_cached_tokens_sum",
 ];
+/// Histograms, in the order of [`Stages`]. Older vLLM and NIM count each token in `time_per_output_token_seconds`.
+const LATENCIES: [&[&str]; 7] = [
+    &["vllm_request_queue_time_seconds", "sglang_queue_time_seconds", "trtllm_request_queue_time_seconds"],
+    &["vllm_request_prefill_time_seconds", "sglang_per_stage_req_latency_seconds stage=prefill_forward"],
+    &[
+        "vllm_time_to_first_token_seconds",
+        "sglang_time_to_first_token_seconds",
+        "trtllm_time_to_first_token_seconds",
+        "time_to_first_token_seconds",
+        "dynamo_frontend_time_to_first_token_seconds",
+    ],
+    &["vllm_request_decode_time_seconds"],
+    &["vllm_request_time_per_output_token_seconds", "trtllm_time_per_output_token_seconds"],
+    &[
+        "vllm_inter_token_latency_seconds",
+        "vllm_time_per_output_token_seconds",
+        "sglang_inter_token_latency_seconds",
+        "time_per_output_token_seconds",
+        "dynamo_frontend_inter_token_latency_seconds",
+    ],
+    &[
+        "vllm_e2e_request_latency_seconds",
+        "sglang_e2e_request_latency_seconds",
+        "trtllm_e2e_request_latency_seconds",
+        "e2e_request_latency_seconds",
+        "dynamo_frontend_request_duration_seconds",
+    ],
+];
 /// The processes of one engine, which all report on the same requests.
 const COPY_LABELS: [&str; 5] = ["tp_rank", "pp_rank", "moe_ep_rank", "attn_cp_rank", "pid"];
 const MODEL_LABELS: [&str; 2] = ["model_name", "model"];
@@ -89,11 +117,21 @@ impl Reading {
             accepted_draft_tokens: sum(&["vllm_spec_decode_num_accepted_tokens"]),
             // It is zero while SGLang is idle, or does not speculate.
             acceptance_length: values(&["sglang_spec_accept_length"]).and_then(mean).filter(|&length| length > 0.0),
+            latencies: Stages::of_each(
+                LATENCIES.map(|known| known.iter().find_map(|series| histogram(&lines, series))),
+            ),
             gpus: gpus(&lines),
             ..Self::default()
         };
         (reading != Self::default()).then_some(reading)
     }
+}
+
+fn histogram(lines: &[Line], series: &str) -> Option<Histogram> {
+    let (name, label) = series.split_once(' ').unwrap_or((series, ""));
+    let [sum_s, count] = ["sum", "count"]
+        .map(|part| by_engine(lines, &format!("{name}_{part} {label}")).into_iter().reduce(|a, b| a + b));
+    Some(Histogram { sum_s: sum_s?, count: count? })
 }
 
 /// The labels of the first series called `name`, which is how a page states settings.
@@ -173,7 +211,8 @@ impl<'a> Line<'a> {
         let value = rest.split_whitespace().next()?.parse().ok().filter(|value: &f64| value.is_finite())?;
         let stem = name.strip_suffix("_total");
         let name = stem.unwrap_or(name).trim_start_matches("ray_").replace(':', "_");
-        Some(Self { name, labels, is_counter: stem.is_some(), value })
+        let is_counter = stem.is_some() || name.ends_with("_sum") || name.ends_with("_count");
+        Some(Self { name, labels, is_counter, value })
     }
 }
 
@@ -222,6 +261,19 @@ sglang:prompt_tokens_total{priority=""} 100
 sglang:prompt_tokens_total{priority="1"} 20"#;
         let Reading { running, waiting, preemptions, cache_queries, .. } = Reading::parse(page, &[]).unwrap();
         assert_eq!([running, waiting, preemptions, cache_queries], [8.0, 5.0, 6.0, 120.0].map(Some));
+    }
+
+    #[test]
+    fn a_histogram_is_added_up_over_engines_and_taken_for_one_stage() {
+        let page = r#"sglang:per_stage_req_latency_seconds_sum{stage="prefill_forward",dp_rank="0",tp_rank="0"} 1.5
+sglang:per_stage_req_latency_seconds_sum{stage="prefill_forward",dp_rank="0",tp_rank="1"} 1.5
+sglang:per_stage_req_latency_seconds_sum{stage="prefill_forward",dp_rank="1",tp_rank="2"} 0.5
+sglang:per_stage_req_latency_seconds_sum{stage="request_process",dp_rank="0",tp_rank="0"} 9
+sglang:per_stage_req_latency_seconds_count{stage="prefill_forward",dp_rank="0",tp_rank="0"} 3
+sglang:per_stage_req_latency_seconds_count{stage="prefill_forward",dp_rank="1",tp_rank="2"} 1
+sglang:queue_time_seconds_bucket{le="1"} 4"#;
+        let prefill = Some(Histogram { sum_s: 2.0, count: 4.0 });
+        assert_eq!(Reading::parse(page, &[]).unwrap().latencies, Stages { prefill, ..Stages::default() });
     }
 
     #[test]

@@ -27,8 +27,9 @@ const ORANGE: &str = "#f08c1a";
 const GREEN: &str = "#17a673";
 const RED: &str = "#e5484d";
 const VIOLET: &str = "#9d6bf0";
+const TEAL: &str = "#14b0c9";
 const GREY: &str = "#8b95a7";
-const PALETTE: [&str; 8] = [BLUE, ORANGE, GREEN, VIOLET, "#14b0c9", "#e05aa8", "#a3a521", GREY];
+const PALETTE: [&str; 8] = [BLUE, ORANGE, GREEN, VIOLET, TEAL, "#e05aa8", "#a3a521", GREY];
 const HOVER_TEXT: &str = "%{text}<extra></extra>";
 
 pub struct Chart {

@@ -10,7 +10,8 @@ use tokenlag_core::spec::slo::SloMetric;
 use tokenlag_core::text::counted;
 
 use super::{
-    BLUE, Chart, GREEN, GREY, ORANGE, Point, RED, VIOLET, axis, dots, limit_lines, line, objectives, with_intervals,
+    BLUE, Chart, GREEN, GREY, ORANGE, Point, RED, TEAL, VIOLET, axis, dots, limit_lines, line, objectives,
+    with_intervals,
 };
 
 pub fn metric_of(figure: Metric) -> SloMetric {
@@ -64,14 +65,15 @@ fn stacked(title: &str, bars: &[(&str, &Vec<Part>)]) -> Option<Chart> {
         let colour = match part.cause {
             Cause::Held => GREY,
             Cause::Connecting => VIOLET,
+            Cause::Network => TEAL,
             Cause::Queueing | Cause::FirstToken => ORANGE,
             Cause::Prefill => GREEN,
             Cause::Decoding => BLUE,
             Cause::Stalls => RED,
         };
         let (names, times): (Vec<&str>, Vec<f64>) = bars.iter().map(|(name, parts)| (*name, parts[place].ms)).unzip();
-        let hover = format!("{}: %{{x:,.3~r}} ms<extra></extra>", part.cause.label());
-        let trace = json!({"type": "bar", "orientation": "h", "name": part.cause.label(), "x": times, "y": names, "width": 0.6, "marker": {"color": colour}, "hovertemplate": hover});
+        let hover = format!("{}: %{{x:,.3~r}} ms<extra></extra>", part.cause.label(bars[0].1));
+        let trace = json!({"type": "bar", "orientation": "h", "name": part.cause.label(bars[0].1), "x": times, "y": names, "width": 0.6, "marker": {"color": colour}, "hovertemplate": hover});
         times.iter().any(|&ms| ms > 0.002 * total).then_some(trace)
     };
     let mut chart = Chart::new(

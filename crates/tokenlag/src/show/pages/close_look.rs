@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use tokenlag_core::analysis::chart_data::ChartData;
+use tokenlag_core::analysis::server_latencies::ServerMean;
 use tokenlag_core::analysis::server_side::{Level, Scraped};
 use tokenlag_core::analysis::summary::Summary;
+use tokenlag_core::record::reading::Stages;
 use tokenlag_core::text::{clip, count, counted, figure, percent, round_figure};
 
 use super::latencies;
@@ -47,7 +49,24 @@ pub fn server_side(summary: &Summary) -> Vec<Block> {
     let label = |scraped: &Scraped| {
         if server.metrics.len() > 1 { format!("Metrics {}", scraped.source + 1) } else { "Metrics".to_owned() }
     };
-    vec![Block::Table(table), Block::facts(server.metrics.iter().map(|scraped| (label(scraped), describe(scraped))))]
+    let gauges = server.metrics.iter().map(|scraped| (label(scraped), describe(scraped)));
+    [Block::Table(table)].into_iter().chain(means(&server.latencies)).chain([Block::facts(gauges)]).collect()
+}
+
+fn means(stages: &Stages<ServerMean>) -> [Block; 2] {
+    let mut table = Table::new(["mean ms", "server", "client", "server's count", "client's"]);
+    let names = ["Queue", "Prefill", "TTFT", "Decode", "TPOT", "Between tokens", "End to end"];
+    for (name, mean) in names.into_iter().zip(stages.each()).filter_map(|(name, mean)| Some((name, mean?))) {
+        let counts = [mean.count, mean.client_count].map(count);
+        table.add(name, [Some(mean.mean_ms), mean.client_mean_ms].map(cell).into_iter().chain(counts));
+    }
+    let note = match stages.ttft.or(stages.e2e) {
+        Some(mean) if !mean.is_of_the_run() => {
+            "The counts differ, as with other clients, several servers behind one URL or a short run, so the means are not of the same requests."
+        }
+        _ => "",
+    };
+    [Block::Table(table), Block::Text(note.to_owned())]
 }
 
 fn describe(scraped: &Scraped) -> String {
