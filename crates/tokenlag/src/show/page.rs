@@ -46,6 +46,8 @@ pub struct Section {
 /// The briefest format that shows a section.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Reach {
+    /// The part of a comment that is not folded away. A page with no such section has its tiles there.
+    Comment,
     Terminal,
     Markdown,
     Html,
@@ -102,5 +104,16 @@ impl Page {
         if !blocks.is_empty() {
             self.sections.push(Section { heading: heading.into(), reach, blocks });
         }
+    }
+}
+
+/// Parts prose at its backticks, and says which parts are code. A pair around anything but a command or a name stays.
+pub fn spans(text: &str) -> Vec<(&str, bool)> {
+    let is_plain =
+        |code: &str| !code.is_empty() && code.chars().all(|c| c.is_ascii_alphanumeric() || " _./:=-".contains(c));
+    let parts: Vec<&str> = text.split('`').collect();
+    match parts.len() % 2 == 1 && parts.iter().skip(1).step_by(2).all(|code| is_plain(code)) {
+        true => parts.into_iter().zip([false, true].into_iter().cycle()).collect(),
+        false => vec![(text, false)],
     }
 }

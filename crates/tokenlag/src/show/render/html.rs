@@ -4,7 +4,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use serde_json::json;
 
 use crate::show::charts::Chart;
-use crate::show::page::{Block, Page};
+use crate::show::page::{Block, Page, spans};
 use crate::show::table::Table;
 use crate::show::terminal::Tone;
 
@@ -49,14 +49,14 @@ fn document(page: &Page) -> Markup {
                 p.brand { "tokenlag" }
                 h1 { (page.heading()) }
                 @if !page.tags.is_empty() { p.tags { @for tag in &page.tags { span { (tag) } " " } } }
-                @if !page.subject.is_empty() { p.subject { (page.subject) } }
+                @if !page.subject.is_empty() { p.subject { (prose(&page.subject)) } }
             }
             @if !page.verdict.is_empty() {
-                div.verdict.(tone) { @for line in &page.verdict { p { (line) } } }
+                div.verdict.(tone) { @for line in &page.verdict { p { (prose(line)) } } }
             }
-            @for caveat in &page.caveats { p.notice { (caveat) } }
+            @for caveat in &page.caveats { p.notice { (prose(caveat)) } }
             @for check in &page.checks {
-                p.notice.invalid[check.invalidates] { b { @if check.invalidates { "Invalid: " } @else { "Warning: " } } (check.message) }
+                p.notice.invalid[check.invalidates] { b { @if check.invalidates { "Invalid: " } @else { "Warning: " } } (prose(&check.message)) }
             }
             div.tiles {
                 @for tile in &page.tiles {
@@ -74,12 +74,16 @@ fn document(page: &Page) -> Markup {
     }
 }
 
+fn prose(text: &str) -> Markup {
+    html! { @for (part, is_code) in spans(text) { @if is_code { code { (part) } } @else { (part) } } }
+}
+
 fn block(block: &Block) -> Markup {
     html! {
         @match block {
-            Block::Facts(facts) => dl { @for (label, text) in facts { dt { (label) } dd { (text) } } },
-            Block::Text(text) => p.note { (text) },
-            Block::Points(points) => ul { @for point in points { li { (point) } } },
+            Block::Facts(facts) => dl { @for (label, text) in facts { dt { (label) } dd { (prose(text)) } } },
+            Block::Text(text) => p.note { (prose(text)) },
+            Block::Points(points) => ul { @for point in points { li { (prose(point)) } } },
             Block::Errors(errors) => @for (label, message) in errors { p.notice.invalid { b { (label) ": " } (message) } },
             Block::Table(rows) => (table(rows)),
             Block::Charts(charts) => div.charts { @for (item, is_wide) in charts.iter().zip(widths(charts)) { (chart(item, is_wide)) } },

@@ -1,38 +1,49 @@
-//! A page in GitHub's Markdown.
+//! A page in GitHub's Markdown, as a comment: the verdict, any warnings and a few rows, with the rest folded away.
 
 use tokenlag_core::text::printable;
 
-use crate::show::page::{Block, Page, Reach};
+use crate::show::page::{Block, Page, Reach, Section, spans};
 use crate::show::table::Table;
 
+const VERDICT_LINES: usize = 3;
+
 pub fn render(page: &Page) -> String {
-    let mut parts =
-        vec![format!("## {}", literal(&page.heading())), literal(&page.tags.join("; ")), literal(&page.subject)];
-    parts.extend(
-        page.verdict
-            .iter()
-            .enumerate()
-            .map(|(place, line)| if place == 0 { format!("**{}**", literal(line)) } else { literal(line) }),
-    );
+    let (lead, rest) = page.verdict.split_at(page.verdict.len().min(VERDICT_LINES));
+    let mut parts = vec![format!("## {}", literal(&page.heading())), opened(literal(&page.tags.join("; ")))];
+    parts.extend(lead.first().map(|line| format!("**{}**", prose(line))));
+    parts.extend(lead.iter().skip(1).map(|line| prose(line)));
     let checks = page
         .checks
         .iter()
         .map(|check| format!("{}: {}", if check.invalidates { "Invalid" } else { "Warning" }, check.message));
-    parts.push(
-        page.caveats
-            .iter()
-            .cloned()
-            .chain(checks)
-            .map(|line| format!("> {}", literal(&line)))
-            .collect::<Vec<_>>()
-            .join("\n>\n"),
-    );
-    for section in page.sections.iter().filter(|section| section.reach <= Reach::Markdown) {
-        parts.extend((!section.heading.is_empty()).then(|| format!("### {}", literal(&section.heading))));
-        parts.extend(section.blocks.iter().map(block));
-    }
+    let notices: Vec<String> =
+        page.caveats.iter().cloned().chain(checks).map(|line| format!("> {}", prose(&line))).collect();
+    let within = |reaches: &'static [Reach]| {
+        page.sections.iter().filter(move |own| reaches.contains(&own.reach)).flat_map(section)
+    };
+    let rows: Vec<String> = within(&[Reach::Comment]).collect();
+    parts.extend(if rows.is_empty() { vec![tiles(page)] } else { rows });
+    parts.push(notices.join("\n>\n"));
+
+    let folded = [&page.subject].into_iter().chain(rest).map(|line| prose(line));
+    parts.push("<details>\n<summary>Details</summary>".to_owned());
+    parts.extend(folded.chain(within(&[Reach::Terminal, Reach::Markdown])));
+    parts.push("</details>".to_owned());
     parts.retain(|part| !part.is_empty());
     parts.join("\n\n")
+}
+
+fn tiles(page: &Page) -> String {
+    let mut rows = Table::new(["", "", ""]);
+    for tile in &page.tiles {
+        rows.add(&tile.label, [format!("{} {}", tile.value, tile.unit), tile.note.clone()]);
+    }
+    if rows.rows.is_empty() { String::new() } else { table(&rows) }
+}
+
+fn section(section: &Section) -> impl Iterator<Item = String> {
+    let heading = (!section.heading.is_empty()).then(|| format!("### {}", literal(&section.heading)));
+    heading.into_iter().chain(section.blocks.iter().map(block))
 }
 
 fn block(block: &Block) -> String {
@@ -41,8 +52,8 @@ fn block(block: &Block) -> String {
         Block::Facts(pairs) | Block::Errors(pairs) => {
             list(pairs.iter().map(|(label, text)| format!("**{}**: {}", literal(label), literal(text))).collect())
         }
-        Block::Text(text) => literal(text),
-        Block::Points(points) => list(points.iter().map(|point| literal(point)).collect()),
+        Block::Text(text) => prose(text),
+        Block::Points(points) => list(points.iter().map(|point| prose(point)).collect()),
         Block::Table(rows) => table(rows),
         Block::Sketch(_) | Block::Charts(_) => String::new(),
     }
@@ -55,8 +66,28 @@ fn table(table: &Table) -> String {
     [row(&table.header), rule].into_iter().chain(table.rows.iter().map(row)).collect::<Vec<_>>().join("\n")
 }
 
+fn prose(text: &str) -> String {
+    let span = |(part, is_code): (&str, bool)| if is_code { format!("`{part}`") } else { escaped(part) };
+    opened(spans(&printable(text)).into_iter().map(span).collect())
+}
+
 /// Text that renders as itself.
 fn literal(text: &str) -> String {
+    escaped(&printable(text))
+}
+
+/// A line that opens with a label must not become a list or a rule.
+fn opened(line: String) -> String {
+    let mark = line.trim_start_matches(|c: char| c.is_ascii_digit());
+    match (line.len() - mark.len(), mark.get(..2)) {
+        (0, Some("- " | "+ " | "--")) | (1.., Some(". " | ") ")) => {
+            format!("{}\\{mark}", &line[..line.len() - mark.len()])
+        }
+        _ => line,
+    }
+}
+
+fn escaped(text: &str) -> String {
     let escape = |character: char| match character {
         '<' => "&lt;".to_owned(),
         '>' => "&gt;".to_owned(),
@@ -64,5 +95,5 @@ fn literal(text: &str) -> String {
         '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '#' | '$' => format!("\\{character}"),
         other => other.into(),
     };
-    printable(text).chars().map(escape).collect()
+    text.chars().map(escape).collect()
 }

@@ -10,7 +10,7 @@ use crate::show::terminal::{Tone, tint, wrapped};
 
 pub fn render(page: &Page) -> String {
     let caveats = lines(page.caveats.iter().map(|line| tint(&prose(line, ""), Tone::Doubtful)));
-    let sections = page.sections.iter().filter(|section| section.reach == Reach::Terminal).map(section);
+    let sections = page.sections.iter().filter(|section| section.reach <= Reach::Terminal).map(section);
     let verdict = page
         .verdict
         .iter()
