@@ -31,6 +31,9 @@ pub fn with_percentiles(mut row: Value, metrics: &BTreeMap<String, Distribution>
         }
         row[format!("{key}_max_ms")] = metric.max.into();
     }
+    for figure in Metric::ALL.into_iter().filter(|figure| metrics.contains_key(figure.key())) {
+        row[figure.key().replace("_ms", "_mean_ms")] = metrics[figure.key()].mean.into();
+    }
     row
 }
 

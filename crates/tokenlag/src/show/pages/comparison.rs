@@ -69,6 +69,8 @@ pub fn page(summary: &ComparisonSummary) -> Page {
         let keys = [(lacks_bound, key), (assumes, assumption)].into_iter().filter(|(applies, _)| *applies);
         page.add(Reach::Terminal, heading, blocks.into_iter().chain(keys.map(|(_, key)| Block::Text(key.to_owned()))));
     }
+    let means = latencies::means("run", summary.arms.iter().map(|arm| (arm.name.clone(), &arm.summary.all)));
+    page.add(Reach::Markdown, "Means", [Block::Table(means)]);
     page.add(Reach::Html, "Percentiles", [Block::charts(charts::comparison::percentiles(&summary.arms))]);
     method::add_definitions(&mut page, summary.arms.iter().any(|arm| arm.summary.workload.generates()));
     page

@@ -25,11 +25,11 @@ pub fn errors(errors: &[ErrorGroup], all: &Latencies) -> [Block; 2] {
 }
 
 pub fn row(metric: &Distribution) -> impl Iterator<Item = String> {
-    metric.percentiles().into_iter().chain([metric.max]).map(cell).chain([count(metric.count)])
+    metric.percentiles().into_iter().chain([metric.max, metric.mean]).map(cell).chain([count(metric.count)])
 }
 
 pub fn empty_table() -> Table {
-    Table::new(["ms", "P50", "P90", "P95", "P99", "max", "count"])
+    Table::new(["ms", "P50", "P90", "P95", "P99", "max", "mean", "count"])
 }
 
 pub fn percentiles(all: &Latencies, stream: bool) -> Table {
@@ -55,13 +55,23 @@ pub fn percentiles(all: &Latencies, stream: bool) -> Table {
                 PERCENTILES
                     .map(|(name, _)| interval_cell(metric.bounds(name)))
                     .into_iter()
-                    .chain([String::new(), String::new()]),
+                    .chain(std::iter::repeat_n(String::new(), 3)),
             );
         }
     }
     if let Some(gaps) = all.metrics.get(POOLED_GAPS).filter(|gaps| gaps.count > 0) {
         table.add("Gaps, pooled", row(gaps));
     }
+    table
+}
+
+/// Other tools quote these.
+pub fn means<'a>(kind: &str, rows: impl IntoIterator<Item = (String, &'a Latencies)>) -> Table {
+    let mut table = Table::new([kind, "TTFT ms", "TPOT ms", "end to end ms"]);
+    for (name, all) in rows {
+        table.add(name, [Metric::Ttft, Metric::Tpot, Metric::E2e].map(|figure| cell(all.metric(figure).mean)));
+    }
+    table.drop_columns(|_, cells| cells.iter().all(|cell| *cell == "-"));
     table
 }
 

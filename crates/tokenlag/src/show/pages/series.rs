@@ -75,6 +75,12 @@ pub fn page(series: &SeriesSummary, focus: Option<(&Step, &Manifest, &ChartData)
         "Steps",
         [Block::Table(steps(series)), Block::Sketch(sketch_of(series).unwrap_or_default())],
     );
+    let named = |step: &Step| match has_one_workload(series) {
+        true => step.summary.load.offered.label(),
+        false => format!("{}, {}", step.summary.load.offered.label(), step.summary.lengths.describe()),
+    };
+    let means = latencies::means("load", in_order(series).into_iter().map(|step| (named(step), &step.summary.all)));
+    page.add(Reach::Markdown, "Means", [Block::Table(means)]);
     page.add(Reach::Terminal, "GPUs", [Block::Table(gpus(series))]);
     let details: Vec<_> = series.steps.iter().flat_map(|step| step.summary.explanation.kept.iter().copied()).collect();
     let details: Vec<_> = details.iter().step_by(details.len() / MOST_DOTS + 1).copied().collect();
