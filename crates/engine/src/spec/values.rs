@@ -100,6 +100,15 @@ where
     }
 }
 
+pub fn rate(text: &str) -> Result<f64, String> {
+    if text.trim().parse() == Ok(f64::INFINITY) {
+        return Err("to send as fast as the server answers, use --concurrency N in place of the rate and of any \
+            --max-concurrency; for all requests at once, N is their number"
+            .to_owned());
+    }
+    within(limits::RATE)(text)
+}
+
 /// Seconds, above zero. A bare number is seconds.
 pub fn duration(text: &str) -> Result<f64, String> {
     Some(parse_span(text, Some(1.0))?)

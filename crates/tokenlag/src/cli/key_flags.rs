@@ -21,7 +21,7 @@ pub fn add(mut definition: clap::Command, command: Command) -> clap::Command {
     }
     let base_url = Arg::new(BASE_URL)
         .long(BASE_URL)
-        .alias("target")
+        .aliases(["target", "url"])
         .value_name("URL")
         .action(ArgAction::Append)
         .conflicts_with("url")

@@ -2,12 +2,14 @@
 
 mod command_flags;
 mod key_flags;
+mod peer_flags;
 mod sim_flags;
 
 pub use command_flags::{CompareFlags, PredictFlags, ReportFlags};
 pub use sim_flags::SimFlags;
 
 use anyhow::Result;
+use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokenlag_engine::{RunSpec, spec};
 
@@ -123,7 +125,20 @@ pub fn definition() -> clap::Command {
 
 /// Reads this process's arguments. A request for help comes back as a [`clap::Error`] too.
 pub fn parse() -> Result<(Command, RunSpec)> {
-    let matches = definition().try_get_matches()?;
+    let matches = definition().try_get_matches().map_err(with_advice)?;
     let spec = matches.subcommand().and_then(|(name, matches)| Some(key_flags::spec(matches, keys_of(name)?)));
     Ok((Cli::from_arg_matches(&matches)?.command, spec.transpose()?.unwrap_or_default()))
+}
+
+fn with_advice(error: clap::Error) -> clap::Error {
+    let arguments: Vec<String> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
+    let own: Vec<&str> = spec::keys().map(|key| key.name).collect();
+    let is_unknown = matches!(error.kind(), ErrorKind::UnknownArgument | ErrorKind::InvalidSubcommand);
+    match peer_flags::advice(&arguments, &own).filter(|_| is_unknown) {
+        Some(advice) => clap::Error::raw(
+            error.kind(),
+            format!("tokenlag says this in other words than other tools do.\n  {advice}\n"),
+        ),
+        None => error,
+    }
 }

@@ -23,7 +23,7 @@ pub const LOAD: &[Key] = &[
         is_common: true,
         conflicts: &["concurrency"],
         commands: Command::LOADED,
-        ..Key::new("rate", field!(load.rates, within(limits::RATE)))
+        ..Key::new("rate", field!(load.rates, values::rate))
     },
     Key {
         help: "Move the rate in a straight line to this by the end of --duration",
