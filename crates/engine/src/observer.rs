@@ -2,9 +2,10 @@
 
 use tokenlag_core::plan::server::Server;
 use tokenlag_core::record::Record;
+use tokenlag_core::record::reading::Reading;
 use tokenlag_core::spec::settings::Settings;
 use tokenlag_core::spec::slo::Slo;
-use tokenlag_core::studies::series::Step;
+use tokenlag_core::studies::series::{SeriesSummary, Step};
 
 use crate::input::RowFile;
 
@@ -32,9 +33,18 @@ pub enum Event<'a> {
     Tick {
         in_flight: usize,
     },
+    /// Of a server's own metrics.
+    ServerRead(&'a Reading),
     LoadEnded,
     /// Of a sweep or a search.
     StepEnded(&'a Step),
+    /// What a sweep or a search has found so far.
+    SeriesSaved(&'a SeriesSummary),
+    /// About how long all of a sweep will still take, or the most that a search may.
+    TimeLeft {
+        seconds: f64,
+        is_budget: bool,
+    },
     /// A watch has saved a probe.
     Probed {
         server: &'a Server,

@@ -11,11 +11,11 @@ use tokenlag_core::record::{Outcome, Record};
 use tokenlag_core::spec::settings::Settings;
 use tokenlag_core::time::{Nanos, to_s};
 
-use crate::backend::{Backend, Scrape};
+use crate::backend::Scrape;
 use crate::segment::{Segment, Sink};
 use crate::session::Session;
 use crate::store::{LineWriter, MANIFEST, READINGS, RECORDS, SUMMARY, SavedRun, Store};
-use crate::{ClientFault, Event};
+use crate::{ClientFault, Engine, Event, Observer};
 
 /// What may end a segment before its plan does.
 #[derive(Default)]
@@ -116,8 +116,8 @@ impl Recorder {
         resumes_at_s: Option<f64>,
         rules: StopRules,
     ) -> Result<()> {
-        let (backend, origin) = (session.setup.engine.backend, self.origin);
-        let end = session.send(segment, origin, &mut Recording { recorder: self, backend, resumes_at_s, rules })?;
+        let (engine, origin) = (session.setup.engine, self.origin);
+        let end = session.send(segment, origin, &mut Recording { recorder: self, engine, resumes_at_s, rules })?;
         if end.was_cancelled {
             self.stopped = Some(StopReason::Interrupted);
         }
@@ -149,7 +149,7 @@ impl Recorder {
     pub fn finish(mut self, session: &Session) -> Recorded {
         let unread = self.scraper.as_mut().map_or(Vec::new(), |scraper| scraper.stop());
         self.manifest.unread_metrics = unread.iter().map(|problem| session.secrets.clean(problem)).collect();
-        self.save();
+        self.save(session.setup.engine.observer);
         self.manifest.ended = Some(Ended {
             reason: self.stop_reason().unwrap_or(StopReason::Completed),
             client_busy: self.health.busy,
@@ -166,8 +166,9 @@ impl Recorder {
         Recorded { run, ran_out_of_sockets: self.health.ran_out_of_sockets, fault }
     }
 
-    fn save(&mut self) {
+    fn save(&mut self, observer: &dyn Observer) {
         while let Some(reading) = self.scraper.as_ref().and_then(|scraper| scraper.next_reading()) {
+            observer.observe(Event::ServerRead(&reading));
             self.tally.readings.push(reading);
             if self.readings.is_none() {
                 self.readings = self.store.folder().and_then(|folder| LineWriter::create(folder, READINGS).ok());
@@ -187,7 +188,7 @@ impl Recorder {
 /// A recorder during one segment.
 struct Recording<'a, 'b> {
     recorder: &'a mut Recorder,
-    backend: &'a dyn Backend,
+    engine: Engine<'a>,
     resumes_at_s: Option<f64>,
     rules: StopRules<'b>,
 }
@@ -214,8 +215,8 @@ impl Sink for Recording<'_, '_> {
 
     fn decide(&mut self, control: &Control, is_running: bool) {
         let recorder = &mut *self.recorder;
-        recorder.save();
-        let is_late = self.rules.deadline.is_some_and(|deadline| self.backend.now() >= deadline);
+        recorder.save(self.engine.observer);
+        let is_late = self.rules.deadline.is_some_and(|deadline| self.engine.backend.now() >= deadline);
         if is_running && is_late {
             recorder.stop(StopReason::OutOfTime);
         }

@@ -5,13 +5,14 @@ use std::sync::{Mutex, PoisonError};
 use tokenlag_engine::{Event, Observer};
 
 use crate::exporter::Exporter;
-use crate::show::live::LiveView;
+use crate::show::live::{LiveView, Standing};
 use crate::show::{announce, pages, terminal};
 use crate::signals;
 
 #[derive(Default)]
 pub struct Progress {
     live: Mutex<Option<LiveView>>,
+    standing: Mutex<Standing>,
     exporter: Option<Exporter>,
 }
 
@@ -24,6 +25,7 @@ impl Progress {
 impl Observer for Progress {
     fn observe(&self, event: Event) {
         let mut live = self.live.lock().unwrap_or_else(PoisonError::into_inner);
+        let standing = || self.standing.lock().unwrap_or_else(PoisonError::into_inner);
         match (event, &mut *live) {
             (Event::Note(text), _) => terminal::note(text),
             (Event::Warning(text), _) => terminal::warning(text),
@@ -31,12 +33,17 @@ impl Observer for Progress {
             (Event::ServerFound(server), _) => announce::server(server),
             (Event::Plan { label, settings }, _) => announce::plan(label, settings),
             (Event::Recording, _) => signals::defer(),
-            (Event::LoadStarted { title, settings }, live) => *live = Some(LiveView::start(title, settings)),
+            (Event::LoadStarted { title, settings }, live) => {
+                *live = Some(LiveView::start(title, settings, standing().clone()))
+            }
             (Event::LoadEnded, live) => *live = None,
             (Event::WarmupEnded, Some(live)) => live.add_warmup(),
             (Event::RequestEnded(record), Some(live)) => live.add(record),
             (Event::Tick { in_flight }, Some(live)) => live.update(in_flight),
-            (Event::WarmupEnded | Event::RequestEnded(_) | Event::Tick { .. }, None) => {}
+            (Event::ServerRead(reading), Some(live)) => live.add_reading(reading),
+            (Event::WarmupEnded | Event::RequestEnded(_) | Event::Tick { .. } | Event::ServerRead(_), None) => {}
+            (Event::SeriesSaved(series), _) => standing().learn(series),
+            (Event::TimeLeft { seconds, is_budget }, _) => standing().expect(seconds, is_budget),
             (Event::StepEnded(step), _) => pages::series::progress(step),
             (Event::Probed { server, record, slo }, _) => {
                 if let Some(exporter) = &self.exporter {

@@ -22,7 +22,7 @@ use super::series::{Series, StepEnd};
 use crate::backend::Simulated;
 use crate::recorder::StopRules;
 use crate::spec::RunSpec;
-use crate::{Engine, Silent};
+use crate::{Engine, Event, Silent};
 
 const BASELINE_REQUESTS: u64 = 5;
 /// The share of the budget that the fit may take. It is worth making in no less than the first number of lone
@@ -54,6 +54,8 @@ pub struct Searcher<'a, 'b> {
 impl Searcher<'_, '_> {
     /// `start` is the first load to try, if the user gave one.
     pub fn run(mut self, start: Option<f64>) -> Result<()> {
+        let seconds = self.searched.budget_s - self.spent_s();
+        self.engine.observer.observe(Event::TimeLeft { seconds, is_budget: true });
         self.searched.conclusion = self.conclude(start)?;
         let is_capped =
             self.series.steps.last().is_some_and(|step| step.summary.stop_reason == Some(StopReason::TokenCap));
@@ -228,8 +230,7 @@ impl Searcher<'_, '_> {
 
     fn measure(&mut self, load: Load, has_seen_enough: &mut dyn FnMut(&Sample) -> bool) -> Result<StepEnd> {
         let deadline = self.started + from_s(self.searched.budget_s);
-        let left = span((self.searched.budget_s - self.spent_s()).max(0.0).round());
-        let title = format!("Step {} ({left} of budget left)", self.series.steps.len() + 1);
+        let title = format!("Step {}", self.series.steps.len() + 1);
         let rules = StopRules { has_seen_enough: Some(has_seen_enough), deadline: Some(deadline), measured: None };
         self.series.measure(&title, &Settings { load, ..self.base.clone() }, 0, rules)
     }

@@ -246,7 +246,9 @@ impl<'a> Series<'a> {
 
     fn save(&self) -> Result<(), ClientFault> {
         self.store.write_json(MANIFEST, &self.manifest)?;
-        Ok(self.store.write_json(SUMMARY, &self.summary())?)
+        let summary = self.summary();
+        self.engine.observer.observe(Event::SeriesSaved(&summary));
+        Ok(self.store.write_json(SUMMARY, &summary)?)
     }
 
     /// A step ends only when its requests have, which drains the server. But it may still be working on any that

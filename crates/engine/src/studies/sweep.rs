@@ -5,14 +5,15 @@ use tokenlag_core::spec::limits::MOST_CELLS;
 use tokenlag_core::spec::settings::{Pace, Settings};
 use tokenlag_core::spec::workload::Workload;
 use tokenlag_core::studies::series::{Kind, SeriesManifest, SeriesSummary, next_own_load};
+use tokenlag_core::time::to_s;
 
 use super::Measured;
 use super::series::{Series, StepEnd};
-use crate::Engine;
 use crate::recorder::StopRules;
 use crate::session::Session;
 use crate::spec::{Command, Resolved, RunSpec};
 use crate::store::{Destination, Folder, Saved, Store};
+use crate::{Engine, Event};
 
 impl Engine<'_> {
     /// Carries on if `destination` holds the same sweep, unfinished.
@@ -34,9 +35,17 @@ impl Engine<'_> {
             None => Series::start(session, destination, kind)?,
         };
         let total = if loads.is_empty() { String::new() } else { format!(" of {}", known_cells.len()) };
+        let (started, resumed) = (self.backend.now(), series.steps.len());
         for (position, workload) in resolved.workloads.iter().enumerate() {
             while let Some(pace) = next_load(&series, position, &loads) {
                 let title = format!("Step {}{total}", series.steps.len() + 1);
+                let measured = series.steps.len() - resumed;
+                let mean_s = (measured > 0).then(|| to_s(self.backend.now() - started) / measured as f64);
+                // A sweep that picks its own loads has no known end.
+                if let Some(step_s) = mean_s.or(resolved.spec.load.duration_s).filter(|_| !loads.is_empty()) {
+                    let seconds = step_s * known_cells.len().saturating_sub(series.steps.len()) as f64;
+                    self.observer.observe(Event::TimeLeft { seconds, is_budget: false });
+                }
                 match series.measure(&title, &resolved.cell(pace, workload), position, StopRules::default())? {
                     StepEnd::Measured => series.conclude_step(None)?,
                     StepEnd::Disturbed => continue,

@@ -1,18 +1,28 @@
 //! Progress while a load runs: a few redrawn lines on a terminal, and an occasional plain line elsewhere.
 
-use std::collections::VecDeque;
+mod minute;
+mod standing;
+
+pub use standing::Standing;
+
+use std::collections::{BTreeMap, VecDeque};
 use std::io::{IsTerminal, stderr};
 use std::time::Instant;
 
 use tokenlag_core::analysis::achieved::AchievedRate;
+use tokenlag_core::analysis::backlog::Backlog;
+use tokenlag_core::analysis::judging::Conditions;
 use tokenlag_core::analysis::sample::Sample;
+use tokenlag_core::analysis::verdict::LimitResult;
+use tokenlag_core::record::reading::Reading;
 use tokenlag_core::record::{Outcome, Record};
 use tokenlag_core::spec::settings::{Load, Pace, Settings, Warmup};
-use tokenlag_core::spec::slo::{Objective, Slo};
+use tokenlag_core::spec::slo::Slo;
 use tokenlag_core::stats::{nearest_rank, sorted};
 use tokenlag_core::text::{clip, count, figure};
 
 use super::terminal::{self, Tone};
+use minute::Minute;
 
 const REDRAW_S: f64 = 0.25;
 /// Plain lines come this far apart at first, and then after each further fifth of the time so far.
@@ -21,6 +31,8 @@ const PLAIN_LINE_S: f64 = 10.0;
 const ROLLING: usize = 200;
 /// Enough for a P99.
 const JUDGED: usize = 2000;
+/// Judging costs far more than drawing.
+const JUDGE_S: f64 = 1.0;
 const BAR_CELLS: usize = 20;
 
 pub struct LiveView {
@@ -37,7 +49,14 @@ pub struct LiveView {
     /// The TTFT, TPOT and end-to-end time of those that succeeded.
     recent: VecDeque<[Option<f64>; 3]>,
     is_streamed: bool,
-    objectives: Vec<Objective>,
+    /// Of the first output's wait, TPOT, the requests in flight and those in the servers' queues.
+    minutes: [Minute; 4],
+    /// The latest that each page of metrics gave.
+    waiting: BTreeMap<u16, f64>,
+    standing: Standing,
+    slo: Option<Slo>,
+    /// With when it was reached.
+    verdict: Option<(f64, [String; 2])>,
     /// The latest requests, if there is an SLO to hold them against.
     judged: VecDeque<Sample>,
     achieved: AchievedRate,
@@ -46,7 +65,7 @@ pub struct LiveView {
 }
 
 impl LiveView {
-    pub fn start(title: &str, settings: &Settings) -> Self {
+    pub fn start(title: &str, settings: &Settings, standing: Standing) -> Self {
         let mut load = settings.load.clone();
         let units = load.requests.into_iter().chain(settings.workload.rows_to_end(load.pace)).min();
         load.requests =
@@ -68,7 +87,11 @@ impl LiveView {
             last_error: None,
             recent: VecDeque::new(),
             is_streamed: settings.stream,
-            objectives: settings.slo.iter().flat_map(Slo::objectives).collect(),
+            minutes: Default::default(),
+            waiting: BTreeMap::new(),
+            standing,
+            slo: settings.slo.clone(),
+            verdict: None,
             judged: VecDeque::new(),
             achieved: AchievedRate::new(
                 load.own_slots().filter(|_| matches!(load.pace, Pace::Closed { .. })).map(u64::from),
@@ -96,8 +119,35 @@ impl LiveView {
         }
         self.recent.push_back([record.ttft_ms, record.tpot_ms, record.e2e_ms].map(|ms| ms.filter(|_| is_ok)));
         self.recent.drain(..self.recent.len().saturating_sub(ROLLING));
-        self.judged.extend((!self.objectives.is_empty()).then(|| Sample::of(record)));
+        self.judged.extend(self.slo.as_ref().map(|_| Sample::of(record)));
         self.judged.drain(..self.judged.len().saturating_sub(JUDGED));
+        if is_ok && self.redraws {
+            let elapsed_s = self.started.elapsed().as_secs_f64();
+            self.minutes[0].add(elapsed_s, if self.is_streamed { record.ttft_ms } else { record.e2e_ms });
+            self.minutes[1].add(elapsed_s, record.tpot_ms);
+        }
+    }
+
+    pub fn add_reading(&mut self, reading: &Reading) {
+        self.waiting.extend(reading.waiting.map(|requests| (reading.source, requests)));
+        self.minutes[3].add(self.started.elapsed().as_secs_f64(), self.server_queue());
+    }
+
+    fn server_queue(&self) -> Option<f64> {
+        self.waiting.values().copied().reduce(|a, b| a + b)
+    }
+
+    /// The figures beside their limits, and the verdict on the latest requests that have ended.
+    fn judge(&self, slo: &Slo) -> [String; 2] {
+        let mut samples = Vec::from_iter(self.judged.iter().copied());
+        samples.sort_by(|a, b| a.due_s.total_cmp(&b.due_s));
+        let pace = self.load.pace;
+        let backlog = if matches!(pace, Pace::Closed { .. }) { Backlog::Unclear } else { Backlog::of(&samples) };
+        let judged = slo.judge(&samples, Conditions { pace, backlog, is_vouched_for: false }, None, false);
+        let of =
+            if self.ended > JUDGED as u64 { format!(" on the latest {}", count(JUDGED as u64)) } else { String::new() };
+        let limits: Vec<String> = judged.limits.iter().map(LimitResult::beside_limit).collect();
+        [limits.join(", "), format!("SLO so far{of}: {}", judged.verdict.name())]
     }
 
     pub fn update(&mut self, in_flight: usize) {
@@ -107,6 +157,10 @@ impl LiveView {
             >= if self.redraws { REDRAW_S } else { PLAIN_LINE_S.max(self.shown_s / 5.0).min(600.0) }
         {
             self.shown_s = elapsed_s;
+            self.minutes[2].add(elapsed_s, Some(in_flight as f64));
+            if self.verdict.as_ref().is_none_or(|(at_s, _)| elapsed_s - at_s >= JUDGE_S) && self.ended > 0 {
+                self.verdict = self.slo.as_ref().map(|slo| (elapsed_s, self.judge(slo)));
+            }
             let lines = self.lines(elapsed_s, in_flight);
             super::stderr::write_if_idle(if self.redraws { redrawn(&lines) } else { lines.join("; ") + "\n" });
         }
@@ -127,9 +181,16 @@ impl LiveView {
             format!("offered {offered}, achieved {achieved}"),
             rolling.collect::<Vec<_>>().join(", "),
         ];
-        let judged = Vec::from_iter(self.judged.iter().copied());
-        let limits: Vec<_> = self.objectives.iter().map(|own| own.seen_in(&judged).beside_limit()).collect();
-        lines.extend((!limits.is_empty()).then(|| limits.join(", ")));
+        if self.redraws {
+            let wait = if self.is_streamed { "TTFT" } else { "End to end" };
+            let names = [(wait, " ms"), ("TPOT", " ms"), ("In flight", ""), ("Server's queue", "")];
+            lines.extend(
+                self.minutes.iter().zip(names).filter_map(|(own, (name, unit))| own.chart(name, unit, elapsed_s)),
+            );
+        } else {
+            lines.extend(self.server_queue().map(|requests| format!("{requests} in the server's queue")));
+        }
+        lines.extend(self.verdict.iter().flat_map(|(_, lines)| lines.clone()).chain(self.standing.lines()));
         lines.extend(self.last_error.iter().map(|error| format!("last error {}", clip(error, 100))));
         lines
     }
@@ -147,7 +208,7 @@ impl LiveView {
         let left = match (measuring_s * (1.0 - done) / done).ceil() {
             _ if done == 1.0 => ", finishing".to_owned(),
             seconds if !seconds.is_finite() => String::new(),
-            seconds => format!(", {}:{:02} left", (seconds / 60.0) as u64, seconds as u64 % 60),
+            seconds => format!(", {} left", standing::clock(seconds)),
         };
         let filled = (done * BAR_CELLS as f64) as usize;
         let bar = if self.redraws {
