@@ -29,6 +29,14 @@ pub struct Conditions {
     pub is_vouched_for: bool,
 }
 
+impl Conditions {
+    /// Of samples in the order that they were due, with no model.
+    pub fn of(pace: Pace, samples: &[Sample]) -> Self {
+        let backlog = if matches!(pace, Pace::Closed { .. }) { Backlog::Unclear } else { Backlog::of(samples) };
+        Self { pace, backlog, is_vouched_for: false }
+    }
+}
+
 impl SloMetric {
     /// What a limit is compared with: infinite for a failed request, `None` for one that lacks the figure.
     /// Waits count from when the request was due, so that a backlog in the client can't hide.
@@ -75,12 +83,7 @@ fn members(class: Option<Scope>, samples: &[Sample]) -> Cow<'_, [Sample]> {
 }
 
 impl Objective {
-    /// What `samples` measured, with no verdict.
-    pub fn seen_in(self, samples: &[Sample]) -> LimitResult {
-        self.measure(&members(self.class, samples), &|sample| self.metric.value(sample)).0
-    }
-
-    /// Also gives the values in their order and sorted, and the fastest if any success has one.
+    /// What `samples` measured, with no verdict. Also the values in their order and sorted, and the fastest if any success has one.
     fn measure(self, samples: &[Sample], value: Value) -> (LimitResult, [Vec<f64>; 2], Option<f64>) {
         // A success that lacks the figure meets the limit, and ranks with the fastest.
         let fastest = samples.iter().filter_map(value).filter(|ms| ms.is_finite()).reduce(f64::min);

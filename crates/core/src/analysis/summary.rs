@@ -10,7 +10,6 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::analysis::backlog::Backlog;
 use crate::analysis::checks::{self, Check, Evidence};
 use crate::analysis::conversations::Conversations;
 use crate::analysis::explain::{Explanation, ServerWait};
@@ -28,7 +27,6 @@ use crate::plan::server::Server;
 use crate::record::Outcome;
 use crate::record::manifest::{FORMAT, Manifest, Provenance, StopReason};
 use crate::spec::labels::Labels;
-use crate::spec::settings::Pace;
 use crate::spec::shard::Shard;
 use crate::spec::slo::{Scope, Slo};
 use crate::spec::workload::Workload;
@@ -125,7 +123,7 @@ impl Summary {
         let pace = settings.load.pace;
 
         let all = Latencies::of_run(tally);
-        let backlog = if matches!(pace, Pace::Closed { .. }) { Backlog::Unclear } else { Backlog::of(samples) };
+        let under @ Conditions { backlog, .. } = Conditions::of(pace, samples);
         let untimed_s =
             if let Some(Provenance::Imported { untimed_s, .. }) = manifest.provenance { untimed_s } else { None };
         let window = match untimed_s {
@@ -138,7 +136,6 @@ impl Summary {
         let conversations = tally.conversations.summary();
         let units_sent = units_sent(&all, conversations.as_ref());
         let shortfall = manifest.shortfall(all.requests.total, units_sent);
-        let under = Conditions { pace, backlog, is_vouched_for: false };
         let classes = workload.source.classes().iter().map(|class| class.name.clone());
         let mut by_class = groups::named(classes, samples, |sample| sample.class.into());
         for (group, class) in by_class.iter_mut().zip(Scope::all_of(workload)) {

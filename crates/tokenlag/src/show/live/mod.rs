@@ -10,7 +10,6 @@ use std::io::{IsTerminal, stderr};
 use std::time::Instant;
 
 use tokenlag_core::analysis::achieved::AchievedRate;
-use tokenlag_core::analysis::backlog::Backlog;
 use tokenlag_core::analysis::judging::Conditions;
 use tokenlag_core::analysis::sample::Sample;
 use tokenlag_core::analysis::verdict::LimitResult;
