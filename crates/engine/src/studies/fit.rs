@@ -279,7 +279,9 @@ impl Engine<'_> {
         for (index, record) in (0..).zip(&mut records) {
             record.index = index;
         }
-        let mut gathering = Gathering::start(Store::create(destination, "fit")?, first.clone(), runs.len() as u32)?;
+        let mut manifest = first.clone();
+        manifest.settings.labels = spec.output.labels().or(&first.settings.labels);
+        let mut gathering = Gathering::start(Store::create(destination, "fit")?, manifest, runs.len() as u32)?;
         let fault = gathering.add(&records).err().map(ClientFault::from);
         self.summarised(gathering.finish(StopReason::Completed, fault))
     }
