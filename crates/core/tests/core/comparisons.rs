@@ -13,7 +13,7 @@ use crate::runs::{Run, correlated};
 
 fn profile(run: Run) -> Profile {
     let (summary, tally) = run.summarised(None);
-    Profile::of(summary, tally.samples())
+    Profile::of(summary, tally.samples(), 1)
 }
 
 /// Log-normal TTFTs with a lag-one correlation of 0.9.

@@ -130,8 +130,8 @@ impl SavedRun {
         Self { summary: Summary::new(&manifest, &mut tally, manifest.settings.slo.as_ref()), manifest, tally }
     }
 
-    pub fn into_profile(self) -> Profile {
-        Profile::of(self.summary, self.tally.samples())
+    pub fn into_profile(self, comparisons: usize) -> Profile {
+        Profile::of(self.summary, self.tally.samples(), comparisons)
     }
 }
 
@@ -178,8 +178,10 @@ impl Folder {
         scoring: Option<&Scoring>,
         observer: &dyn Observer,
     ) -> Result<ComparisonSummary> {
-        let profiles =
-            manifest.arms.iter().map(|arm| Ok(self.read_part(&arm.folder, scoring, observer)?.into_profile()));
+        let profiles = manifest
+            .arms
+            .iter()
+            .map(|arm| Ok(self.read_part(&arm.folder, scoring, observer)?.into_profile(manifest.arms.len() - 1)));
         Ok(manifest.summary(profiles.collect::<Result<_>>()?))
     }
 

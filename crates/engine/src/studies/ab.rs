@@ -73,7 +73,7 @@ impl Engine<'_> {
             }
             let recorded = arm.recorder.finish(&arm.session);
             fault = fault.or(recorded.fault);
-            profiles.push(recorded.run.into_profile());
+            profiles.push(recorded.run.into_profile(manifest.arms.len() - 1));
         }
         Ok(Measured { result: manifest.summary(profiles), folder: store.folder().cloned(), fault })
     }

@@ -122,7 +122,7 @@ fn by_capacities(sides: [&Side; 2], allowances: &[Allowance]) -> Result<Comparis
         checks.extend(differences(base, own).into_iter().filter(|check| check.name != CheckName::LoadDiffers));
         checks.extend(search.checks.iter().filter(|check| check.name == CheckName::SpeedDrifted).cloned());
         arms.push(Arm { name: name.clone(), summary: own.clone() });
-        profiles.push(Profile::of_search(own.clone(), capacity));
+        profiles.push(Profile::of_search(own.clone(), capacity, 1));
     }
     let unfinished = || sides.into_iter().filter(|side| side.is_unfinished);
     checks.extend(unfinished().map(|side| Problem::SideUnfinished { side: side.name.clone() }.into()));
@@ -199,7 +199,7 @@ impl Side {
             self.cells.len() - 1
         });
         self.cells[place].names.push(name);
-        self.cells[place].runs.push(run.into_profile());
+        self.cells[place].runs.push(run.into_profile(1));
     }
 }
 

@@ -5,7 +5,10 @@ use crate::analysis::sample::{Metric, Sample, column};
 use crate::analysis::summary::Summary;
 use crate::spec::settings::Pace;
 use crate::spec::slo::SloMetric;
-use crate::stats::{Interval, PERCENTILES, design_effect, interval, mean, nearest_rank, share_bounds, sorted, student};
+use crate::stats::{
+    Interval, PERCENTILES, TAIL_ALPHA, design_effect, interval, mean, nearest_rank, normal, share_bounds, sorted,
+    student,
+};
 use crate::studies::series::Capacity;
 
 const THROUGHPUT_BATCHES: usize = 10;
@@ -29,6 +32,8 @@ impl Estimate {
 
 pub struct Profile {
     pub summary: Summary,
+    /// How many it is part of, which share one risk of a false claim.
+    pub(super) comparisons: usize,
     estimates: Vec<(Quantity, Estimate)>,
     /// In the order that they were due, if they are few enough to keep.
     pub(super) samples: Option<Vec<Sample>>,
@@ -36,27 +41,35 @@ pub struct Profile {
 
 impl Profile {
     /// `samples` are in the order that they were due.
-    pub fn of(summary: Summary, samples: &[Sample]) -> Self {
+    pub fn of(summary: Summary, samples: &[Sample], comparisons: usize) -> Self {
         let mut estimates = Vec::new();
         // An embedding or a ranking has no first output apart from its end.
         for metric in
             SloMetric::LATENCIES.into_iter().filter(|&metric| summary.workload.generates() || metric == SloMetric::E2e)
         {
-            estimates.extend(latencies(metric, metric_of(metric, &summary), samples));
+            estimates.extend(latencies(metric, metric_of(metric, &summary), samples, comparisons));
         }
         let rates = &summary.throughput;
         for (quantity, rate) in [(Quantity::Throughput, rates.requests_per_s), (Quantity::Inputs, rates.inputs_per_s)] {
-            estimates.extend(throughput(rate, &summary, samples).map(|estimate| (quantity, estimate)));
+            estimates.extend(throughput(rate, &summary, samples, comparisons).map(|estimate| (quantity, estimate)));
         }
-        estimates.extend(failures(samples).map(|estimate| (Quantity::Failures, estimate)));
-        Self { summary, estimates, samples: (samples.len() <= MOST_KEPT).then(|| samples.to_vec()) }
+        estimates.extend(failures(samples, comparisons).map(|estimate| (Quantity::Failures, estimate)));
+        Self { summary, comparisons, estimates, samples: (samples.len() <= MOST_KEPT).then(|| samples.to_vec()) }
     }
 
     /// A search, which `summary` of one of its steps stands for.
-    pub fn of_search(summary: Summary, capacity: &Capacity) -> Self {
+    pub fn of_search(summary: Summary, capacity: &Capacity, comparisons: usize) -> Self {
         let bounds = capacity.range.map_or([capacity.passed, capacity.failed].into(), |range| range.map(Some));
-        let estimate = capacity.estimate.or(capacity.passed).map(|load| Estimate::counted(load, [bounds; 2]));
-        Self { summary, estimates: estimate.map(|own| (Quantity::Capacity, own)).into_iter().collect(), samples: None }
+        let estimate = capacity.estimate.or(capacity.passed).map(|load| {
+            let widened = bounds.map(|end| Some(load * (end? / load).powf(widening(comparisons))));
+            Estimate::counted(load, [bounds, widened])
+        });
+        Self {
+            summary,
+            comparisons,
+            estimates: estimate.map(|own| (Quantity::Capacity, own)).into_iter().collect(),
+            samples: None,
+        }
     }
 
     /// One figure of each request that has it, if they were kept.
@@ -68,6 +81,11 @@ impl Profile {
     pub(super) fn get(&self, quantity: Quantity) -> Option<Estimate> {
         self.estimates.iter().find(|(known, _)| *known == quantity).map(|(_, estimate)| *estimate)
     }
+}
+
+/// How much further a 95% range must reach, on a log scale, to hold in so many comparisons at once.
+pub(super) fn widening(comparisons: usize) -> f64 {
+    normal(TAIL_ALPHA / comparisons as f64) / normal(TAIL_ALPHA)
 }
 
 /// The first output of a whole reply is its end, and a wait under `--max-concurrency` must not hide.
@@ -83,7 +101,7 @@ pub(super) fn metric_of(metric: SloMetric, summary: &Summary) -> Metric {
     }
 }
 
-fn latencies(metric: SloMetric, figure: Metric, samples: &[Sample]) -> Vec<(Quantity, Estimate)> {
+fn latencies(metric: SloMetric, figure: Metric, samples: &[Sample], comparisons: usize) -> Vec<(Quantity, Estimate)> {
     let measured = sorted(column(samples, |sample| sample.get(figure)));
     let lows = column(samples, |sample| Some(sample.range(figure)?.low));
     let highs = column(samples, |sample| Some(sample.range(figure)?.high));
@@ -92,7 +110,7 @@ fn latencies(metric: SloMetric, figure: Metric, samples: &[Sample]) -> Vec<(Quan
         let quantity = Quantity::Latency(metric, name);
         let value = nearest_rank(&measured, share).filter(|&ms| ms > 0.0)?;
         let range = Interval { low: nearest_rank(&ordered_lows, share)?, high: nearest_rank(&ordered_highs, share)? };
-        let bounds = quantity.alphas().map(|alpha| {
+        let bounds = quantity.alphas(comparisons).map(|alpha| {
             let of_lows = interval(&lows, &ordered_lows, share, alpha).0;
             let of_highs = if lows == highs { of_lows } else { interval(&highs, &ordered_highs, share, alpha).0 };
             Interval { low: of_lows.low, high: of_highs.high }
@@ -103,7 +121,7 @@ fn latencies(metric: SloMetric, figure: Metric, samples: &[Sample]) -> Vec<(Quan
 }
 
 /// By batch means of the time that each success took of the run.
-fn throughput(rate: Option<f64>, summary: &Summary, samples: &[Sample]) -> Option<Estimate> {
+fn throughput(rate: Option<f64>, summary: &Summary, samples: &[Sample], comparisons: usize) -> Option<Estimate> {
     let value = rate.filter(|&rate| rate > 0.0)?;
     let batches = THROUGHPUT_BATCHES.min(summary.all.requests.ok as usize / 2);
     let size = samples.len() / batches.max(1);
@@ -128,10 +146,10 @@ fn throughput(rate: Option<f64>, summary: &Summary, samples: &[Sample]) -> Optio
         Interval { low: -reach, high: reach }
             .map(|change| (change.is_finite() && batches >= 3).then(|| value * change.exp()))
     };
-    Some(Estimate::counted(value, Quantity::Throughput.alphas().map(bounds)))
+    Some(Estimate::counted(value, Quantity::Throughput.alphas(comparisons).map(bounds)))
 }
 
-fn failures(samples: &[Sample]) -> Option<Estimate> {
+fn failures(samples: &[Sample], comparisons: usize) -> Option<Estimate> {
     let failed = column(samples, |sample| Some(f64::from(!sample.is_ok())));
     let value = mean(failed.iter().copied())?;
     let count = failed.len() as f64;
@@ -139,5 +157,5 @@ fn failures(samples: &[Sample]) -> Option<Estimate> {
         let trials = count / design_effect(&failed, &[0.5], alpha);
         share_bounds(value * trials, trials, alpha).map(Some)
     };
-    Some(Estimate::counted(value, Quantity::Failures.alphas().map(bounds)))
+    Some(Estimate::counted(value, Quantity::Failures.alphas(comparisons).map(bounds)))
 }

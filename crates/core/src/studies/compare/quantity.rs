@@ -16,11 +16,12 @@ pub enum Quantity {
 }
 
 impl Quantity {
-    /// The risk on each side of its interval: taken alone, and as its share of a risk that covers all 18 figures.
+    /// The risk on each side of its interval: taken alone, and as its share of a risk that covers all 18 figures
+    /// of so many `comparisons`.
     /// The four medians, throughput and failures are the surest signs of a change, so they share two thirds of it.
-    pub fn alphas(self) -> [f64; 2] {
+    pub fn alphas(self, comparisons: usize) -> [f64; 2] {
         let is_tail = matches!(self, Quantity::Latency(_, percentile) if percentile != "p50");
-        [TAIL_ALPHA, TAIL_ALPHA / if is_tail { 36.0 } else { 9.0 }]
+        [TAIL_ALPHA, TAIL_ALPHA / if is_tail { 36.0 } else { 9.0 } / comparisons as f64]
     }
 
     pub fn name(self) -> String {
