@@ -6,6 +6,14 @@ pub fn printable(text: &str) -> String {
     text.split(hidden).map(str::trim).filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ")
 }
 
+/// As in "a, b and c".
+pub fn listed<'a>(items: impl IntoIterator<Item = &'a str>) -> String {
+    match items.into_iter().collect::<Vec<_>>().split_last() {
+        Some((last, others)) if !others.is_empty() => format!("{} and {last}", others.join(", ")),
+        only => only.map_or(String::new(), |(last, _)| (*last).to_owned()),
+    }
+}
+
 /// Cuts text to `limit` characters and marks the cut.
 pub fn clip(text: &str, limit: usize) -> String {
     match text.char_indices().nth(limit) {

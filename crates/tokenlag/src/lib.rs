@@ -22,7 +22,7 @@ mod signals;
 
 pub use library::{
     Cancel, Capacity, Change, Comparison, Difference, Error, Estimate, Figure, Measurement, Metric, Model, Percentile,
-    PredictedLoad, Prediction, Progress, Request, Run, Series, Step, Verdict,
+    PredictedLoad, Prediction, Progress, Ranked, Request, Run, Series, Step, Verdict,
 };
 
 /// Runs the `tokenlag` command on this process's arguments.

@@ -12,6 +12,10 @@ use super::{ArrivalLaw, ClassSpec, JudgingSpec, LoadSpec, Preset, RunSpec, Targe
 use crate::store::Folder;
 
 impl RunSpec {
+    pub(crate) fn of_workload(workload: Workload) -> Result<Self> {
+        Ok(Self { workload: workload_spec(workload, None)?, ..Self::default() })
+    }
+
     /// What held a secret is left out.
     pub(super) fn of_saved(folder: &Folder) -> Result<Self> {
         let manifest = folder.manifest()?;

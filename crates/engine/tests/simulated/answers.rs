@@ -83,7 +83,7 @@ fn searches_are_compared_by_their_capacities() {
     let compare = |other: &[PathBuf]| {
         let mut keys = spec("max-regression=capacity=20%");
         keys.target.urls.clear();
-        let summary = engine(&Simulated::at(speed(1.0))).compare(&quick, other, &keys).unwrap();
+        let summary = engine(&Simulated::at(speed(1.0))).compare(&[&quick, other], &keys).unwrap();
         let [change] = &summary.comparisons[0].changes[..] else { panic!("{:?}", summary.comparisons) };
         (change.words(), summary.gate)
     };
@@ -98,7 +98,7 @@ fn sweeps_are_compared_over_all_their_steps() {
         let keys = format!("concurrency=1,4,16 requests=64 input-tokens=64 output-tokens=12 {keys}");
         engine(backend).sweep(&spec(&keys), folder).unwrap();
     });
-    let summary = engine(&Simulated::at(speed(1.0))).compare(&quick, &slow, &Default::default()).unwrap();
+    let summary = engine(&Simulated::at(speed(1.0))).compare(&[&quick, &slow], &Default::default()).unwrap();
     let ttft = |comparison: &tokenlag_core::studies::compare::Comparison| comparison.changes[0].change.ln_1p();
     let (overall, steps) = (summary.overall.unwrap(), summary.comparisons);
     let mean = steps.iter().map(ttft).sum::<f64>() / 3.0;

@@ -19,9 +19,10 @@ pub struct ReportFlags {
 
 #[derive(Args)]
 pub struct CompareFlags {
-    /// The baseline and the candidate: runs, sweeps or other tools' files
+    /// The sides, of which the first is the baseline: runs, sweeps, searches, fits or other tools' files
     ///
-    /// For repeats, give a side as paths joined by commas or as a folder of results, or use --vs
+    /// For repeats, give a side as paths joined by commas or as a folder of results, or use --vs. NAME=PATH
+    /// labels a side
     #[arg(value_name = "PATH", required = true)]
     pub paths: Vec<PathBuf>,
     /// The candidate's repeats. The paths before it are then all the baseline's

@@ -86,6 +86,10 @@ fn adapted(flag: Arg, command: Command) -> Arg {
         (Command::Predict, "over") => flag.help("What to find the highest of: rate, concurrency or a trace's speed"),
         (Command::Watch, "duration") => flag.help("Stop after this long [default: never]"),
         (Command::Watch, "requests") => flag.help("Stop after this many probes of each server"),
+        (Command::Compare, "slo") => {
+            flag.help("Rank by the load carried within these limits [default: the sides' own]")
+        }
+        (Command::Compare, "format") => flag.hide_short_help(false),
         (Command::Report, "format") => flag.hide_short_help(false),
         (Command::Report, "out") => flag.help("The folder for a merged or imported result"),
         (Command::Report, "timezone") => {

@@ -82,8 +82,9 @@ It runs until Ctrl-C, and the same command carries on in the same folder.")]
   tokenlag report my-run --format markdown
   tokenlag report shard-0 shard-1 --out merged")]
     Report(ReportFlags),
-    /// Tell whether one saved result differs from another
+    /// Rank saved results, and tell how they differ from the first
     #[command(after_help = "Examples:
+  tokenlag compare batch-8 batch-16 batch-32 --slo ttft=450ms,tpot=40ms
   tokenlag compare before after --max-regression ttft.p50=5%,tpot.p50=5%
   tokenlag compare old-1 old-2 old-3 --vs new-1 new-2 new-3")]
     Compare(CompareFlags),

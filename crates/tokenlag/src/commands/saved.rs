@@ -1,6 +1,8 @@
 //! `tokenlag report` and `tokenlag compare`, which read saved results.
 
-use anyhow::{Result, bail};
+use std::path::PathBuf;
+
+use anyhow::Result;
 use tokenlag_engine::spec::Format;
 use tokenlag_engine::store::Folder;
 use tokenlag_engine::{Engine, Measured, Report, RunSpec, Sources};
@@ -45,15 +47,12 @@ fn present(result: &impl Deliverable, source: &Folder, destination: &Folder, for
 }
 
 pub fn compare(engine: Engine, flags: &CompareFlags, spec: &RunSpec) -> Result<Exit> {
-    let (baseline, candidate) = match (&flags.paths[..], &flags.vs[..]) {
-        (both @ [_, _], []) => both.split_at(1),
-        (_, []) => bail!(
-            "name two results, as in `tokenlag compare before after`; for repeats, put --vs between the two sides"
-        ),
-        sides => sides,
+    let sides: Vec<&[PathBuf]> = match flags.vs[..] {
+        [] => flags.paths.chunks(1).collect(),
+        _ => vec![&flags.paths, &flags.vs],
     };
     let out = spec.output.out.as_deref();
     Folder::expect_unused(out)?;
-    let result = engine.compare(baseline, candidate, spec)?;
+    let result = engine.compare(&sides, spec)?;
     deliver(Measured { result, folder: Some(Folder::create(out, "compare")?), fault: None }, spec.output.format())
 }

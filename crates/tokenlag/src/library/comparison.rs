@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::anyhow;
+use tokenlag_core::spec::slo::Slo;
 use tokenlag_core::studies::compare::{self, Allowance, ComparisonSummary};
 use tokenlag_engine::RunSpec;
 
@@ -43,6 +44,22 @@ pub struct Change {
     pub high: Option<f64>,
     /// Whether the data show neither a difference nor that there is little.
     pub could_not_tell: bool,
+}
+
+/// One side of a ranking.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Ranked {
+    /// Its label, or else its path.
+    pub name: String,
+    /// One more than the number of sides that surely beat it.
+    pub rank: usize,
+    /// The load that it carries within the SLO, if any.
+    pub requests_per_s: Option<f64>,
+    /// The lower end of that figure's range, if the data give one.
+    pub low: Option<f64>,
+    /// The upper end, likewise.
+    pub high: Option<f64>,
 }
 
 /// How a candidate differs as a whole, allowing for all the figures that were looked at.
@@ -95,7 +112,30 @@ impl Comparison {
             for (figure, share) in gate {
                 spec.judging.max_regression.push(figure.allowing(*share)?);
             }
-            READER.compare(&owned(baseline), &owned(candidate), &spec).map(Self)
+            READER.compare(&[&owned(baseline), &owned(candidate)], &spec).map(Self)
+        })
+    }
+
+    /// Ranks saved runs, sweeps, searches or fits. `slo` is as `--slo` takes it, and by default the sides' own.
+    ///
+    /// # Errors
+    /// If a result or `slo` can't be read, or the sides have no lengths in common.
+    pub fn among(sides: &[impl AsRef<Path>], slo: Option<&str>) -> Result<Self, Error> {
+        attempt(|| {
+            let mut spec = RunSpec::default();
+            spec.judging.slo = slo.map(Slo::parse).transpose().map_err(|why| anyhow!(why))?;
+            READER.compare(&owned(sides).chunks(1).collect::<Vec<_>>(), &spec).map(Self)
+        })
+    }
+
+    /// The sides with the best first, for the first workload that they share. Two runs are ranked only under an SLO.
+    pub fn ranking(&self) -> impl Iterator<Item = Ranked> {
+        self.0.rankings.iter().take(1).flat_map(|ranking| &ranking.sides).map(|side| Ranked {
+            name: side.name.clone(),
+            rank: side.rank,
+            requests_per_s: side.carried.estimate,
+            low: side.carried.range.low,
+            high: side.carried.range.high,
         })
     }
 

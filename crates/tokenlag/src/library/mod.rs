@@ -8,7 +8,7 @@ mod progress;
 mod run;
 mod series;
 
-pub use comparison::{Change, Comparison, Difference, Figure};
+pub use comparison::{Change, Comparison, Difference, Figure, Ranked};
 pub use error::Error;
 pub use measurement::Measurement;
 pub use model::{Estimate, Model, PredictedLoad, Prediction};

@@ -230,6 +230,10 @@ pub enum Problem {
     LoadDiffers([String; 2]),
     CacheDiffers([f64; 2]),
     MethodDiffers([String; 2]),
+    SlosDiffer {
+        used: String,
+        others: String,
+    },
     StepsUnmatched {
         labels: Vec<String>,
     },
@@ -735,6 +739,12 @@ impl From<Problem> for Check {
             Problem::MethodDiffers(methods) => {
                 sides_differ(CheckName::MethodDiffers, "how they were measured", &methods.join(" against "))
             }
+            Problem::SlosDiffer { used, others } => say(
+                CheckName::MethodDiffers,
+                &format!("The sides are ranked by {used}"),
+                &format!("That was the first one's SLO, and others had {others}"),
+                "Choose one with --slo",
+            ),
             Problem::StepsUnmatched { labels } => say(
                 CheckName::StepsUnmatched,
                 &format!("Only one side was measured at {}", clip(&labels.join("; "), 300)),

@@ -10,8 +10,18 @@ use crate::spec::values;
 
 const SCORING: &[Command] =
     &[Command::Run, Command::Sweep, Command::Capacity, Command::Ab, Command::Watch, Command::Report];
-const JUDGED: &[Command] =
-    &[Command::Run, Command::Sweep, Command::Capacity, Command::Predict, Command::Ab, Command::Watch, Command::Report];
+const PRICED: &[Command] =
+    &[Command::Run, Command::Sweep, Command::Capacity, Command::Ab, Command::Watch, Command::Report, Command::Compare];
+const JUDGED: &[Command] = &[
+    Command::Compare,
+    Command::Run,
+    Command::Sweep,
+    Command::Capacity,
+    Command::Predict,
+    Command::Ab,
+    Command::Watch,
+    Command::Report,
+];
 const LABELLED: &[Command] = &[
     Command::Fit,
     Command::Predict,
@@ -135,19 +145,19 @@ pub const EXPLAINING: &[Key] = &[
     Key {
         help: "What the server costs an hour, in any currency, to see the cost of a million tokens",
         value_name: "PRICE",
-        commands: SCORING,
+        commands: PRICED,
         ..Key::new("price-per-hour", field!(hardware.price_per_hour, values::price))
     },
     Key {
         help: "The price of a million prompt tokens",
         value_name: "PRICE",
-        commands: SCORING,
+        commands: PRICED,
         ..Key::new("input-price", field!(hardware.price_per_million_input, values::price))
     },
     Key {
         help: "The price of a million output tokens",
         value_name: "PRICE",
-        commands: SCORING,
+        commands: PRICED,
         ..Key::new("output-price", field!(hardware.price_per_million_output, values::price))
     },
 ];

@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 use tokenlag_core::analysis::sample::Metric;
 use tokenlag_core::stats::PERCENTILES;
-use tokenlag_core::studies::compare::{Arm, Change, Comparison, Difference};
+use tokenlag_core::studies::compare::{Arm, Change, Comparison, ComparisonSummary, Difference};
 
 use super::{Chart, GREEN, GREY, HOVER_TEXT, Point, RED, colour, with_intervals};
-use crate::show::pages::comparison::{change_cell, change_interval};
+use crate::show::pages::comparison::{change_cell, change_interval, name_of};
 
 /// Beyond this many runs, their lines can't be told apart.
 const MOST_LINES: usize = 8;
@@ -46,7 +46,8 @@ pub fn changes(comparison: &Comparison) -> Option<Chart> {
     Some(Chart { height: 110 + 22 * shown.len(), ..chart.wide() })
 }
 
-pub fn percentiles(arms: &[Arm]) -> Vec<Option<Chart>> {
+pub fn percentiles(summary: &ComparisonSummary) -> Vec<Option<Chart>> {
+    let arms = &summary.arms;
     let chart = |figure: Metric| {
         let trace = |(number, arm): (usize, &Arm)| {
             let metric = arm.summary.all.metric(figure);
@@ -59,7 +60,7 @@ pub fn percentiles(arms: &[Arm]) -> Vec<Option<Chart>> {
                 })
             };
             with_intervals(
-                &arm.name,
+                &name_of(summary, arm),
                 colour(number),
                 &PERCENTILES.into_iter().zip(metric.percentiles()).filter_map(point).collect::<Vec<_>>(),
             )
@@ -73,7 +74,8 @@ pub fn percentiles(arms: &[Arm]) -> Vec<Option<Chart>> {
         chart.layout["showlegend"] = true.into();
         Some(chart)
     };
-    if arms.len() > MOST_LINES {
+    // Each side of a ranking by load has its runs at other loads.
+    if arms.len() > MOST_LINES || summary.rankings.iter().any(|ranking| ranking.at_load.is_none()) {
         Vec::new()
     } else {
         [Metric::Ttft, Metric::Tpot, Metric::E2e, Metric::MaxGap].map(chart).into()

@@ -2,6 +2,7 @@
 
 pub mod comparison;
 pub mod prediction;
+pub mod ranking;
 pub mod run;
 pub mod series;
 pub mod sketch;
@@ -60,7 +61,7 @@ impl Chart {
     ) -> Option<Self> {
         let traces: Vec<Value> =
             traces.into_iter().filter(|trace| trace["x"].as_array().is_some_and(|x| !x.is_empty())).collect();
-        let layout = json!({"xaxis": x_axis, "yaxis": y_axis, "showlegend": traces.len() > 1});
+        let layout = json!({"xaxis": x_axis, "yaxis": y_axis, "showlegend": traces.iter().filter(|trace| trace["showlegend"] != false).count() > 1});
         (!traces.is_empty()).then(|| Self {
             title: title.into(),
             note: note.into(),
@@ -170,6 +171,20 @@ fn with_intervals(name: &str, colour: &str, points: &[Point]) -> Value {
         "error_y": {"array": each(&|point| reach(point).high.into()), "arrayminus": each(&|point| reach(point).low.into()),
             "thickness": 1.2, "width": 3, "color": colour},
     })
+}
+
+/// Parts a trace into its marks and a line that never turns back, as throughput does once a server is overloaded.
+fn rising(mut marks: Value) -> [Value; 2] {
+    let [x, y] = ["x", "y"].map(|axis| marks[axis].as_array().cloned().unwrap_or_default());
+    let mut places: Vec<(Value, Value)> = x.into_iter().zip(y).collect();
+    places.dedup_by(|later, kept| later.0.as_f64() <= kept.0.as_f64());
+    let (x, y): (Vec<Value>, Vec<Value>) = places.into_iter().unzip();
+    (marks["mode"], marks["legendgroup"]) = ("markers".into(), marks["name"].clone());
+    marks["marker"]["color"] = marks["line"]["color"].clone();
+    let path = json!({
+        "x": x, "y": y, "mode": "lines", "line": marks["line"], "legendgroup": marks["name"], "showlegend": false, "hoverinfo": "skip",
+    });
+    [path, marks]
 }
 
 /// The position of the percentile of `figure` to show beside the median: the SLO's if it has an interval, and else P99.

@@ -1,15 +1,16 @@
 //! The page of `compare` and `ab`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use serde_json::json;
 use tokenlag_core::analysis::checks::CheckName;
 use tokenlag_core::analysis::verdict::{LimitResult, Verdict};
 use tokenlag_core::record::manifest::Provenance;
-use tokenlag_core::studies::compare::{Arm, Change, Comparison, ComparisonSummary, Difference, Needed};
-use tokenlag_core::text::{count, counted, figure, percent, round_figure};
+use tokenlag_core::studies::compare::{Arm, Change, Comparison, ComparisonSummary, Difference, Needed, SideFacts};
+use tokenlag_core::text::{count, counted, figure, listed, percent, round_figure};
 
-use super::{caveats_of_whole, latencies, method, tone_of};
+use super::{caveats_of_whole, latencies, method, ranking, tone_of};
 use crate::show::charts;
 use crate::show::page::{Block, Page, Reach, Tile};
 use crate::show::sheet::Sheet;
@@ -22,7 +23,11 @@ pub fn page(summary: &ComparisonSummary) -> Page {
     let (tone, verdict) = verdict(summary);
     let is_ab = summary.command == "ab";
     let mut page = Page {
-        title: if is_ab { "A/B test" } else { "Comparison" }.to_owned(),
+        title: match summary.sides.len() {
+            0 => "A/B test".to_owned(),
+            2..=4 => format!("Comparison of {}", listed(summary.sides.iter().map(|side| side.name.as_str()))),
+            many => format!("Comparison of {many} sides"),
+        },
         subject: subject(summary, is_ab),
         caveats: caveats_of_whole(
             summary.valid,
@@ -34,12 +39,21 @@ pub fn page(summary: &ComparisonSummary) -> Page {
         checks: summary.checks.clone(),
         warns_first: true,
         tiles: match (summary.overall.as_deref(), &summary.comparisons[..]) {
+            _ if is_of_many(summary) => Vec::new(),
             (Some(only), _) | (_, [only]) => tiles(only),
             _ => Vec::new(),
         },
-        sheet: sheet(summary),
+        sheet: if is_of_many(summary) { ranking::sheet(summary) } else { sheet(summary) },
         ..Page::default()
     };
+    ranking::add(&mut page, summary);
+    if is_ab {
+        page.add(
+            Reach::Markdown,
+            "How the arms' servers differ",
+            ranking::setups(&summary.arms.iter().map(facts_of).collect::<Vec<_>>()),
+        );
+    }
     let mut imports: Vec<_> = summary.arms.iter().filter_map(|arm| arm.summary.provenance.as_ref()).collect();
     imports.dedup();
     for import in imports {
@@ -51,15 +65,23 @@ pub fn page(summary: &ComparisonSummary) -> Page {
             );
         }
     }
-    page.add(Reach::Terminal, "Runs", [Block::Table(runs(summary))]);
+    if is_of_many(summary) {
+        let reach = if summary.gate.is_some() { Reach::Comment } else { Reach::Markdown };
+        page.add(reach, format!("Changes from {}", summary.sides[0].name), against_first(summary));
+    }
+    page.add(
+        if is_of_many(summary) { Reach::Markdown } else { Reach::Terminal },
+        "Runs",
+        [Block::Table(runs(summary))],
+    );
     for arm in &summary.arms {
         page.add(
             Reach::Terminal,
-            format!("Errors in {}", arm.name),
+            format!("Errors in {}", name_of(summary, arm)),
             latencies::errors(&arm.summary.errors, &arm.summary.all),
         );
     }
-    for comparison in &summary.comparisons {
+    for comparison in summary.comparisons.iter().filter(|_| !is_of_many(summary)) {
         let heading = format!("B: {}, against A: {}{}", comparison.b, comparison.a, place(comparison));
         let blocks = [Block::charts([charts::comparison::changes(comparison)]), Block::Table(changes(comparison))];
         let lacks_bound = comparison.changes.iter().any(|change| change.interval.lacks_a_bound());
@@ -69,14 +91,83 @@ pub fn page(summary: &ComparisonSummary) -> Page {
         let keys = [(lacks_bound, key), (assumes, assumption)].into_iter().filter(|(applies, _)| *applies);
         page.add(Reach::Terminal, heading, blocks.into_iter().chain(keys.map(|(_, key)| Block::Text(key.to_owned()))));
     }
-    let means = latencies::means("run", summary.arms.iter().map(|arm| (arm.name.clone(), &arm.summary.all)));
+    let means = latencies::means("run", summary.arms.iter().map(|arm| (name_of(summary, arm), &arm.summary.all)));
     page.add(Reach::Markdown, "Means", [Block::Table(means)]);
-    page.add(Reach::Html, "Percentiles", [Block::charts(charts::comparison::percentiles(&summary.arms))]);
-    method::add_definitions(&mut page, summary.arms.iter().any(|arm| arm.summary.workload.generates()));
+    page.add(Reach::Html, "Percentiles", [Block::charts(charts::comparison::percentiles(summary))]);
+    method::add_definitions(
+        &mut page,
+        summary.arms.is_empty() || summary.arms.iter().any(|arm| arm.summary.workload.generates()),
+    );
     page
 }
 
+/// Whether its ranking stands in place of a table for each pair.
+fn is_of_many(summary: &ComparisonSummary) -> bool {
+    !summary.rankings.is_empty() && (summary.sides.len() > 2 || summary.comparisons.is_empty())
+}
+
+/// A run's path, with its side's label in place of the side's own part of that.
+pub fn name_of(summary: &ComparisonSummary, arm: &Arm) -> String {
+    let labelled = |side: &SideFacts| {
+        let rest = side.paths.iter().find_map(|path| Path::new(&arm.name).strip_prefix(path).ok())?;
+        let rest = if side.paths.len() > 1 { arm.name.clone() } else { rest.display().to_string() };
+        side.labels.label.as_ref().map(|_| format!("{} {rest}", side.name).trim_end().to_owned())
+    };
+    summary.sides.iter().find_map(labelled).unwrap_or(arm.name.clone())
+}
+
+fn facts_of(arm: &Arm) -> SideFacts {
+    let mut facts = SideFacts { name: arm.name.clone(), ..SideFacts::default() };
+    facts.add(&arm.summary.servers, &Default::default(), &Default::default());
+    facts
+}
+
+/// The main figures of every side, a row for each load.
+fn against_first(summary: &ComparisonSummary) -> [Block; 2] {
+    let is_shown = |comparison: &Comparison, change: &Change| {
+        change.is_headline() || comparison.gate.iter().any(|result| result.allowance.name == change.name)
+    };
+    let mut columns: Vec<&Change> = Vec::new();
+    for comparison in &summary.comparisons {
+        for change in comparison.changes.iter().filter(|change| is_shown(comparison, change)) {
+            columns.extend(columns.iter().all(|known| known.name != change.name).then_some(change));
+        }
+    }
+    let mut table =
+        Table::new(["side", "at"].into_iter().chain(columns.iter().map(|own| own.label.as_str())).chain(["gate"]));
+    for comparison in &summary.comparisons {
+        let change = |column: &&Change| {
+            let change = comparison.changes.iter().find(|own| own.name == column.name);
+            let doubt = |own: &Change| if own.strict_verdict == Difference::NoClearDifference { "~" } else { "" };
+            change.map_or(cell(None), |own| format!("{}{}", doubt(own), change_cell(own)))
+        };
+        let gate = comparison.gate.iter().map(|result| result.verdict).max().map_or("", |verdict| verdict.name());
+        let load = comparison.cell.as_deref().unwrap_or_default();
+        let load = if summary.rankings.len() == 1 { load.split(" with ").next().unwrap_or(load) } else { load };
+        table.add(
+            &comparison.b,
+            [load.to_owned()].into_iter().chain(columns.iter().map(change)).chain([gate.to_owned()]),
+        );
+    }
+    table.drop_columns(|_, cells| cells.iter().all(|cell| cell.is_empty()));
+    let key = if table.rows.is_empty() {
+        ""
+    } else {
+        "A ~ marks a change that could be chance. Compare two sides alone to see every interval."
+    };
+    [Block::Table(table), Block::Text(key.to_owned())]
+}
+
 fn subject(summary: &ComparisonSummary, is_ab: bool) -> String {
+    if is_of_many(summary) {
+        let has_repeats = summary.sides.iter().all(|side| side.paths.len() > 1);
+        let repeats = if has_repeats {
+            ""
+        } else {
+            " A side that was measured once can't show how much a restart would move it."
+        };
+        return format!("The ranks allow for all pairs of sides having been compared.{repeats}");
+    }
     let has_repeats = summary.comparisons.iter().any(|comparison| comparison.repeats != [1, 1]);
     if summary.comparisons.iter().flat_map(|comparison| &comparison.changes).any(|change| change.name == "capacity") {
         return "Searches are compared by their capacities, and the interval comes from their ranges.".to_owned();
@@ -229,22 +320,32 @@ fn verdict(summary: &ComparisonSummary) -> (Tone, Vec<String>) {
     let tone = match summary.gate {
         _ if !summary.valid => Tone::Doubtful,
         Some(verdict) => tone_of(verdict),
+        None if is_of_many(summary) => Tone::Strong,
         None if all(|verdict| verdict == Difference::Faster) => Tone::Good,
         None if all(Difference::is_worse) => Tone::Bad,
         None => Tone::Strong,
     };
     let (steps, sent) = (&summary.comparisons, requests_a_side(summary));
-    let overall = summary.overall.iter().flat_map(|overall| {
+    let overall = summary.overall.iter().filter(|_| !is_of_many(summary)).flat_map(|overall| {
         [sentence(overall, &format!(", on average over {} steps", steps.len()), sent), by_step(steps)]
     });
-    let each = steps.iter().map(|comparison| sentence(comparison, &place(comparison), sent));
+    let each =
+        steps.iter().filter(|_| !is_of_many(summary)).map(|comparison| sentence(comparison, &place(comparison), sent));
     let of_arm = |arm: &Arm| {
         let slo = arm.summary.slo.as_ref().filter(|_| summary.slo_verdict().is_some())?;
         let figures: Vec<String> = slo.limits.iter().map(LimitResult::beside_limit).collect();
         Some(format!("SLO {} for {}: {}.", slo.verdict.name().to_uppercase(), arm.name, figures.join(", ")))
     };
     let tone = summary.slo_verdict().filter(|&verdict| verdict == Verdict::Fail && summary.valid).map_or(tone, tone_of);
-    (tone, gate.into_iter().chain(overall).chain(each).chain(summary.arms.iter().filter_map(of_arm)).collect())
+    (
+        tone,
+        gate.into_iter()
+            .chain(ranking::sentences(summary))
+            .chain(overall)
+            .chain(each)
+            .chain(summary.arms.iter().filter_map(of_arm))
+            .collect(),
+    )
 }
 
 fn tiles(comparison: &Comparison) -> Vec<Tile> {
@@ -269,7 +370,7 @@ fn runs(summary: &ComparisonSummary) -> Table {
         let slo = run.slo.as_ref().filter(|_| summary.slo_verdict().is_some()).map_or("", |slo| slo.verdict.name());
         let identity = [method::models(&run.servers), run.fingerprints.join(", "), run.load.offered.label()];
         table.add(
-            &arm.name,
+            name_of(summary, arm),
             identity
                 .into_iter()
                 .chain(lengths)

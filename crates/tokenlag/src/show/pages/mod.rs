@@ -9,6 +9,7 @@ mod latencies;
 mod method;
 pub mod prediction;
 pub mod prediction_check;
+mod ranking;
 pub mod run;
 pub mod selftest;
 pub mod series;

@@ -1,0 +1,119 @@
+//! Puts any number of sides in order, and says which of them the data can tell apart.
+
+mod amount;
+mod point;
+mod ranked;
+mod sentences;
+
+pub use amount::Amount;
+pub use point::Point;
+pub use ranked::{Entrant, Ranked};
+
+use std::cmp::Reverse;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::change::Difference;
+use super::comparison::Comparison;
+use crate::analysis::sample::Metric;
+use crate::analysis::verdict::Verdict;
+use crate::spec::settings::Pace;
+use crate::spec::slo::Slo;
+use sentences::Lead;
+
+/// Of one workload.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Ranking {
+    pub workload: String,
+    pub slo: Option<Slo>,
+    /// Set if every side is of this one load. The sides are then in the order of their latency, and else of `carried`.
+    pub at_load: Option<Pace>,
+    /// Which wins, and then any on cost.
+    pub sentences: Vec<String>,
+    /// The best first.
+    pub sides: Vec<Ranked>,
+}
+
+/// How many pairs so many sides make.
+pub fn pairs(sides: usize) -> usize {
+    sides * (sides - 1) / 2
+}
+
+/// The SLO at the confidence that each of so many sides is judged at. One beats another by a pass against a failure,
+/// and between equals both must then be wrong.
+pub fn shared(slo: &Slo, sides: usize) -> Slo {
+    let least = 100.0 * (1.0 - slo.alpha().sqrt() / sides as f64);
+    Slo { confidence: slo.confidence.max(least), ..slo.clone() }
+}
+
+impl Ranking {
+    pub fn new(workload: String, slo: Option<Slo>, mut entrants: Vec<Entrant>) -> Self {
+        entrants.iter_mut().for_each(|own| own.points.sort_by(|a, b| a.load.amount().total_cmp(&b.load.amount())));
+        let loads: Option<Vec<Pace>> = entrants.iter().map(|own| Some(own.runs?[0].summary.load.offered)).collect();
+        let at_load = loads.filter(|loads| loads.iter().all(|load| *load == loads[0])).map(|loads| loads[0]);
+        let mut sides: Vec<Ranked> = entrants.iter().map(Ranked::of).collect();
+        let (count, mut leads) = (sides.len(), Vec::new());
+        for (a, b) in (0..count).flat_map(|a| (a + 1..count).map(move |b| (a, b))) {
+            let runs = entrants[a].runs.zip(entrants[b].runs).filter(|_| at_load.is_some());
+            let compared = runs.map(|(of_a, of_b)| Comparison::new([("", of_a), ("", of_b)], None, &[]));
+            let is_above = |own: usize, other: usize| sides[own].carried.is_above(sides[other].carried, pairs(count));
+            let (winner, loser) =
+                match ([a, b].map(|own| sides[own].verdict()), compared.as_ref().map(|own| own.verdict)) {
+                    (_, None) if is_above(a, b) => (a, b),
+                    (_, None) if is_above(b, a) => (b, a),
+                    ([Some(Verdict::Pass), Some(Verdict::Fail)], Some(_)) => (a, b),
+                    ([Some(Verdict::Fail), Some(Verdict::Pass)], Some(_)) => (b, a),
+                    (_, Some(Difference::MoreFailures)) => (a, b),
+                    // Failures outweigh speed, whichever side has them.
+                    _ if compared
+                        .iter()
+                        .flat_map(|own| &own.changes)
+                        .any(|own| own.strict_verdict == Difference::FewerFailures) =>
+                    {
+                        (b, a)
+                    }
+                    (_, Some(Difference::Slower)) => (a, b),
+                    (_, Some(Difference::Faster)) => (b, a),
+                    (_, Some(Difference::Mixed)) => {
+                        sides[a].mixed_with.push(entrants[b].name.clone());
+                        sides[b].mixed_with.push(entrants[a].name.clone());
+                        continue;
+                    }
+                    _ => continue,
+                };
+            sides[winner].beats.push(entrants[loser].name.clone());
+            sides[loser].rank += 1;
+            let names = [winner, loser].map(|own| entrants[own].name.clone());
+            leads.extend(compared.and_then(|compared| Lead::of(names, &compared.changes, winner == b)));
+        }
+        let costs: Vec<Amount> = sides.iter().filter_map(|side| side.cost).collect();
+        for side in &mut sides {
+            side.cost_rank =
+                side.cost.map(|own| 1 + costs.iter().filter(|&&other| own.is_above(other, pairs(count))).count());
+        }
+        let merit = |side: &Ranked| match at_load {
+            Some(_) => -side.median_ms(Metric::E2e).unwrap_or(f64::INFINITY),
+            None => side.carried.estimate.unwrap_or(0.0),
+        };
+        sides.sort_by(|a, b| merit(b).total_cmp(&merit(a)));
+        if at_load.is_some() {
+            sides.sort_by_key(|side| (side.rank, side.verdict(), Reverse(side.beats.len())));
+        }
+        let mut ranking = Self { workload, slo, at_load, sentences: Vec::new(), sides };
+        ranking.sentences = sentences::of(&ranking.sides, ranking.slo.as_ref(), at_load, &leads);
+        ranking
+    }
+
+    /// The points that no other beats in both throughput and one percentile, by rising throughput.
+    pub fn frontier(&self, figure: Metric, percentile: usize) -> Vec<[f64; 2]> {
+        let sound = self.sides.iter().flat_map(|side| &side.points).filter(|point| point.failed_share < 0.01);
+        let place =
+            |point: &Point| Some([point.requests_per_s, point.metrics.get(figure.key())?.percentiles()[percentile]?]);
+        let mut places: Vec<[f64; 2]> = sound.filter_map(place).collect();
+        places.sort_by(|a, b| b[0].total_cmp(&a[0]).then(a[1].total_cmp(&b[1])));
+        places.dedup_by(|later, kept| later[1] >= kept[1]);
+        places.reverse();
+        places
+    }
+}

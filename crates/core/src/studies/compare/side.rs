@@ -1,0 +1,46 @@
+//! What is known of a side besides its figures, to show how the sides differ.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::plan::server::Server;
+use crate::spec::hardware::HardwareAndPrices;
+use crate::spec::labels::Labels;
+use crate::text::round_figure;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SideFacts {
+    /// Its label, or else its path.
+    pub name: String,
+    pub paths: Vec<String>,
+    #[serde(flatten)]
+    pub labels: Labels,
+    /// What its servers said of themselves, and its hardware and prices. Repeats may give several values.
+    pub facts: BTreeMap<String, Vec<String>>,
+    /// Of a fitted model.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cautions: Vec<String>,
+}
+
+impl SideFacts {
+    pub fn add(&mut self, servers: &[Server], labels: &Labels, hardware: &HardwareAndPrices) {
+        self.labels = self.labels.or(labels);
+        let mut note = |name: &str, value: Option<String>| {
+            let Some(value) = value else { return };
+            let known = self.facts.entry(name.to_owned()).or_default();
+            known.extend((!known.contains(&value)).then_some(value));
+        };
+        for server in servers {
+            note("model", Some(server.model.clone()));
+            note("software", server.software.clone());
+            note("context", server.context_tokens.map(|tokens| tokens.to_string()));
+            server.settings.iter().for_each(|(name, value)| note(name, Some(value.clone())));
+        }
+        note("GPUs", hardware.gpus.map(|gpus| gpus.to_string()));
+        note("price an hour", hardware.price_per_hour.map(round_figure));
+        note("input price", hardware.price_per_million_input.map(round_figure));
+        note("output price", hardware.price_per_million_output.map(round_figure));
+    }
+}

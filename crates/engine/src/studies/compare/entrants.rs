@@ -1,0 +1,100 @@
+//! What each side brings to a ranking.
+
+use anyhow::{Context, Result, ensure};
+use tokenlag_core::analysis::throughput::Throughput;
+use tokenlag_core::spec::slo::Slo;
+use tokenlag_core::spec::workload::Workload;
+use tokenlag_core::studies::compare::ranking::{Amount, Entrant, Point};
+use tokenlag_core::studies::search::Axis;
+use tokenlag_core::studies::series::SeriesSummary;
+use tokenlag_fit::model::ServerModel;
+use tokenlag_fit::prediction::{AtLoad, Prediction};
+
+use super::side::{Cell, Side};
+use crate::Engine;
+use crate::spec::RunSpec;
+
+/// The range of the rate at which a model saturates is twice its error in speed, and at least this.
+const LEAST_SPEED_ERROR: f64 = 0.05;
+
+impl Engine<'_> {
+    /// It adds any model's cautions to `side`.
+    pub(super) fn entrant<'a>(self, side: &'a mut Side, workload: &Workload, slo: Option<&Slo>) -> Result<Entrant<'a>> {
+        let mut predictions = Vec::new();
+        for model in &side.models {
+            let mut spec = RunSpec::of_workload(workload.clone())?;
+            spec.judging.slo = slo.cloned();
+            let prediction = self.predict(model, &spec).and_then(|own| Ok((predicted(model, &own, workload)?, own)));
+            predictions.push(prediction.with_context(|| format!("cannot predict for {}", side.facts.name))?);
+        }
+        for (_, prediction) in &predictions {
+            for caution in prediction.warnings.iter().chain(prediction.capacity.iter().flat_map(|own| &own.cautions)) {
+                side.facts.cautions.extend((!side.facts.cautions.contains(caution)).then(|| caution.clone()));
+            }
+        }
+        let side = &*side;
+        let takes_all = side.has_one_workload();
+        let is_of_workload =
+            |cell: &&Cell| takes_all || cell.runs[0].summary.workload.describe() == workload.describe();
+        let cells: Vec<&Cell> = side.cells.iter().filter(is_of_workload).collect();
+        let steps = || predictions.iter().flat_map(|(_, own)| &own.steps);
+        let busiest = cells.iter().flat_map(|cell| &cell.runs).max_by_key(|run| run.summary.all.requests.ok);
+        let searched: Option<Vec<Amount>> = side.searches.iter().map(|(_, search)| searched(search, slo?)).collect();
+        Ok(Entrant {
+            name: side.name().to_owned(),
+            points: cells.iter().flat_map(|cell| cell.points.clone()).chain(steps().filter_map(point)).collect(),
+            found: searched.into_iter().flatten().chain(predictions.iter().map(|(amount, _)| *amount)).collect(),
+            is_predicted: !predictions.is_empty(),
+            runs: if let ([only], false) = (&cells[..], side.has_series) { Some(&only.runs) } else { None },
+            throughput: busiest.map(|run| run.summary.throughput.clone()).or(steps().find_map(throughput)),
+            hardware: side.hardware,
+        })
+    }
+}
+
+/// A search's own answer, if it is one in requests a second and for this SLO.
+fn searched(search: &SeriesSummary, slo: &Slo) -> Option<Amount> {
+    let (capacity, step) = (search.capacity.as_ref()?, &search.telling_step()?.summary);
+    let turns = step.workload.mean_turns();
+    (capacity.over == Axis::Rate && step.slo.as_ref()?.description == slo.describe())
+        .then(|| Amount::searched(capacity).map(|rate| Some(rate * turns), false))
+}
+
+fn predicted(model: &ServerModel, prediction: &Prediction, workload: &Workload) -> Result<Amount> {
+    let fitted = model.fitted.as_ref().context("its model does not describe the server; compare a sweep of it")?;
+    ensure!(
+        prediction.capacity.as_ref().is_none_or(|own| own.over == Axis::Rate),
+        "a trace has no rate to rank by; compare sweeps of it"
+    );
+    let rate = match &prediction.capacity {
+        Some(capacity) => match capacity.estimate {
+            Some(rate) if capacity.is_unbounded => Amount::within(Some(rate), [Some(capacity.range.low), None].into()),
+            Some(rate) => Amount::estimated(rate, capacity.range),
+            None => Amount::within(None, [None, Some(capacity.range.high)].into()),
+        },
+        None => {
+            let rate =
+                prediction.steps.iter().find_map(|step| step.load.saturates_per_s).context("its load is no rate")?;
+            let reach = 1.0 + (2.0 * fitted.held_out.speed_error).max(LEAST_SPEED_ERROR);
+            Amount::estimated(rate, [rate / reach, rate * reach].into())
+        }
+    };
+    Ok(rate.map(|rate| Some(rate * workload.mean_turns()), false))
+}
+
+fn point(step: &AtLoad) -> Option<Point> {
+    let rate = step.throughput.map(|_| step.load.offered.amount() * step.workload.mean_turns())?;
+    Some(Point::predicted(step.load.offered, rate, step.slo.as_ref().map(|slo| slo.verdict), step.metrics.clone()))
+}
+
+fn throughput(step: &AtLoad) -> Option<Throughput> {
+    let rates = step.throughput?;
+    Some(Throughput {
+        requests_per_s: Some(rates.requests_per_s),
+        inputs_per_s: None,
+        // The prompts of later turns are not known here.
+        input_tokens_per_s: (step.workload.turns() == 1).then(|| rates.requests_per_s * step.workload.mean_tokens()[0]),
+        output_tokens_per_s: Some(rates.output_tokens_per_s),
+        per_user_tokens_per_s: None,
+    })
+}

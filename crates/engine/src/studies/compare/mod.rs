@@ -1,0 +1,81 @@
+//! How saved results differ from the first, and which of them is the best.
+
+mod entrants;
+mod pairing;
+mod side;
+mod source;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use tokenlag_core::analysis::checks::Problem;
+use tokenlag_core::spec::slo::Slo;
+use tokenlag_core::studies::compare::ComparisonSummary;
+use tokenlag_core::studies::compare::ranking::{Ranking, pairs};
+use tokenlag_core::text::listed;
+
+use crate::Engine;
+use crate::spec::{Command, RunSpec};
+use pairing::Pairing;
+use side::Side;
+use source::Sources;
+
+const MOST_SIDES: usize = 16;
+
+impl Engine<'_> {
+    /// Each of `typed` is a side: one result or its repeats. The first is the baseline. Nothing is written.
+    pub fn compare(self, typed: &[&[PathBuf]], spec: &RunSpec) -> Result<ComparisonSummary> {
+        spec.expect_consistent(Command::Compare)?;
+        ensure!(typed.len() >= 2, "name two results or more, as in `tokenlag compare before after`");
+        ensure!(
+            typed.len() <= MOST_SIDES,
+            "there are more sides than the limit of {MOST_SIDES}; for repeats, use --vs"
+        );
+        let sources: Vec<Sources> =
+            typed.iter().map(|paths| Sources::open(paths, self.observer)).collect::<Result<_>>()?;
+        let saved: Vec<&Slo> = sources.iter().flat_map(Sources::slos).collect();
+        let slo = spec.judging.slo(saved.first().copied())?;
+        let read = |own: &Sources| Side::read(own, slo.as_ref(), sources.len(), spec, self.observer);
+        let mut sides: Vec<Side> = sources.iter().map(read).collect::<Result<_>>()?;
+        side::name_apart(&mut sides);
+
+        let allowances = &spec.judging.max_regression;
+        let is_ranked = sides.len() > 2 || spec.judging.slo.is_some() || sides.iter().any(Side::has_curve);
+        let mut paired = Pairing::default();
+        for other in &sides[1..] {
+            match Pairing::of([&sides[0], other], allowances, pairs(sides.len())) {
+                Ok(pairing) => paired.add(pairing, sides.len() == 2 || !allowances.is_empty()),
+                // A ranking needs no load in common, but a gate does.
+                Err(_) if allowances.is_empty() && is_ranked && sides[0].shares_workload(other) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        let mut rankings = Vec::new();
+        for workload in if is_ranked { side::common_workloads(&sides) } else { Vec::new() } {
+            let entrants = sides.iter_mut().map(|side| self.entrant(side, &workload, slo.as_ref()));
+            rankings.push(Ranking::new(workload.describe(), slo.clone(), entrants.collect::<Result<_>>()?));
+        }
+        if sides.len() > 2 || paired.comparisons.is_empty() {
+            paired.cover(&sides);
+        }
+        if let (None, Some(slo)) = (&spec.judging.slo, slo.filter(|_| !rankings.is_empty())) {
+            let mut others: Vec<String> =
+                saved.iter().map(|own| own.describe()).filter(|own| *own != saved[0].describe()).collect();
+            others.dedup();
+            let others = listed(others.iter().map(String::as_str));
+            paired
+                .checks
+                .extend((!others.is_empty()).then(|| Problem::SlosDiffer { used: slo.describe(), others }.into()));
+        }
+        let Pairing { comparisons, arms, checks, lacks_steps, .. } = paired;
+        let summary = ComparisonSummary::new("compare", comparisons, arms, checks, allowances, lacks_steps);
+        let simulated =
+            summary.simulated || sides.iter().flat_map(|side| &side.models).any(|model| model.server.is_simulated());
+        Ok(ComparisonSummary {
+            simulated,
+            rankings,
+            sides: sides.into_iter().map(|side| side.facts).collect(),
+            ..summary
+        })
+    }
+}

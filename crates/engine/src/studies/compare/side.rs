@@ -1,0 +1,197 @@
+//! One side of a comparison, with its results read and judged.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use tokenlag_core::analysis::judging::Conditions;
+use tokenlag_core::analysis::summary::Summary;
+use tokenlag_core::spec::hardware::HardwareAndPrices;
+use tokenlag_core::spec::slo::Slo;
+use tokenlag_core::spec::workload::Workload;
+use tokenlag_core::studies::compare::ranking::{Point, pairs, shared};
+use tokenlag_core::studies::compare::{CellKey, Profile, SideFacts};
+use tokenlag_core::studies::series::{Kind, SeriesManifest, SeriesSummary};
+use tokenlag_fit::model::ServerModel;
+
+use super::source::{Source, Sources};
+use crate::Observer;
+use crate::spec::{RunSpec, expect_to_suit};
+use crate::store::{Folder, SavedRun, Scoring};
+
+/// The runs of one side at one load and workload.
+pub struct Cell {
+    pub key: CellKey,
+    pub label: String,
+    pub names: Vec<String>,
+    pub runs: Vec<Profile>,
+    pub points: Vec<Point>,
+}
+
+#[derive(Default)]
+pub struct Side {
+    pub facts: SideFacts,
+    path: String,
+    pub hardware: HardwareAndPrices,
+    pub cells: Vec<Cell>,
+    pub has_series: bool,
+    /// With their paths.
+    pub searches: Vec<(String, SeriesSummary)>,
+    pub models: Vec<ServerModel>,
+    /// Whether one of its series stopped before its end.
+    pub is_unfinished: bool,
+}
+
+struct Reader<'a> {
+    side: Side,
+    slo: Option<&'a Slo>,
+    /// How many there are in all.
+    sides: usize,
+    spec: &'a RunSpec,
+    observer: &'a dyn Observer,
+}
+
+impl Side {
+    pub fn read(
+        sources: &Sources,
+        slo: Option<&Slo>,
+        sides: usize,
+        spec: &RunSpec,
+        observer: &dyn Observer,
+    ) -> Result<Self> {
+        let mut reader =
+            Reader { side: Side { path: sources.path.clone(), ..Side::default() }, slo, sides, spec, observer };
+        reader.side.facts.labels.label = sources.label.clone();
+        for (path, source) in &sources.results {
+            reader.side.facts.paths.push(path.display().to_string());
+            match source {
+                Source::Run(folder, _) => {
+                    // Unlike repeats are warned of, not split up.
+                    let joins_any = reader.side.cells.len() == 1 && sides == 2;
+                    reader.add_run(path, SavedRun::read(folder, None, observer)?, joins_any)?;
+                }
+                Source::Series(folder, manifest) => reader.add_series(path, folder, manifest)?,
+                Source::Model(model) => {
+                    reader.side.hardware = reader.side.hardware.or(spec.hardware);
+                    reader.side.facts.add(std::slice::from_ref(&model.server), &model.labels, &spec.hardware);
+                    reader.side.models.push(ServerModel::clone(model));
+                }
+            }
+        }
+        let side = reader.side;
+        ensure!(
+            side.models.is_empty() || side.cells.is_empty(),
+            "{} has both fits and measured results; make them two sides",
+            side.path
+        );
+        ensure!(side.workloads().next().is_some(), "{} has no step; measure it again", side.path);
+        Ok(side)
+    }
+
+    pub fn name(&self) -> &str {
+        &self.facts.name
+    }
+
+    /// Whether it shows more than one load.
+    pub fn has_curve(&self) -> bool {
+        self.has_series || !self.models.is_empty()
+    }
+
+    pub fn runs(&self) -> impl Iterator<Item = (&String, &Summary)> {
+        self.cells.iter().flat_map(|cell| cell.names.iter().zip(cell.runs.iter().map(|run| &run.summary)))
+    }
+
+    fn workloads(&self) -> impl Iterator<Item = &Workload> {
+        self.runs().map(|(_, run)| &run.workload).chain(self.models.iter().map(|model| &model.workload))
+    }
+
+    pub fn has_one_workload(&self) -> bool {
+        let mut described = self.workloads().map(Workload::describe);
+        described.next().is_none_or(|first| described.all(|other| other == first))
+    }
+
+    /// A model takes any.
+    fn takes(&self, workload: &Workload) -> bool {
+        !self.models.is_empty() || self.workloads().any(|own| own.describe() == workload.describe())
+    }
+
+    pub fn shares_workload(&self, other: &Side) -> bool {
+        !self.models.is_empty() || self.workloads().any(|own| other.takes(own))
+    }
+}
+
+impl Reader<'_> {
+    fn add_series(&mut self, path: &Path, folder: &Folder, manifest: &SeriesManifest) -> Result<()> {
+        self.side.has_series = true;
+        self.side.is_unfinished |= !manifest.finished;
+        let is_search = matches!(manifest.kind, Kind::Capacity(_));
+        if is_search {
+            let steps = folder.read_steps(manifest, &Scoring::of(&manifest.settings), self.observer)?;
+            let search = SeriesSummary::new(manifest, steps, manifest.settings.slo.as_ref());
+            self.side.searches.push((path.display().to_string(), search));
+        }
+        for step in manifest.steps.iter().filter(|step| manifest.finished || folder.has_part(&step.folder)) {
+            let points =
+                self.add_run(&path.join(&step.folder), folder.read_part(&step.folder, None, self.observer)?, false)?;
+            // A search opens with a look at lone requests, which is on no axis of its trials.
+            if is_search && step.finding.is_none() {
+                points.clear();
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the points of its cell.
+    fn add_run(&mut self, path: &Path, run: SavedRun, joins_any: bool) -> Result<&mut Vec<Point>> {
+        let (side, settings, samples) = (&mut self.side, &run.manifest.settings, run.tally.samples());
+        expect_to_suit(self.spec.judging.slo.as_ref(), &settings.workload)?;
+        side.hardware = side.hardware.or(settings.hardware).or(self.spec.hardware);
+        side.facts.add(&run.manifest.servers, &settings.labels, &settings.hardware.or(self.spec.hardware));
+        let key = CellKey::of(settings);
+        let place = side.cells.iter().position(|cell| joins_any || cell.key == key).unwrap_or_else(|| {
+            let (names, runs, points) = Default::default();
+            side.cells.push(Cell { key, label: CellKey::label(settings), names, runs, points });
+            side.cells.len() - 1
+        });
+        let judged = self.slo.map(|slo| {
+            let slo = shared(&slo.for_classes(&settings.workload, &[]), self.sides);
+            slo.judge(samples, Conditions::of(settings.load.pace, samples), None, run.summary.partial)
+        });
+        let (cell, profile) = (&mut side.cells[place], run.into_profile(pairs(self.sides)));
+        cell.points.extend(Point::measured(&profile, judged.as_ref()));
+        cell.names.push(path.display().to_string());
+        cell.runs.push(profile);
+        Ok(&mut cell.points)
+    }
+}
+
+/// Each by its label or else its path, with what it takes to tell it from the others.
+pub fn name_apart(sides: &mut [Side]) {
+    let label = |side: &Side| side.facts.labels.label.clone();
+    let mut names: Vec<String> = sides.iter().map(|side| label(side).unwrap_or(side.path.clone())).collect();
+    let is_shared = |names: &[String], place: usize| names.iter().filter(|name| **name == names[place]).count() > 1;
+    let with_path = |(place, side): (usize, &Side)| match label(side).filter(|_| is_shared(&names, place)) {
+        Some(label) => format!("{label} ({})", side.path),
+        None => names[place].clone(),
+    };
+    names = sides.iter().enumerate().map(with_path).collect();
+    // A result may be compared with itself.
+    let are_many = sides.len() > 2;
+    for (place, side) in sides.iter_mut().enumerate() {
+        let number = if are_many && is_shared(&names, place) { format!(" #{}", place + 1) } else { String::new() };
+        side.facts.name = format!("{}{number}", names[place]);
+    }
+}
+
+/// Those of the first side that was measured, where the others have them too. Sides that have one each are ranked
+/// whatever those are, and any difference is warned of.
+pub fn common_workloads(sides: &[Side]) -> Vec<Workload> {
+    let first = sides.iter().find(|side| side.models.is_empty()).unwrap_or(&sides[0]);
+    let have_one = sides.iter().all(Side::has_one_workload);
+    let mut common: Vec<Workload> = Vec::new();
+    for workload in first.workloads().take(if first.models.is_empty() { usize::MAX } else { 1 }) {
+        let is_new = common.iter().all(|known| known.describe() != workload.describe());
+        common
+            .extend((is_new && (have_one || sides.iter().all(|side| side.takes(workload)))).then(|| workload.clone()));
+    }
+    common
+}

@@ -1,0 +1,76 @@
+//! Every side's latency against its throughput.
+
+use serde_json::{Value, json};
+use tokenlag_core::analysis::sample::Metric;
+use tokenlag_core::spec::slo::Slo;
+use tokenlag_core::stats::PERCENTILES;
+use tokenlag_core::studies::compare::ranking::{self, Ranked, Ranking};
+
+use super::{Chart, GREY, Point, colour, fitting_axis, limit_lines, line, rising, tail_of, with_intervals};
+
+/// That of the figure which decides comes first. `order` has the sides' names as given, which fixes their colours.
+pub fn charts(ranking: &Ranking, order: &[&str]) -> Vec<Option<Chart>> {
+    let objectives = || ranking.slo.iter().flat_map(Slo::objectives);
+    let limited = |figure: Metric| objectives().filter(move |own| own.metric.figure() == Some(figure));
+    // The limit that the best side comes nearest to, or passes furthest, is the one that binds.
+    let strain = |figure: &Metric| {
+        let worst =
+            ranking.sides[0].points.iter().filter_map(|point| point.metrics.get(figure.key())?.p90).fold(0.0, f64::max);
+        limited(*figure).map(|own| worst / own.limit_ms).fold(0.0, f64::max)
+    };
+    let mut figures = vec![Metric::TtftFromDue, Metric::Tpot, Metric::E2e];
+    figures.extend(limited(Metric::MaxGap).next().map(|_| Metric::MaxGap));
+    figures.sort_by(|a, b| strain(b).total_cmp(&strain(a)));
+    let mut charts: Vec<Chart> = figures.into_iter().filter_map(|figure| chart(ranking, order, figure)).collect();
+    if let Some(first) = charts.first_mut() {
+        first.note = "Lower and further right is better. Bars are 95% intervals, and a hollow point lacks a bound. The grey band joins the points that no other beats.".to_owned();
+        (first.is_wide, first.height) = (true, 460);
+    }
+    charts.into_iter().map(Some).collect()
+}
+
+fn chart(ranking: &Ranking, order: &[&str], figure: Metric) -> Option<Chart> {
+    let objectives = || ranking.slo.iter().flat_map(Slo::objectives);
+    let tail = if ranking.slo.is_some() { tail_of(objectives(), figure) } else { 1 };
+    let places = ranking.frontier(figure, tail);
+    let mut frontier = line("best frontier", GREY, places.iter().map(|&[rate, ms]| (rate, Some(ms))));
+    (frontier["line"], frontier["hoverinfo"]) = (json!({"color": format!("{GREY}45"), "width": 11}), "skip".into());
+    let mut traces = Vec::from_iter((places.len() > 1).then_some(frontier));
+    for (number, name) in order.iter().enumerate() {
+        traces.extend(
+            ranking
+                .sides
+                .iter()
+                .filter(|side| side.name == *name)
+                .take(1)
+                .flat_map(|side| curve(side, number, figure, tail)),
+        );
+    }
+    traces.iter().find(|trace| trace["x"][0].is_number())?;
+    let rates = || {
+        ranking.sides.iter().flat_map(|side| &side.points).map(|point| point.requests_per_s).filter(|&rate| rate > 0.0)
+    };
+    let ends = [0.9 * rates().reduce(f64::min)?, 1.05 * rates().reduce(f64::max)?];
+    traces.extend(limit_lines(objectives(), figure, ends.map(Value::from)));
+    let title = format!("{} {} against throughput", PERCENTILES[tail].0.to_uppercase(), figure.since_sent().label());
+    let mut chart = Chart::of_times(title, "", traces, fitting_axis("requests/s", rates()))?;
+    chart.layout["showlegend"] = true.into();
+    Some(chart)
+}
+
+fn curve(side: &Ranked, number: usize, figure: Metric, percentile: usize) -> [Value; 2] {
+    let point = |own: &ranking::Point| {
+        let metric = own.metrics.get(figure.key())?;
+        let (y, bounds) = (metric.percentiles()[percentile]?, metric.bounds(PERCENTILES[percentile].0));
+        let across = own.interval.map(|end| end.map_or(0.0, |rate| (rate - own.requests_per_s).abs()));
+        Some((Point { x: own.requests_per_s.into(), y, bounds, place: own.load.label() }, across.ends()))
+    };
+    let (points, across): (Vec<Point>, Vec<[f64; 2]>) = side.points.iter().filter_map(point).unzip();
+    let name = if side.is_predicted { format!("{} (predicted)", side.name) } else { side.name.clone() };
+    let [mut path, mut marks] = rising(with_intervals(&name, colour(number), &points));
+    let [below, above] = [0, 1].map(|end| across.iter().map(|ends| ends[end]).collect::<Value>());
+    marks["error_x"] =
+        json!({"array": above, "arrayminus": below, "thickness": 1.2, "width": 0, "color": colour(number)});
+    path["line"]["dash"] = if side.is_predicted { "dot" } else { "solid" }.into();
+    [path, marks]
+}

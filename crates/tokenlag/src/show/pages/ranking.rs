@@ -1,0 +1,158 @@
+//! The parts of a comparison's page that are about all sides: their order, and how they were set up.
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+use tokenlag_core::analysis::sample::Metric;
+use tokenlag_core::stats::{Interval, mean};
+use tokenlag_core::studies::compare::ranking::{Amount, Ranked, Ranking};
+use tokenlag_core::studies::compare::{ComparisonSummary, SideFacts};
+use tokenlag_core::text::{listed, percent, round_figure, three_digits};
+
+use crate::show::charts;
+use crate::show::page::{Block, Page, Reach};
+use crate::show::sheet::{Sheet, add_labels};
+use crate::show::table::{Table, cell};
+
+pub fn sentences(summary: &ComparisonSummary) -> Vec<String> {
+    let placed = |ranking: &Ranking, sentence: &String| match summary.rankings.len() {
+        1 => sentence.clone(),
+        _ => format!("With {}: {sentence}", ranking.workload),
+    };
+    summary.rankings.iter().flat_map(|ranking| ranking.sentences.iter().map(move |own| placed(ranking, own))).collect()
+}
+
+pub fn add(page: &mut Page, summary: &ComparisonSummary) {
+    let order: Vec<&str> = summary.sides.iter().map(|side| side.name.as_str()).collect();
+    for ranking in &summary.rankings {
+        let table = if ranking.at_load.is_some() { at_one_load(ranking) } else { by_load(ranking) };
+        let blocks =
+            [Block::Table(table), Block::Text(key(ranking)), Block::charts(charts::ranking::charts(ranking, &order))];
+        page.add(Reach::Comment, format!("Ranking, with {}", ranking.workload), blocks);
+    }
+    let predicted = summary.rankings.iter().take(1).flat_map(|own| &own.sides).filter(|side| side.is_predicted);
+    let predicted = Some(listed(predicted.map(|side| side.name.as_str()))).filter(|names| !names.is_empty());
+    page.caveats.extend(
+        predicted
+            .map(|names| format!("PREDICTED: the figures of {names} come from models, not from load that was sent.")),
+    );
+    let cautions =
+        summary.sides.iter().flat_map(|side| side.cautions.iter().map(|own| format!("{}: {own}", side.name)));
+    page.add(Reach::Terminal, "Cautions", [Block::Points(cautions.collect())]);
+    page.add(Reach::Terminal, "How the sides differ", setups(&summary.sides));
+}
+
+fn short(value: f64) -> String {
+    round_figure(three_digits(value))
+}
+
+fn amount_cells(amount: Option<Amount>, least: &str) -> [String; 2] {
+    let Some(Amount { estimate, range, is_at_least, .. }) = amount else { return [None; 2].map(cell) };
+    let range = match range {
+        Interval { low: Some(low), high: Some(high) } => format!("{} to {}", short(low), short(high)),
+        Interval { low: Some(low), high: None } => format!("over {}", short(low)),
+        Interval { low: None, high: Some(high) } if high > 0.0 => format!("under {}", short(high)),
+        _ => cell(None),
+    };
+    [estimate.map_or("none".to_owned(), |own| format!("{}{}", if is_at_least { least } else { "" }, short(own))), range]
+}
+
+fn by_load(ranking: &Ranking) -> Table {
+    let carried = if ranking.slo.is_some() { "requests/s within the SLO" } else { "most requests/s" };
+    let mut table =
+        Table::new(["side", "rank", carried, "range", "of the best", "cost/M tokens", "its range", "cost rank"]);
+    for side in &ranking.sides {
+        let share = side.carried.estimate.zip(ranking.sides[0].carried.estimate).map(|(own, best)| own / best);
+        let share = share.map_or(cell(None), |share| percent((share * 100.0).round() / 100.0));
+        let cells = [side.rank.to_string()].into_iter().chain(amount_cells(Some(side.carried), "≥ ")).chain([share]);
+        let cost_rank = side.cost_rank.map_or(cell(None), |rank| rank.to_string());
+        table.add(&side.name, cells.chain(amount_cells(side.cost, "≤ ")).chain([cost_rank]));
+    }
+    table.drop_columns(|_, cells| cells.iter().all(|cell| *cell == "-"));
+    table
+}
+
+fn at_one_load(ranking: &Ranking) -> Table {
+    let mut table =
+        Table::new(["side", "rank", "TTFT P50", "TPOT P50", "E2E P50", "requests/s", "failed", "cost/M tokens", "SLO"]);
+    for side in &ranking.sides {
+        let medians = [Metric::TtftFromDue, Metric::Tpot, Metric::E2e].map(|figure| cell(side.median_ms(figure)));
+        let failed = mean(side.points.iter().map(|point| point.failed_share)).filter(|&share| share > 0.0);
+        let others = [
+            cell(mean(side.points.iter().map(|point| point.requests_per_s))),
+            failed.map_or(cell(None), percent),
+            cell(side.cost.and_then(|cost| cost.estimate)),
+            side.verdict().map_or("-", |verdict| verdict.name()).to_owned(),
+        ];
+        table.add(&side.name, [side.rank.to_string()].into_iter().chain(medians).chain(others));
+    }
+    table.drop_columns(|_, cells| cells.iter().all(|cell| *cell == "-"));
+    table
+}
+
+/// What the table's marks mean, and what would settle a tie.
+fn key(ranking: &Ranking) -> String {
+    let leaders: Vec<&Ranked> = ranking.sides.iter().filter(|side| side.rank == 1).collect();
+    let remedy = match (ranking.at_load, leaders.len()) {
+        (Some(_), _) => " Times are in ms.",
+        (_, 1) => "",
+        _ if leaders.iter().any(|side| side.carried.is_at_least) => " Heavier loads may part the leaders.",
+        _ if leaders.iter().all(|side| side.is_predicted) => {
+            " Measuring them with `tokenlag capacity` may part the leaders."
+        }
+        _ => " `tokenlag capacity` with a longer `--budget` may part the leaders.",
+    };
+    let cost = if ranking.sides.iter().any(|side| side.cost.is_some()) {
+        " Cost is by output tokens, where there are any."
+    } else {
+        ""
+    };
+    format!("A rank is one more than the number of sides that surely beat it.{remedy}{cost}")
+}
+
+/// A table of what differs, and a line of what they share.
+pub fn setups(sides: &[SideFacts]) -> [Block; 2] {
+    let tags: BTreeSet<&String> = sides.iter().flat_map(|side| side.labels.tags.keys()).collect();
+    let facts: BTreeSet<&String> = sides.iter().flat_map(|side| side.facts.keys()).collect();
+    let mut table = Table::new(["side"].into_iter().chain(tags.iter().chain(&facts).map(|name| name.as_str())));
+    for side in sides {
+        let tags = tags.iter().map(|&name| side.labels.tags.get(name).cloned());
+        let facts = facts.iter().map(|&name| Some(side.facts.get(name)?.join(", ")));
+        table.add(&side.name, tags.chain(facts).map(|value| value.unwrap_or(cell(None))));
+    }
+    let is_shared = |column: &usize| table.rows.iter().all(|row| row[*column] == table.rows[0][*column]);
+    let shared = (1..table.header.len())
+        .filter(is_shared)
+        .map(|column| format!("{} {}", table.header[column], table.rows[0][column]));
+    let shared = shared.collect::<Vec<_>>().join("; ");
+    table.drop_columns(|_, cells| cells.iter().all(|cell| *cell == cells[0]));
+    let lead = if table.header.len() > 1 { "The same on all sides" } else { "In nothing that was recorded. All have" };
+    table.rows.retain(|row| row.len() > 1);
+    [Block::Table(table), Block::Text(if shared.is_empty() { shared } else { format!("{lead}: {shared}.") })]
+}
+
+pub fn sheet(summary: &ComparisonSummary) -> Sheet {
+    let row = |ranking: &Ranking, side: &Ranked| {
+        let (carried, cost) = (side.carried, side.cost.unwrap_or_default());
+        let mut row = json!({
+            "name": side.name, "workload": ranking.workload, "slo": ranking.slo.as_ref().map(|slo| slo.describe()),
+            "rank": side.rank, "requests_per_s": carried.estimate, "requests_per_s_low": carried.range.low,
+            "requests_per_s_high": carried.range.high, "is_at_least": carried.is_at_least,
+            "cost": cost.estimate, "cost_low": cost.range.low, "cost_high": cost.range.high, "cost_rank": side.cost_rank,
+            "predicted": side.is_predicted, "valid": summary.valid,
+        });
+        if ranking.at_load.is_some() {
+            row["verdict"] = json!(side.verdict());
+            for (name, figure) in
+                [("ttft_p50_ms", Metric::TtftFromDue), ("tpot_p50_ms", Metric::Tpot), ("e2e_p50_ms", Metric::E2e)]
+            {
+                row[name] = side.median_ms(figure).into();
+            }
+        }
+        summary.sides.iter().filter(|own| own.name == side.name).for_each(|own| add_labels(&mut row, &own.labels));
+        row
+    };
+    Sheet(
+        summary.rankings.iter().flat_map(|ranking| ranking.sides.iter().map(move |side| row(ranking, side))).collect(),
+    )
+}
