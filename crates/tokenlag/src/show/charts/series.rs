@@ -10,7 +10,7 @@ use tokenlag_core::text::{count, figure};
 
 use super::run::metric_of;
 use super::{
-    BLUE, Chart, HOVER_TEXT, ORANGE, Point, VIOLET, axis, colour, fitting_axis, limit_lines, line, objectives,
+    BLUE, Chart, HOVER_TEXT, ORANGE, Point, VIOLET, axis, colour, fitting_axis, limit_lines, line, objectives, rising,
     with_intervals,
 };
 
@@ -121,11 +121,11 @@ impl<'a> Lines<'a> {
             };
             for (percentile, colour) in shown {
                 let points: Vec<Point> = steps.iter().filter_map(|step| point(step, percentile)).collect();
-                traces.push(with_intervals(
+                traces.extend(rising(with_intervals(
                     &self.name(steps, &PERCENTILES[percentile].0.to_uppercase()),
                     colour,
                     &points,
-                ));
+                )));
             }
         }
         let (knee_x, knee_y): (Vec<Value>, Vec<f64>) = self
@@ -159,13 +159,18 @@ impl<'a> Lines<'a> {
                     )
                 })
                 .collect();
-            (trace["mode"], trace["hovertemplate"]) = ("lines+markers".into(), HOVER_TEXT.into());
-            trace
+            trace["hovertemplate"] = HOVER_TEXT.into();
+            let [mut path, marks] = rising(trace);
+            // Each user's speed falls as the load rises, and that line has no turn to leave out.
+            if marks["x"][0].as_f64() > marks["x"].as_array().and_then(|x| x.last()?.as_f64()) {
+                (path["x"], path["y"]) = (marks["x"].clone(), marks["y"].clone());
+            }
+            [path, marks]
         };
         Chart::new(
             title,
             "",
-            self.0.iter().enumerate().map(trace).collect(),
+            self.0.iter().enumerate().flat_map(trace).collect(),
             fitting_axis(x_title, self.steps().filter_map(x)),
             axis(y_title),
         )

@@ -13,11 +13,17 @@ pub fn conclusions(series: &SeriesSummary, capacity: &Capacity, has_open_guess: 
     let unit = series.steps.first().map_or("request", |step| step.summary.workload.unit());
     let describe = |load: f64| capacity.over.describe(load, unit);
     let details = [
-        capacity.goodput_per_s.map(|rate| format!("The proved load gave a goodput of {} requests/s.", figure(rate))),
+        // At a rate it would be the proved load again, but for the chance of its arrivals.
+        capacity
+            .goodput_per_s
+            .filter(|_| capacity.over != Axis::Rate)
+            .map(|rate| format!("At the proved load, {} requests/s met every limit.", figure(rate))),
         capacity.failed.map(|load| format!("The lowest load that failed was {}.", describe(load))),
         capacity.estimate.map(|_| match capacity.is_modelled {
-            true => "The estimate comes from a fitted model, corrected by the trials.".to_owned(),
-            false => "The estimate comes from the trials alone.".to_owned(),
+            true => {
+                "The estimate comes from a model of this server, corrected by the loads that were tried.".to_owned()
+            }
+            false => "The estimate comes from the loads that were tried, with no model.".to_owned(),
         }),
     ];
     let details = Some(details.into_iter().flatten().collect::<Vec<_>>().join(" ")).filter(|text| !text.is_empty());

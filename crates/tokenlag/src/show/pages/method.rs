@@ -46,6 +46,10 @@ pub fn add_definitions(page: &mut Page, generates: bool) {
             "SLO",
             "Limits that a percentile of requests must meet. A failed request misses them all. The verdict is undecided until the data show a pass or a fail.",
         ),
+        (
+            "Attainment, goodput",
+            "The share of requests that met every limit, and how many of those there were a second.",
+        ),
     ];
     let used = definitions
         .into_iter()

@@ -4,7 +4,9 @@ use tokenlag_core::analysis::chart_data::ChartData;
 use tokenlag_core::analysis::sample::Metric;
 use tokenlag_core::analysis::summary::Summary;
 use tokenlag_core::analysis::verdict::{LimitResult, Verdict};
+use tokenlag_core::record::Outcome;
 use tokenlag_core::record::manifest::Manifest;
+use tokenlag_core::spec::settings::{Arrival, Pace};
 use tokenlag_core::studies::series::{SeriesSummary, Step, could_show_knee};
 use tokenlag_core::text::{count, counted, figure};
 
@@ -23,7 +25,7 @@ pub fn progress(step: &Step) {
     let summary = &step.summary;
     let requests = &summary.all.requests;
     let verdict = verdict_word(step).map(|word| format!("; {word}")).unwrap_or_default();
-    let counts = format!("{} ok, {} failed", count(requests.ok), count(requests.failed));
+    let counts = format!("{} ok, {} failed", count(requests.ok), count(failed(step)));
     let throughput = cell(summary.throughput.requests_per_s);
     terminal::note(&format!("{}: {counts}, {throughput}/s; {}{verdict}.", step.entry.folder, telling_figures(summary)));
 }
@@ -59,12 +61,11 @@ pub fn page(series: &SeriesSummary, focus: Option<(&Step, &Manifest, &ChartData)
         ..Page::default()
     };
     page.caveats.extend(series.steps.first().and_then(|step| step.summary.workload.disclaimer()));
-    if let Some(step) = series.steps.iter().max_by_key(|step| step.summary.all.requests.failed) {
-        page.add(
-            Reach::Terminal,
-            format!("Errors in {}", step.entry.folder),
-            latencies::errors(&step.summary.errors, &step.summary.all),
-        );
+    if let Some(Step { summary, entry, .. }) =
+        series.steps.iter().max_by_key(|step| failed(step)).filter(|step| failed(step) > 0)
+    {
+        let heading = format!("Errors at {} ({})", summary.load.offered.label(), entry.folder);
+        page.add(Reach::Terminal, heading, latencies::errors(&summary.errors, &summary.all));
     }
     // A search opens with a look at lone requests, which is on no axis of its trials.
     let lines = Lines::of(series.steps.iter().filter(|step| series.capacity.is_none() || step.entry.finding.is_some()));
@@ -73,7 +74,7 @@ pub fn page(series: &SeriesSummary, focus: Option<(&Step, &Manifest, &ChartData)
     page.add(
         Reach::Terminal,
         "Steps",
-        [Block::Table(steps(series)), Block::Sketch(sketch_of(series).unwrap_or_default())],
+        [Block::Table(steps(series)), Block::Text(key(series)), Block::Sketch(sketch_of(series).unwrap_or_default())],
     );
     let named = |step: &Step| match has_one_workload(series) {
         true => step.summary.load.offered.label(),
@@ -151,6 +152,37 @@ fn subject(series: &SeriesSummary) -> String {
     format!("{servers}{lengths}. Times are in ms{due}.")
 }
 
+/// Those that tokenlag itself stopped are no fault of the server's.
+fn failed(step: &Step) -> u64 {
+    step.summary.all.requests.failed - cancelled(step)
+}
+
+fn cancelled(step: &Step) -> u64 {
+    step.summary.all.requests.by_outcome.get(&Outcome::Cancelled).copied().unwrap_or(0)
+}
+
+/// What the table of steps does not say by itself.
+fn key(series: &SeriesSummary) -> String {
+    let has = |word: &str| series.steps.iter().filter_map(verdict_word).any(|own| own.starts_with(word));
+    let stopped: u64 = series.steps.iter().map(cancelled).sum();
+    let is_random = series
+        .steps
+        .iter()
+        .any(|step| matches!(step.summary.load.offered, Pace::Open { arrival, .. } if arrival != Arrival::Constant));
+    let notes = [
+        is_random.then(|| "Requests arrive at random, so req/s differs a little from the load.".to_owned()),
+        has("leans").then(|| "A load leans where it was too short to prove either verdict.".to_owned()),
+        has("fell").then(|| "One fell behind where its queue kept growing.".to_owned()),
+        (stopped > 0).then(|| {
+            format!(
+                "tokenlag stopped {} still in flight, which are not counted as failed.",
+                counted(stopped, "request")
+            )
+        }),
+    ];
+    notes.into_iter().flatten().collect::<Vec<_>>().join(" ")
+}
+
 fn has_one_workload(series: &SeriesSummary) -> bool {
     series.steps.iter().all(|step| step.entry.workload == 0)
 }
@@ -195,7 +227,7 @@ fn steps(series: &SeriesSummary) -> Table {
             .chain(figures)
             .chain([explanation.cost.and_then(|cost| cost.per_million())])
             .map(cell);
-        let cells = lengths.into_iter().chain([all.requests.ok, all.requests.failed].map(count)).chain(figures);
+        let cells = lengths.into_iter().chain([all.requests.ok, failed(step)].map(count)).chain(figures);
         let cells = cells.chain(step.summary.slo.iter().flat_map(|slo| &slo.limits).map(LimitResult::observed_text));
         let mark = if step.knee { " ◆" } else { "" };
         table.add(
