@@ -8,6 +8,7 @@ use tokenlag_core::analysis::earliest::Earliest;
 use tokenlag_core::plan::{Phase, Planned};
 use tokenlag_core::record::Record;
 use tokenlag_core::record::manifest::{Ended, FORMAT, Manifest, Provenance, StopReason};
+use tokenlag_core::spec::labels::Labels;
 use tokenlag_core::spec::limits;
 use tokenlag_core::spec::settings::{Load, Pace, Settings};
 use tokenlag_core::spec::workload::Workload;
@@ -261,7 +262,12 @@ impl Engine<'_> {
     }
 
     /// Sends nothing. A sweep or search stands for all of its steps.
-    pub fn fit_saved(self, paths: &[PathBuf], destination: Destination) -> Result<Measured<FitSummary>> {
+    pub fn fit_saved(
+        self,
+        paths: &[PathBuf],
+        labels: &Labels,
+        destination: Destination,
+    ) -> Result<Measured<FitSummary>> {
         destination.expect_unused()?;
         let runs = runs_to_fit(paths)?;
         let (_, first) = runs.first().context("name a server or saved results to learn from")?;
@@ -280,7 +286,7 @@ impl Engine<'_> {
             record.index = index;
         }
         let mut manifest = first.clone();
-        manifest.settings.labels = spec.output.labels().or(&first.settings.labels);
+        manifest.settings.labels = labels.or(&first.settings.labels);
         let mut gathering = Gathering::start(Store::create(destination, "fit")?, manifest, runs.len() as u32)?;
         let fault = gathering.add(&records).err().map(ClientFault::from);
         self.summarised(gathering.finish(StopReason::Completed, fault))

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use tokenlag_core::spec::labels::Labels;
 use tokenlag_engine::store::{Destination, read_model};
 use tokenlag_fit::model::ServerModel;
 use tokenlag_fit::prediction::{self, AtLoad};
@@ -49,7 +50,7 @@ impl Model {
     /// If a result can't be read or shows no steps, or `folder` holds a result already.
     pub fn fit_to(results: &[PathBuf], folder: impl AsRef<Path>) -> Result<Self, Error> {
         attempt(|| {
-            let fitted = READER.fit_saved(results, Destination::Folder(folder.as_ref()))?;
+            let fitted = READER.fit_saved(results, &Labels::default(), Destination::Folder(folder.as_ref()))?;
             fitted.fault.map_or(Ok(()), Err)?;
             fitted.folder.iter().try_for_each(|folder| fitted.result.save(&fitted.result.page(None), folder))?;
             Ok(Self(fitted.result.model))

@@ -140,9 +140,7 @@ impl LiveView {
     fn judge(&self, slo: &Slo) -> [String; 2] {
         let mut samples = Vec::from_iter(self.judged.iter().copied());
         samples.sort_by(|a, b| a.due_s.total_cmp(&b.due_s));
-        let pace = self.load.pace;
-        let backlog = if matches!(pace, Pace::Closed { .. }) { Backlog::Unclear } else { Backlog::of(&samples) };
-        let judged = slo.judge(&samples, Conditions { pace, backlog, is_vouched_for: false }, None, false);
+        let judged = slo.judge(&samples, Conditions::of(self.load.pace, &samples), None, false);
         let of =
             if self.ended > JUDGED as u64 { format!(" on the latest {}", count(JUDGED as u64)) } else { String::new() };
         let limits: Vec<String> = judged.limits.iter().map(LimitResult::beside_limit).collect();
