@@ -56,6 +56,8 @@ pub struct Image {
     /// A link, or a `data:` URL.
     pub url: String,
     pub detail: Option<String>,
+    /// Whether its `image_url` was the URL alone, as some clients write it.
+    pub is_bare: bool,
     /// The part's other fields.
     pub fields: Map<String, Value>,
 }
@@ -194,7 +196,7 @@ impl Part {
 
 impl Image {
     pub fn at(url: String) -> Self {
-        Self { url, detail: None, fields: Map::new() }
+        Self { url, detail: None, is_bare: false, fields: Map::new() }
     }
 
     pub fn of_bytes(media_type: &str, bytes: &[u8]) -> Self {
@@ -205,15 +207,15 @@ impl Image {
 
     /// Takes a part's `image_url`, unless some of that would be lost.
     fn take(part: &mut Map<String, Value>) -> Option<Self> {
-        // Some clients write the URL alone.
         if let Some(url) = take_string(part, "image_url") {
-            return Some(Self::at(url));
+            return Some(Self { is_bare: true, ..Self::at(url) });
         }
         let link = part.get_mut("image_url")?.as_object_mut()?;
         if !link.iter().all(|(key, value)| ["url", "detail"].contains(&key.as_str()) && value.is_string()) {
             return None;
         }
-        let image = Self { url: take_string(link, "url")?, detail: take_string(link, "detail"), fields: Map::new() };
+        let url = take_string(link, "url")?;
+        let image = Self { detail: take_string(link, "detail"), ..Self::at(url) };
         part.shift_remove("image_url");
         Some(image)
     }

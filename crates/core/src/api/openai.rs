@@ -18,7 +18,8 @@ pub const EXTRAS: &[Extra] = &[Extra::IncludeUsage, Extra::IgnoreEos, Extra::Con
 /// A message in the chat API's form.
 pub fn encode(message: &Message) -> Value {
     message.encode("text", |image| {
-        let mut part = json!({"type": "image_url", "image_url": {"url": image.url}});
+        let link = if image.is_bare { json!(image.url) } else { json!({"url": image.url}) };
+        let mut part = json!({"type": "image_url", "image_url": link});
         if let Some(detail) = &image.detail {
             part["image_url"]["detail"] = detail.as_str().into();
         }
