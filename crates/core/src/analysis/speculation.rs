@@ -3,7 +3,6 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::analysis::server_side::ServerSide;
 use crate::record::{Record, TokenSource};
 use crate::stats::mean;
 
@@ -42,10 +41,9 @@ impl SpeculationTally {
         }
     }
 
-    /// `None` for a server that makes one token a step.
-    pub fn summary(&self, server: Option<&ServerSide>) -> Option<Speculation> {
+    /// `None` for a server that makes one token a step. `scraped` has the acceptance lengths on its metrics pages.
+    pub fn summary(&self, scraped: impl Iterator<Item = f64>) -> Option<Speculation> {
         let ratio = |[tokens, steps]: [u64; 2]| (steps > 0).then(|| tokens as f64 / steps as f64);
-        let scraped = server.into_iter().flat_map(|server| &server.metrics).filter_map(|own| own.acceptance_length);
         let (tokens_per_step, acceptance_length) = (ratio(self.seen), ratio(self.reported).or_else(|| mean(scraped)));
         let own = Speculation { tokens_per_step, acceptance_length, looping_replies: self.looping_replies };
         (acceptance_length.is_some() || tokens_per_step >= Some(SEVERAL)).then_some(own)

@@ -145,7 +145,8 @@ impl Summary {
         let server = ServerSide::of(tally, &all, window);
         let measured = server.as_ref().and_then(|server| ServerWait::of(&server.latencies, &all));
         let explanation = Explanation::of(tally, measured, &throughput, &settings.hardware);
-        let speculation = tally.speculation.summary(server.as_ref());
+        let scraped = server.iter().flat_map(|server| &server.metrics).filter_map(|own| own.acceptance_length);
+        let speculation = tally.speculation.summary(scraped);
         let whole = Some(&throughput).filter(|_| settings.load.shard.is_none());
         let gpus = Gpus::of(settings.hardware.gpus, whole, &tally.readings, window);
         let checks = checks::run(&Evidence {
