@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Step;
 use crate::analysis::explain::{Breakdown, Fit};
+use crate::analysis::sample::Metric;
 use crate::analysis::verdict::Verdict;
 use crate::text::figure;
 
@@ -25,7 +26,7 @@ impl SeriesExplanation {
         let mut sentences = Vec::new();
         if let Some(step) = focus {
             let own = &step.summary.explanation;
-            let ok = step.summary.all.requests.ok;
+            let streamed = step.summary.all.metric(Metric::Ttft).count;
             let lengths = if steps.iter().any(|step| step.entry.workload > 0) {
                 format!(" with {}", step.summary.lengths.describe())
             } else {
@@ -35,7 +36,7 @@ impl SeriesExplanation {
                 .breakdown
                 .iter()
                 .flat_map(Breakdown::sentences)
-                .chain(own.stalls.as_ref().map(|stalls| stalls.sentence(ok)));
+                .chain(own.stalls.as_ref().map(|stalls| stalls.sentence(streamed)));
             let close_look = close_look.chain(own.bandwidth.map(|bandwidth| bandwidth.sentence()));
             let place = format!("At {}{lengths}", step.summary.load.offered.label());
             sentences.extend(close_look.map(|sentence| placed(&place, &sentence)));
