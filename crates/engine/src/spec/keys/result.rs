@@ -171,7 +171,7 @@ pub const OUTPUT: &[Key] = &[
         ..Key::new("out", field!(output.out as path))
     },
     Key {
-        help: "A name for the result, such as the server's setting, for reports and comparisons",
+        help: "A name for the result, such as the server's setting",
         value_name: "NAME",
         is_common: true,
         commands: LABELLED,
