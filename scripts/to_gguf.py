@@ -132,7 +132,10 @@ def main(source: Path, out: Path) -> None:
     files = {
         "llama": [(out, "llama", add_llama, config)],
         "bert": [(out, "bert", add_bert, config)],
-        "idefics3": [(source / "mmproj.gguf", "clip", add_vision, config), (out, "llama", add_llama, config.get("text_config"))],
+        "idefics3": [
+            (source / "mmproj.gguf", "clip", add_vision, config),
+            (out, "llama", add_llama, config.get("text_config")),
+        ],
     }
     for path, architecture, add, own_config in files[config["model_type"]]:
         writer = gguf.GGUFWriter(path, architecture)
