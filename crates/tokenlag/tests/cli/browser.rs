@@ -75,6 +75,9 @@ fn every_kind_of_report_draws_its_charts_with_no_error_or_request() {
         });
         assert_drawn(&ran, folder, fewest_charts);
     }
+    let ranked =
+        crate::labels::three_sweeps().then("compare 0 1 2 --slo ttft=1s --percentile 50 --out out").run().exits(0);
+    assert!(assert_drawn(&ranked, "out", 3).contains("=1+1&lt;/script&gt;&lt;img"));
     let failing = retried(|| {
         tokenlag(format!("ab {} {BARE} -n 9 --vary", marked_up_server().url))
             .args([&format!("model={MARKUP},b")])

@@ -128,7 +128,7 @@ fn mistakes_are_named() {
         ("predict FIXTURES/run", "tokenlag fit"),
         ("predict FIXTURES/fit --replicas 0", "--replicas"),
         ("predict FIXTURES/fit --slo ttft=1s -i 10,20", "one workload"),
-        ("compare FIXTURES/fit FIXTURES/run", "is a fit"),
+        ("compare FIXTURES/fit FIXTURES/run --max-regression ttft.p50=5%", "is a fit"),
         ("sim --from FIXTURES/fit --max-batch 2", "--max-batch"),
     ] {
         tokenlag(line.replace("FIXTURES/", &fixtures.display().to_string())).run().refuses(&[words]);

@@ -21,6 +21,11 @@ pub fn marked_up_server() -> Mock {
     })
 }
 
+/// But for that which folds the details away.
+pub fn has_no_markup(markdown: &str) -> bool {
+    !markdown.replacen("<details>\n<summary>Details</summary>", "", 1).replacen("</details>", "", 1).contains('<')
+}
+
 #[test]
 fn markup_and_formulas_stay_text() {
     retried(|| {
@@ -32,7 +37,7 @@ fn markup_and_formulas_stay_text() {
         assert!(
             markdown.contains("&lt;img src=x onerror=alert(1)&gt;\\|\\[a\\](b)")
                 && markdown.contains("| TTFT |")
-                && !markdown.contains('<')
+                && has_no_markup(&markdown)
         );
 
         let csv = ran.then("report out --format csv").run().exits(0).stdout;
