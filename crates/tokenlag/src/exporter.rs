@@ -31,6 +31,8 @@ const MOST_READERS: usize = 32;
 type Labels = Vec<(&'static str, String)>;
 
 pub struct Exporter {
+    /// The watch's `--label`.
+    label: Option<String>,
     probes: Family<Labels, Counter>,
     slo_met: Family<Labels, Counter>,
     up: Family<Labels, Gauge>,
@@ -45,12 +47,12 @@ struct Latency {
 }
 
 impl Exporter {
-    pub fn listen(address: SocketAddr) -> Result<Self> {
+    pub fn listen(address: SocketAddr, label: Option<String>) -> Result<Self> {
         let listener = TcpListener::bind(address)
             .with_context(|| format!("cannot listen on {address}; choose another --listen"))?;
         terminal::note(&format!("Serving metrics at http://{}/metrics", listener.local_addr()?));
         let mut registry = Registry::with_prefix("tokenlag");
-        let exporter = Self::registered_in(&mut registry);
+        let exporter = Self::registered_in(&mut registry, label);
         let registry = Arc::new(registry);
         std::thread::spawn(move || {
             for socket in listener.incoming().flatten().filter(|_| Arc::strong_count(&registry) < MOST_READERS) {
@@ -61,7 +63,7 @@ impl Exporter {
         Ok(exporter)
     }
 
-    fn registered_in(registry: &mut Registry) -> Self {
+    fn registered_in(registry: &mut Registry, label: Option<String>) -> Self {
         let latencies = HISTOGRAMS.map(|(name, metric)| Latency {
             metric,
             all: register(
@@ -78,6 +80,7 @@ impl Exporter {
             ),
         });
         Self {
+            label,
             probes: register(registry, "probes", "Probes by outcome", Family::default()),
             slo_met: register(registry, "slo_met", "Probes that met every limit", Family::default()),
             up: register(registry, "up", "Whether the last probe succeeded", Family::default()),
@@ -93,7 +96,8 @@ impl Exporter {
 
     pub fn add(&self, record: &Record, server: &Server, slo: Option<&Slo>) {
         let sample = Sample::of(record);
-        let labels = vec![("url", server.url.clone()), ("model", server.model.clone())];
+        let mut labels = vec![("url", server.url.clone()), ("model", server.model.clone())];
+        labels.extend(self.label.clone().map(|label| ("label", label)));
         let mut with_outcome = labels.clone();
         with_outcome.push(("outcome", record.outcome.name().to_owned()));
         self.probes.get_or_create(&with_outcome).inc();

@@ -20,7 +20,8 @@ use crate::progress::Progress;
 use crate::show::terminal;
 
 pub fn dispatch(command: Command, spec: &RunSpec) -> Result<Exit> {
-    let progress = Progress::exporting(spec.output.listen.map(Exporter::listen).transpose()?);
+    let exporter = spec.output.listen.map(|address| Exporter::listen(address, spec.output.label.clone()));
+    let progress = Progress::exporting(exporter.transpose()?);
     let engine = Engine { backend: &Network, observer: &progress };
     let out = spec.output.out.as_deref();
     let format = spec.output.format();

@@ -57,7 +57,7 @@ fn a_slow_server_delays_no_other_and_metrics_are_served_on_loopback() {
         let (quick, stuck, listen) =
             (Simulator::start(fixed(1, 1)), Simulator::start(fixed(3_000_000, 1)), free_address());
         let running = tokenlag(format!(
-            "watch {} {} --every 20ms --no-probe -o 4 --slo ttft=1m --listen {} --out out",
+            "watch {} {} --every 20ms --no-probe -o 4 --slo ttft=1m --listen {} --label a\"b --out out",
             stuck.url,
             quick.url,
             listen.port()
@@ -75,7 +75,8 @@ fn a_slow_server_delays_no_other_and_metrics_are_served_on_loopback() {
         let probes = value("tokenlag_probes_total", &quick.url);
         assert!(
             probes >= Some(3)
-                && [value("tokenlag_ttft_seconds_bucket", "+Inf"), value("tokenlag_slo_met_total", "")] == [probes; 2],
+                && [value("tokenlag_ttft_seconds_bucket", "+Inf"), value("tokenlag_slo_met_total", r#"label="a\"b""#)]
+                    == [probes; 2],
             "{page}"
         );
         running.signal("TERM");
