@@ -47,6 +47,21 @@ pub fn shared(slo: &Slo, sides: usize) -> Slo {
     Slo { confidence: slo.confidence.max(least), ..slo.clone() }
 }
 
+/// How side B fares against side A, given their verdicts. `Faster` stands for better in any way.
+fn at_one_load(compared: &Comparison, load: Pace, verdicts: [Option<Verdict>; 2]) -> Difference {
+    let of = |name: &str| compared.changes.iter().find(|own| own.name == name).map(|own| own.strict_verdict);
+    match (verdicts, of("failures"), of("throughput")) {
+        ([Some(Verdict::Pass), Some(Verdict::Fail)], ..) => Difference::Slower,
+        ([Some(Verdict::Fail), Some(Verdict::Pass)], ..) => Difference::Faster,
+        // Failures outweigh speed.
+        (_, Some(Difference::MoreFailures), _) => Difference::Slower,
+        (_, Some(Difference::FewerFailures), _) => Difference::Faster,
+        // So does falling behind the arrivals, though a full batch may decode faster.
+        (.., Some(clear @ (Difference::Faster | Difference::Slower))) if !matches!(load, Pace::Closed { .. }) => clear,
+        _ => compared.verdict,
+    }
+}
+
 impl Ranking {
     pub fn new(workload: String, slo: Option<Slo>, mut entrants: Vec<Entrant>) -> Self {
         entrants.iter_mut().for_each(|own| own.points.sort_by(|a, b| a.load.amount().total_cmp(&b.load.amount())));
@@ -58,30 +73,22 @@ impl Ranking {
             let runs = entrants[a].runs.zip(entrants[b].runs).filter(|_| at_load.is_some());
             let compared = runs.map(|(of_a, of_b)| Comparison::new([("", of_a), ("", of_b)], None, &[]));
             let is_above = |own: usize, other: usize| sides[own].carried.is_above(sides[other].carried, pairs(count));
-            let (winner, loser) =
-                match ([a, b].map(|own| sides[own].verdict()), compared.as_ref().map(|own| own.verdict)) {
-                    (_, None) if is_above(a, b) => (a, b),
-                    (_, None) if is_above(b, a) => (b, a),
-                    ([Some(Verdict::Pass), Some(Verdict::Fail)], Some(_)) => (a, b),
-                    ([Some(Verdict::Fail), Some(Verdict::Pass)], Some(_)) => (b, a),
-                    (_, Some(Difference::MoreFailures)) => (a, b),
-                    // Failures outweigh speed, whichever side has them.
-                    _ if compared
-                        .iter()
-                        .flat_map(|own| &own.changes)
-                        .any(|own| own.strict_verdict == Difference::FewerFailures) =>
-                    {
-                        (b, a)
-                    }
-                    (_, Some(Difference::Slower)) => (a, b),
-                    (_, Some(Difference::Faster)) => (b, a),
-                    (_, Some(Difference::Mixed)) => {
-                        sides[a].mixed_with.push(entrants[b].name.clone());
-                        sides[b].mixed_with.push(entrants[a].name.clone());
-                        continue;
-                    }
-                    _ => continue,
-                };
+            let found = compared
+                .as_ref()
+                .zip(at_load)
+                .map(|(compared, load)| at_one_load(compared, load, [a, b].map(|own| sides[own].verdict())));
+            let (winner, loser) = match found {
+                None if is_above(a, b) => (a, b),
+                None if is_above(b, a) => (b, a),
+                Some(Difference::Slower) => (a, b),
+                Some(Difference::Faster) => (b, a),
+                Some(Difference::Mixed) => {
+                    sides[a].mixed_with.push(entrants[b].name.clone());
+                    sides[b].mixed_with.push(entrants[a].name.clone());
+                    continue;
+                }
+                _ => continue,
+            };
             sides[winner].beats.push(entrants[loser].name.clone());
             sides[loser].rank += 1;
             let names = [winner, loser].map(|own| entrants[own].name.clone());
