@@ -40,10 +40,10 @@ pub fn pairs(sides: usize) -> usize {
     sides * (sides - 1) / 2
 }
 
-/// The SLO at the confidence that each of so many sides is judged at. One beats another by a pass against a failure,
-/// and between equals both must then be wrong.
+/// The SLO at the confidence that each of so many sides is judged at. One beats another by a pass against a failure.
+/// Just past the limit most equal sides rightly fail, so one wrong pass among them all makes a false claim.
 pub fn shared(slo: &Slo, sides: usize) -> Slo {
-    let least = 100.0 * (1.0 - slo.alpha().sqrt() / sides as f64);
+    let least = 100.0 * (1.0 - slo.alpha() / sides as f64);
     Slo { confidence: slo.confidence.max(least), ..slo.clone() }
 }
 
