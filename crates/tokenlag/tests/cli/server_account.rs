@@ -23,7 +23,7 @@ fn vllm() -> Mock {
                 )
             };
             let stages =
-                [("time_to_first_token", 0.01), ("request_queue_time", 0.007), ("request_prefill_time", 0.003)];
+                [("time_to_first_token", 0.01), ("request_queue_time", 0.005), ("request_prefill_time", 0.003)];
             peer.respond(200, stages.map(histogram).concat() + "vllm:cache_config_info{block_size=\"16\"} 1\n");
         }
         _ => {
@@ -43,11 +43,15 @@ fn vllm() -> Mock {
 fn its_histograms_split_the_wait_and_the_rest_is_named() {
     let ran = retried(|| tokenlag(format!("run {} {BARE} -n 20 -o 2", vllm().url)).run().exits(0));
     let summary = ran.summary();
-    for (stage, ms) in [("ttft", 10.0), ("queue", 7.0), ("prefill", 3.0)] {
+    for (stage, ms) in [("ttft", 10.0), ("queue", 5.0), ("prefill", 3.0)] {
         let mean = &summary["server"]["latencies"][stage];
         assert!((number(&mean["mean_ms"]) - ms).abs() < 1e-6 && mean["count"] == 20, "{stage}: {mean}");
     }
     assert_eq!(summary["server"]["latencies"]["ttft"]["client_mean_ms"], summary["metrics"]["ttft_ms"]["mean"]);
+    let parts = summary["explanation"]["breakdown"]["all"].as_array().unwrap();
+    let part = |cause: &str| number(&parts.iter().find(|part| part["cause"] == cause).unwrap()["ms"]);
+    let outside = number(&summary["metrics"]["ttft_ms"]["mean"]) - 10.0;
+    assert!((part("intake") - 2.0).abs() < 1e-6 && (part("network") - outside).abs() < 1e-3, "{parts:?}");
     let said = summary["explanation"]["sentences"].to_string();
     assert!(said.contains("in its queue") && said.contains("the network, any gateway, or tokenising"), "{said}");
     assert_eq!(ran.then("report out --json").run().exits(0).printed(), summary);

@@ -21,8 +21,10 @@ pub enum Cause {
     Connecting,
     /// With the network, unless that is a part of its own.
     Queueing,
-    /// What the server's own queue and prefill times leave of the wait.
+    /// What the server's own TTFT leaves of the client's.
     Network,
+    /// What its queue and prefill times leave of its own TTFT: tokenising, and waiting for a running step to end.
+    Intake,
     Prefill,
     /// Queueing, network and prefill together, where they can't be told apart.
     FirstToken,
@@ -36,6 +38,7 @@ impl Cause {
         match self {
             Cause::Queueing if parts.iter().any(|part| part.cause == Cause::Network) => "the server's queue",
             Cause::Network => "network, gateway or tokenising",
+            Cause::Intake => "the server before its queue",
             Cause::Held => "waiting to be sent",
             Cause::Connecting => "connecting",
             Cause::Queueing => "queueing plus network",
@@ -140,10 +143,13 @@ impl Breakdown {
                 .collect::<Vec<_>>()
         };
         let mut all = to_first(&spread);
-        if let Some((queue_ms, prefill_ms)) = server_wait.and_then(|wait| wait.queue_ms.zip(wait.prefill_ms)) {
-            let rest_ms = total_ms(&all.split_off(2)) - queue_ms - prefill_ms;
-            let measured =
-                [(Cause::Network, rest_ms.max(0.0)), (Cause::Queueing, queue_ms), (Cause::Prefill, prefill_ms)];
+        if let Some(ServerWait { ttft_ms, queue_ms: Some(queue_ms), prefill_ms: Some(prefill_ms), .. }) = server_wait {
+            let measured = [
+                (Cause::Network, (total_ms(&all.split_off(2)) - ttft_ms).max(0.0)),
+                (Cause::Intake, (ttft_ms - queue_ms - prefill_ms).max(0.0)),
+                (Cause::Queueing, queue_ms),
+                (Cause::Prefill, prefill_ms),
+            ];
             all.extend(measured.map(|(cause, ms)| Part { cause, ms }));
         }
         let stalls = part(Cause::Stalls, &spread, |detail| detail.stalled_ms);
@@ -210,7 +216,7 @@ impl Breakdown {
                 "Connecting is measured; prefill is inferred as the TTFT of lone requests, so it holds their network time and any wait behind other clients, and queueing is the rest."
             }
             None => {
-                "Connecting is measured. The rest can't be split: the server gives no timings, and too few like requests had it to themselves."
+                "Connecting is measured. The rest can't be split: the server gives no timings, and too few requests of such lengths ran alone."
             }
         };
         let mean = format!("{lead}: the mean request took {}, with {}.", span(total / 1e3), shares.join(", "));
