@@ -42,7 +42,7 @@ impl Folder {
     pub fn open(path: &Path) -> Result<Self> {
         let names_a_part = path.is_file() && [MANIFEST, RECORDS, SUMMARY].iter().any(|name| path.ends_with(name));
         let folder = if names_a_part { path.with_file_name(".") } else { path.to_owned() };
-        ensure!(folder.exists(), "there is no {}", path.display());
+        ensure!(folder.exists(), "there is no {}; name a folder that a command saved with --out", path.display());
         ensure!(folder.join(MANIFEST).exists(), "{} is not a tokenlag result: it has no {MANIFEST}", path.display());
         Ok(Self(folder))
     }

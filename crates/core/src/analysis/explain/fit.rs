@@ -140,7 +140,7 @@ impl Fit {
             let r_squared = self.r_squared.map(|share| format!(" (R² {share:.2})")).unwrap_or_default();
             let doubt = if error > 0.2 { ", so something else, such as a queue, decides the wait" } else { "" };
             format!(
-                "With these, TTFT + tokens × TPOT misses the median request's total time by {}{r_squared}{doubt}.",
+                "An estimate of a request's total time from these costs is typically off by {}{r_squared}{doubt}.",
                 percent(error)
             )
         });

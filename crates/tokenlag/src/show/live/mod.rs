@@ -179,8 +179,8 @@ impl LiveView {
             rolling.collect::<Vec<_>>().join(", "),
         ];
         if self.redraws {
-            let wait = if self.is_streamed { "TTFT" } else { "End to end" };
-            let names = [(wait, " ms"), ("TPOT", " ms"), ("In flight", ""), ("Server's queue", "")];
+            let wait = if self.is_streamed { "TTFT P50" } else { "End to end P50" };
+            let names = [(wait, " ms"), ("TPOT P50", " ms"), ("In flight", ""), ("Server's queue", "")];
             lines.extend(
                 self.minutes.iter().zip(names).filter_map(|(own, (name, unit))| own.chart(name, unit, elapsed_s)),
             );

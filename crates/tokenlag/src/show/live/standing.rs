@@ -31,7 +31,7 @@ impl Standing {
                     .to_vec()
             }
             None => vec![
-                best("most", |_| true),
+                best("peak throughput", |_| true),
                 best("within the SLO", |step| {
                     step.summary.slo.as_ref().is_some_and(|slo| slo.verdict == Verdict::Pass)
                 }),
