@@ -46,8 +46,8 @@ fn a_comparison_names_its_sides_and_shows_only_what_differs_in_a_table() {
     let ran = three_sweeps();
     let markdown = ran.then("compare 0 renamed=1 2 --format markdown").run().exits(0).stdout;
     let (shown, folded) = markdown.split_once("<details>").unwrap();
-    assert!(shown.contains("| side | rank |") && shown.contains("| renamed |"), "{shown}");
-    assert!(folded.contains("| side | batch |") && folded.contains("The same on all sides: host one"), "{folded}");
+    assert!(shown.contains("| name | rank |") && shown.contains("| renamed |"), "{shown}");
+    assert!(folded.contains("| name | batch |") && folded.contains("The same for all: host = one"), "{folded}");
 }
 
 #[test]

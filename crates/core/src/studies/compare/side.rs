@@ -25,22 +25,23 @@ pub struct SideFacts {
 }
 
 impl SideFacts {
+    pub fn note(&mut self, name: &str, value: Option<impl ToString>) {
+        let Some(value) = value.map(|value| value.to_string()) else { return };
+        let known = self.facts.entry(name.to_owned()).or_default();
+        known.extend((!known.contains(&value)).then_some(value));
+    }
+
     pub fn add(&mut self, servers: &[Server], labels: &Labels, hardware: &HardwareAndPrices) {
         self.labels = self.labels.or(labels);
-        let mut note = |name: &str, value: Option<String>| {
-            let Some(value) = value else { return };
-            let known = self.facts.entry(name.to_owned()).or_default();
-            known.extend((!known.contains(&value)).then_some(value));
-        };
         for server in servers {
-            note("model", Some(server.model.clone()));
-            note("software", server.software.clone());
-            note("context", server.context_tokens.map(|tokens| tokens.to_string()));
-            server.settings.iter().for_each(|(name, value)| note(name, Some(value.clone())));
+            self.note("model", Some(&server.model));
+            self.note("software", server.software.as_ref());
+            self.note("context", server.context_tokens);
+            server.settings.iter().for_each(|(name, value)| self.note(name, Some(value)));
         }
-        note("GPUs", hardware.gpus.map(|gpus| gpus.to_string()));
-        note("price an hour", hardware.price_per_hour.map(round_figure));
-        note("input price", hardware.price_per_million_input.map(round_figure));
-        note("output price", hardware.price_per_million_output.map(round_figure));
+        self.note("GPUs", hardware.gpus);
+        self.note("price an hour", hardware.price_per_hour.map(round_figure));
+        self.note("input price", hardware.price_per_million_input.map(round_figure));
+        self.note("output price", hardware.price_per_million_output.map(round_figure));
     }
 }

@@ -53,7 +53,7 @@ impl Engine<'_> {
         let mut rankings = Vec::new();
         for workload in if is_ranked { side::common_workloads(&sides) } else { Vec::new() } {
             let entrants = sides.iter_mut().map(|side| self.entrant(side, &workload, slo.as_ref()));
-            rankings.push(Ranking::new(workload.describe(), slo.clone(), entrants.collect::<Result<_>>()?));
+            rankings.push(Ranking::new(&workload, slo.clone(), entrants.collect::<Result<_>>()?));
         }
         if sides.len() > 2 || paired.comparisons.is_empty() {
             paired.cover(&sides);

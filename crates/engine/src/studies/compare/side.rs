@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use tokenlag_core::analysis::judging::Conditions;
 use tokenlag_core::analysis::summary::Summary;
+use tokenlag_core::analysis::verdict::{Judgement, Verdict};
 use tokenlag_core::spec::hardware::HardwareAndPrices;
 use tokenlag_core::spec::slo::Slo;
 use tokenlag_core::spec::workload::Workload;
@@ -67,7 +68,7 @@ impl Side {
                 Source::Run(folder, _) => {
                     // Unlike repeats are warned of, not split up.
                     let joins_any = reader.side.cells.len() == 1 && sides == 2;
-                    reader.add_run(path, SavedRun::read(folder, None, observer)?, joins_any)?;
+                    reader.add_run(path, SavedRun::read(folder, None, observer)?, joins_any, None)?;
                 }
                 Source::Series(folder, manifest) => reader.add_series(path, folder, manifest)?,
                 Source::Model(model) => {
@@ -129,9 +130,12 @@ impl Reader<'_> {
             let search = SeriesSummary::new(manifest, steps, manifest.settings.slo.as_ref());
             self.side.searches.push((path.display().to_string(), search));
         }
+        let has_same_slo = manifest.settings.slo.as_ref().map(Slo::describe) == self.slo.map(Slo::describe);
         for step in manifest.steps.iter().filter(|step| manifest.finished || folder.has_part(&step.folder)) {
-            let points =
-                self.add_run(&path.join(&step.folder), folder.read_part(&step.folder, None, self.observer)?, false)?;
+            // A search stops its trials by their outcome, which only its own verdicts allow for.
+            let found = step.finding.filter(|_| has_same_slo).map(|finding| finding.verdict);
+            let run = folder.read_part(&step.folder, None, self.observer)?;
+            let points = self.add_run(&path.join(&step.folder), run, false, found)?;
             // A search opens with a look at lone requests, which is on no axis of its trials.
             if is_search && step.finding.is_none() {
                 points.clear();
@@ -140,12 +144,19 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// Returns the points of its cell.
-    fn add_run(&mut self, path: &Path, run: SavedRun, joins_any: bool) -> Result<&mut Vec<Point>> {
+    /// Returns the points of its cell. `found` stands in place of its own verdict.
+    fn add_run(
+        &mut self,
+        path: &Path,
+        run: SavedRun,
+        joins_any: bool,
+        found: Option<Verdict>,
+    ) -> Result<&mut Vec<Point>> {
         let (side, settings, samples) = (&mut self.side, &run.manifest.settings, run.tally.samples());
         expect_to_suit(self.spec.judging.slo.as_ref(), &settings.workload)?;
         side.hardware = side.hardware.or(settings.hardware).or(self.spec.hardware);
         side.facts.add(&run.manifest.servers, &settings.labels, &settings.hardware.or(self.spec.hardware));
+        side.facts.note("measured on", run.manifest.started_at.split('T').next().filter(|day| !day.is_empty()));
         let key = CellKey::of(settings);
         let place = side.cells.iter().position(|cell| joins_any || cell.key == key).unwrap_or_else(|| {
             let (names, runs, points) = Default::default();
@@ -157,6 +168,7 @@ impl Reader<'_> {
             slo.judge(samples, Conditions::of(settings.load.pace, samples), None, run.summary.partial)
         });
         let (cell, profile) = (&mut side.cells[place], run.into_profile(pairs(self.sides)));
+        let judged = judged.map(|own| Judgement { verdict: found.unwrap_or(own.verdict), ..own });
         cell.points.extend(Point::measured(&profile, judged.as_ref()));
         cell.names.push(path.display().to_string());
         cell.runs.push(profile);

@@ -6,7 +6,8 @@ use tokenlag_core::stats::PERCENTILES;
 use tokenlag_core::studies::compare::{Arm, Change, Comparison, ComparisonSummary, Difference};
 
 use super::{Chart, GREEN, GREY, HOVER_TEXT, Point, RED, colour, with_intervals};
-use crate::show::pages::comparison::{change_cell, change_interval, name_of};
+use crate::show::pages::comparison::name_of;
+use crate::show::pages::difference::{change_cell, change_interval};
 
 /// Beyond this many runs, their lines can't be told apart.
 const MOST_LINES: usize = 8;

@@ -30,7 +30,7 @@ const RED: &str = "#e5484d";
 const VIOLET: &str = "#9d6bf0";
 const TEAL: &str = "#14b0c9";
 const GREY: &str = "#8b95a7";
-const PALETTE: [&str; 8] = [BLUE, ORANGE, GREEN, VIOLET, TEAL, "#e05aa8", "#a3a521", GREY];
+const PALETTE: [&str; 8] = [BLUE, ORANGE, GREEN, VIOLET, TEAL, "#e05aa8", "#a3a521", "#b0704a"];
 const HOVER_TEXT: &str = "%{text}<extra></extra>";
 
 pub struct Chart {
@@ -182,8 +182,10 @@ fn rising(mut marks: Value) -> [Value; 2] {
     (marks["mode"], marks["legendgroup"]) = ("markers".into(), marks["name"].clone());
     marks["marker"]["color"] = marks["line"]["color"].clone();
     let path = json!({
-        "x": x, "y": y, "mode": "lines", "line": marks["line"], "legendgroup": marks["name"], "showlegend": false, "hoverinfo": "skip",
+        "x": x, "y": y, "mode": "lines", "line": marks["line"], "name": marks["name"], "legendgroup": marks["name"], "hoverinfo": "skip",
     });
+    // The legend shows the line, since the first mark may be hollow.
+    marks["showlegend"] = false.into();
     [path, marks]
 }
 
@@ -206,7 +208,11 @@ fn load_title(pace: Pace, workload: &Workload) -> String {
 /// A dashed line at each limit on `figure`.
 fn limit_lines(objectives: impl Iterator<Item = Objective>, figure: Metric, ends: [Value; 2]) -> Vec<Value> {
     let dashed = |own: Objective| {
-        let mut trace = line(&format!("P{} limit", own.percentile), RED, ends.clone().map(|x| (x, Some(own.limit_ms))));
+        let mut trace = line(
+            &format!("P{} limit of {} ms", own.percentile, round_figure(own.limit_ms)),
+            RED,
+            ends.clone().map(|x| (x, Some(own.limit_ms))),
+        );
         trace["line"] = json!({"color": RED, "width": 1.5, "dash": "dash"});
         trace
     };

@@ -23,19 +23,25 @@ pub fn charts(ranking: &Ranking, order: &[&str]) -> Vec<Option<Chart>> {
     figures.sort_by(|a, b| strain(b).total_cmp(&strain(a)));
     let mut charts: Vec<Chart> = figures.into_iter().filter_map(|figure| chart(ranking, order, figure)).collect();
     if let Some(first) = charts.first_mut() {
-        first.note = "Lower and further right is better. Bars are 95% intervals, and a hollow point lacks a bound. The grey band joins the points that no other beats.".to_owned();
+        first.note = "Lower and further right is better. The thick grey line joins the best points. Bars are 95% intervals; a hollow point had too few requests for one. Points past a line's end are overload, where throughput fell.".to_owned();
         (first.is_wide, first.height) = (true, 460);
     }
     charts.into_iter().map(Some).collect()
 }
 
+/// Its position: that of the SLO's, or else of P90.
+pub fn percentile_of(ranking: &Ranking, figure: Metric) -> usize {
+    ranking.slo.as_ref().map_or(1, |slo| tail_of(slo.objectives(), figure))
+}
+
 fn chart(ranking: &Ranking, order: &[&str], figure: Metric) -> Option<Chart> {
     let objectives = || ranking.slo.iter().flat_map(Slo::objectives);
-    let tail = if ranking.slo.is_some() { tail_of(objectives(), figure) } else { 1 };
+    let tail = percentile_of(ranking, figure);
     let places = ranking.frontier(figure, tail);
     let mut frontier = line("best frontier", GREY, places.iter().map(|&[rate, ms]| (rate, Some(ms))));
     (frontier["line"], frontier["hoverinfo"]) = (json!({"color": format!("{GREY}45"), "width": 11}), "skip".into());
     let mut traces = Vec::from_iter((places.len() > 1).then_some(frontier));
+    let has_measured = ranking.sides.iter().any(|side| !side.is_predicted);
     for (number, name) in order.iter().enumerate() {
         traces.extend(
             ranking
@@ -43,7 +49,7 @@ fn chart(ranking: &Ranking, order: &[&str], figure: Metric) -> Option<Chart> {
                 .iter()
                 .filter(|side| side.name == *name)
                 .take(1)
-                .flat_map(|side| curve(side, number, figure, tail)),
+                .flat_map(|side| curve(side, number, figure, tail, has_measured)),
         );
     }
     traces.iter().find(|trace| trace["x"][0].is_number())?;
@@ -58,7 +64,7 @@ fn chart(ranking: &Ranking, order: &[&str], figure: Metric) -> Option<Chart> {
     Some(chart)
 }
 
-fn curve(side: &Ranked, number: usize, figure: Metric, percentile: usize) -> [Value; 2] {
+fn curve(side: &Ranked, number: usize, figure: Metric, percentile: usize, has_measured: bool) -> [Value; 2] {
     let point = |own: &ranking::Point| {
         let metric = own.metrics.get(figure.key())?;
         let (y, bounds) = (metric.percentiles()[percentile]?, metric.bounds(PERCENTILES[percentile].0));
@@ -66,11 +72,10 @@ fn curve(side: &Ranked, number: usize, figure: Metric, percentile: usize) -> [Va
         Some((Point { x: own.requests_per_s.into(), y, bounds, place: own.load.label() }, across.ends()))
     };
     let (points, across): (Vec<Point>, Vec<[f64; 2]>) = side.points.iter().filter_map(point).unzip();
-    let name = if side.is_predicted { format!("{} (predicted)", side.name) } else { side.name.clone() };
+    let name = if side.is_predicted && has_measured { format!("{} (predicted)", side.name) } else { side.name.clone() };
     let [mut path, mut marks] = rising(with_intervals(&name, colour(number), &points));
     let [below, above] = [0, 1].map(|end| across.iter().map(|ends| ends[end]).collect::<Value>());
-    marks["error_x"] =
-        json!({"array": above, "arrayminus": below, "thickness": 1.2, "width": 0, "color": colour(number)});
+    marks["error_x"] = json!({"array": above, "arrayminus": below, "thickness": 1.2, "width": 0, "color": format!("{}70", colour(number))});
     path["line"]["dash"] = if side.is_predicted { "dot" } else { "solid" }.into();
     [path, marks]
 }

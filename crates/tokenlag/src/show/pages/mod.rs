@@ -3,6 +3,7 @@
 mod capacity;
 mod close_look;
 pub mod comparison;
+pub mod difference;
 pub mod fit;
 mod gpus;
 mod latencies;

@@ -4,15 +4,22 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 use tokenlag_core::analysis::sample::Metric;
-use tokenlag_core::stats::{Interval, mean};
+use tokenlag_core::analysis::verdict::Verdict;
+use tokenlag_core::spec::settings::Pace;
+use tokenlag_core::stats::{Interval, PERCENTILES, mean};
 use tokenlag_core::studies::compare::ranking::{Amount, Ranked, Ranking};
 use tokenlag_core::studies::compare::{ComparisonSummary, SideFacts};
-use tokenlag_core::text::{listed, percent, round_figure, three_digits};
+use tokenlag_core::text::{figure, listed, percent, round_figure, three_digits};
 
 use crate::show::charts;
 use crate::show::page::{Block, Page, Reach};
 use crate::show::sheet::{Sheet, add_labels};
 use crate::show::table::{Table, cell};
+
+/// Whether its ranking stands in place of a table for each pair.
+pub fn is_of_many(summary: &ComparisonSummary) -> bool {
+    !summary.rankings.is_empty() && (summary.sides.len() > 2 || summary.comparisons.is_empty())
+}
 
 pub fn sentences(summary: &ComparisonSummary) -> Vec<String> {
     let placed = |ranking: &Ranking, sentence: &String| match summary.rankings.len() {
@@ -29,6 +36,7 @@ pub fn add(page: &mut Page, summary: &ComparisonSummary) {
         let blocks =
             [Block::Table(table), Block::Text(key(ranking)), Block::charts(charts::ranking::charts(ranking, &order))];
         page.add(Reach::Comment, format!("Ranking, with {}", ranking.workload), blocks);
+        page.add(Reach::Markdown, "At each load", [Block::Table(at_each_load(ranking))]);
     }
     let predicted = summary.rankings.iter().take(1).flat_map(|own| &own.sides).filter(|side| side.is_predicted);
     let predicted = Some(listed(predicted.map(|side| side.name.as_str()))).filter(|names| !names.is_empty());
@@ -39,11 +47,12 @@ pub fn add(page: &mut Page, summary: &ComparisonSummary) {
     let cautions =
         summary.sides.iter().flat_map(|side| side.cautions.iter().map(|own| format!("{}: {own}", side.name)));
     page.add(Reach::Terminal, "Cautions", [Block::Points(cautions.collect())]);
-    page.add(Reach::Terminal, "How the sides differ", setups(&summary.sides));
+    page.add(Reach::Terminal, "Setups", setups(&summary.sides));
 }
 
 fn short(value: f64) -> String {
-    round_figure(three_digits(value))
+    // Three digits in each row, with no zero after the point of a hundred.
+    if value < 99.95 { figure(three_digits(value)) } else { round_figure(three_digits(value)) }
 }
 
 fn amount_cells(amount: Option<Amount>, least: &str) -> [String; 2] {
@@ -59,12 +68,16 @@ fn amount_cells(amount: Option<Amount>, least: &str) -> [String; 2] {
 
 fn by_load(ranking: &Ranking) -> Table {
     let carried = if ranking.slo.is_some() { "requests/s within the SLO" } else { "most requests/s" };
+    let cost = format!("cost/M {}", ranking.cost_unit);
     let mut table =
-        Table::new(["side", "rank", carried, "range", "of the best", "cost/M tokens", "its range", "cost rank"]);
+        Table::new(["name", "rank", carried, "range", "vs best", "highest pass", &cost, "cost range", "cost rank"]);
     for side in &ranking.sides {
         let share = side.carried.estimate.zip(ranking.sides[0].carried.estimate).map(|(own, best)| own / best);
         let share = share.map_or(cell(None), |share| percent((share * 100.0).round() / 100.0));
-        let cells = [side.rank.to_string()].into_iter().chain(amount_cells(Some(side.carried), "≥ ")).chain([share]);
+        let cells = [side.rank.to_string()]
+            .into_iter()
+            .chain(amount_cells(Some(side.carried), "≥ "))
+            .chain([share, highest_pass(side)]);
         let cost_rank = side.cost_rank.map_or(cell(None), |rank| rank.to_string());
         table.add(&side.name, cells.chain(amount_cells(side.cost, "≤ ")).chain([cost_rank]));
     }
@@ -72,9 +85,39 @@ fn by_load(ranking: &Ranking) -> Table {
     table
 }
 
+/// The measured load that the estimate rests on.
+fn highest_pass(side: &Ranked) -> String {
+    let passed = side.points.iter().filter(|point| !side.is_predicted && point.verdict == Some(Verdict::Pass));
+    passed.max_by(|a, b| a.requests_per_s.total_cmp(&b.requests_per_s)).map_or(cell(None), |point| match point.load {
+        Pace::Open { .. } => point.load.label(),
+        _ => format!("{}/s at {}", short(point.requests_per_s), point.load.label()),
+    })
+}
+
+/// The SLO's percentiles, and the means that other tools quote.
+fn at_each_load(ranking: &Ranking) -> Table {
+    let figures = [(Metric::TtftFromDue, "TTFT"), (Metric::Tpot, "TPOT"), (Metric::E2e, "E2E")]
+        .map(|(figure, name)| (figure, name, charts::ranking::percentile_of(ranking, figure)));
+    let tails = figures.map(|(_, name, tail)| format!("{name} {} ms", PERCENTILES[tail].0.to_uppercase()));
+    let header = ["name", "load", "requests/s", "SLO"].into_iter().chain(tails.iter().map(String::as_str));
+    let mut table = Table::new(header.chain(["mean TTFT", "mean TPOT", "mean E2E", "failed"]));
+    for (side, point) in ranking.sides.iter().flat_map(|side| side.points.iter().map(move |point| (side, point))) {
+        let of = |figure: Metric| point.metrics.get(figure.key());
+        let tails = figures.map(|(figure, _, tail)| cell(of(figure).and_then(|own| own.percentiles()[tail])));
+        let means = figures.map(|(figure, ..)| cell(of(figure).and_then(|own| own.mean)));
+        let verdict = point.verdict.map_or("-", Verdict::name).to_owned();
+        let failed = if point.failed_share > 0.0 { percent(point.failed_share) } else { cell(None) };
+        let cells = [point.load.label(), short(point.requests_per_s), verdict];
+        table.add(&side.name, cells.into_iter().chain(tails).chain(means).chain([failed]));
+    }
+    table.drop_columns(|_, cells| cells.iter().all(|cell| *cell == "-"));
+    table
+}
+
 fn at_one_load(ranking: &Ranking) -> Table {
+    let cost = format!("cost/M {}", ranking.cost_unit);
     let mut table =
-        Table::new(["side", "rank", "TTFT P50", "TPOT P50", "E2E P50", "requests/s", "failed", "cost/M tokens", "SLO"]);
+        Table::new(["name", "rank", "TTFT P50", "TPOT P50", "E2E P50", "requests/s", "failed", &cost, "SLO"]);
     for side in &ranking.sides {
         let medians = [Metric::TtftFromDue, Metric::Tpot, Metric::E2e].map(|figure| cell(side.median_ms(figure)));
         let failed = mean(side.points.iter().map(|point| point.failed_share)).filter(|&share| share > 0.0);
@@ -102,19 +145,29 @@ fn key(ranking: &Ranking) -> String {
         }
         _ => " `tokenlag capacity` with a longer `--budget` may part the leaders.",
     };
-    let cost = if ranking.sides.iter().any(|side| side.cost.is_some()) {
-        " Cost is by output tokens, where there are any."
-    } else {
-        ""
-    };
-    format!("A rank is one more than the number of sides that surely beat it.{remedy}{cost}")
+    let by_load = || ranking.sides.iter().filter(|_| ranking.at_load.is_none());
+    let notes = [
+        (
+            by_load().any(|side| side.carried.estimate.is_some()),
+            "The true rate is within its range with 95% confidence, and the figure before it is an estimate. ",
+        ),
+        (
+            by_load().flat_map(|side| &side.points).any(|point| matches!(point.load, Pace::Closed { .. })),
+            "These loads kept a fixed number of requests in flight; random arrivals at the same rate may wait longer. ",
+        ),
+        (
+            ranking.sides.iter().zip(1..).any(|(side, place)| side.rank != place),
+            "Those that can't be told apart may share a rank. ",
+        ),
+    ];
+    notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect::<String>() + remedy.trim_start()
 }
 
 /// A table of what differs, and a line of what they share.
 pub fn setups(sides: &[SideFacts]) -> [Block; 2] {
     let tags: BTreeSet<&String> = sides.iter().flat_map(|side| side.labels.tags.keys()).collect();
     let facts: BTreeSet<&String> = sides.iter().flat_map(|side| side.facts.keys()).collect();
-    let mut table = Table::new(["side"].into_iter().chain(tags.iter().chain(&facts).map(|name| name.as_str())));
+    let mut table = Table::new(["name"].into_iter().chain(tags.iter().chain(&facts).map(|name| name.as_str())));
     for side in sides {
         let tags = tags.iter().map(|&name| side.labels.tags.get(name).cloned());
         let facts = facts.iter().map(|&name| Some(side.facts.get(name)?.join(", ")));
@@ -123,10 +176,11 @@ pub fn setups(sides: &[SideFacts]) -> [Block; 2] {
     let is_shared = |column: &usize| table.rows.iter().all(|row| row[*column] == table.rows[0][*column]);
     let shared = (1..table.header.len())
         .filter(is_shared)
-        .map(|column| format!("{} {}", table.header[column], table.rows[0][column]));
+        .map(|column| format!("{} = {}", table.header[column], table.rows[0][column]));
     let shared = shared.collect::<Vec<_>>().join("; ");
     table.drop_columns(|_, cells| cells.iter().all(|cell| *cell == cells[0]));
-    let lead = if table.header.len() > 1 { "The same on all sides" } else { "In nothing that was recorded. All have" };
+    let lead =
+        if table.header.len() > 1 { "The same for all" } else { "The servers gave no settings that differ. All share" };
     table.rows.retain(|row| row.len() > 1);
     [Block::Table(table), Block::Text(if shared.is_empty() { shared } else { format!("{lead}: {shared}.") })]
 }

@@ -145,7 +145,7 @@ fn tiles(series: &SeriesSummary) -> Vec<Tile> {
 }
 
 fn subject(series: &SeriesSummary) -> String {
-    let Some(first) = series.steps.first().map(|step| &step.summary) else { return String::new() };
+    let Some(first) = series.telling_step().map(|step| &step.summary) else { return String::new() };
     let servers = first.servers.iter().map(|server| server.describe()).collect::<Vec<_>>().join(" and ");
     let lengths = if has_one_workload(series) { format!(", with {}", first.lengths.describe()) } else { String::new() };
     let due = if first.stream { ", and TTFT counts from when a request was due" } else { "" };

@@ -20,12 +20,15 @@ use crate::analysis::sample::Metric;
 use crate::analysis::verdict::Verdict;
 use crate::spec::settings::Pace;
 use crate::spec::slo::Slo;
+use crate::spec::workload::Workload;
 use sentences::Lead;
 
 /// Of one workload.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Ranking {
     pub workload: String,
+    /// What a cost is for a million of: `output tokens`, or `tokens` where nothing is generated.
+    pub cost_unit: String,
     pub slo: Option<Slo>,
     /// Set if every side is of this one load. The sides are then in the order of their latency, and else of `carried`.
     pub at_load: Option<Pace>,
@@ -48,7 +51,7 @@ pub fn shared(slo: &Slo, sides: usize) -> Slo {
 }
 
 /// How side B fares against side A, given their verdicts. `Faster` stands for better in any way.
-fn at_one_load(compared: &Comparison, load: Pace, verdicts: [Option<Verdict>; 2]) -> Difference {
+fn at_one_load(compared: &Comparison, verdicts: [Option<Verdict>; 2]) -> Difference {
     let of = |name: &str| compared.changes.iter().find(|own| own.name == name).map(|own| own.strict_verdict);
     match (verdicts, of("failures"), of("throughput")) {
         ([Some(Verdict::Pass), Some(Verdict::Fail)], ..) => Difference::Slower,
@@ -56,14 +59,14 @@ fn at_one_load(compared: &Comparison, load: Pace, verdicts: [Option<Verdict>; 2]
         // Failures outweigh speed.
         (_, Some(Difference::MoreFailures), _) => Difference::Slower,
         (_, Some(Difference::FewerFailures), _) => Difference::Faster,
-        // So does falling behind the arrivals, though a full batch may decode faster.
-        (.., Some(clear @ (Difference::Faster | Difference::Slower))) if !matches!(load, Pace::Closed { .. }) => clear,
+        // So does getting through more, though the smaller batch of the other side may decode faster.
+        (.., Some(clear @ (Difference::Faster | Difference::Slower))) => clear,
         _ => compared.verdict,
     }
 }
 
 impl Ranking {
-    pub fn new(workload: String, slo: Option<Slo>, mut entrants: Vec<Entrant>) -> Self {
+    pub fn new(workload: &Workload, slo: Option<Slo>, mut entrants: Vec<Entrant>) -> Self {
         entrants.iter_mut().for_each(|own| own.points.sort_by(|a, b| a.load.amount().total_cmp(&b.load.amount())));
         let loads: Option<Vec<Pace>> = entrants.iter().map(|own| Some(own.runs?[0].summary.load.offered)).collect();
         let at_load = loads.filter(|loads| loads.iter().all(|load| *load == loads[0])).map(|loads| loads[0]);
@@ -73,10 +76,7 @@ impl Ranking {
             let runs = entrants[a].runs.zip(entrants[b].runs).filter(|_| at_load.is_some());
             let compared = runs.map(|(of_a, of_b)| Comparison::new([("", of_a), ("", of_b)], None, &[]));
             let is_above = |own: usize, other: usize| sides[own].carried.is_above(sides[other].carried, pairs(count));
-            let found = compared
-                .as_ref()
-                .zip(at_load)
-                .map(|(compared, load)| at_one_load(compared, load, [a, b].map(|own| sides[own].verdict())));
+            let found = compared.as_ref().map(|own| at_one_load(own, [a, b].map(|side| sides[side].verdict())));
             let (winner, loser) = match found {
                 None if is_above(a, b) => (a, b),
                 None if is_above(b, a) => (b, a),
@@ -107,8 +107,9 @@ impl Ranking {
         if at_load.is_some() {
             sides.sort_by_key(|side| (side.rank, side.verdict(), Reverse(side.beats.len())));
         }
-        let mut ranking = Self { workload, slo, at_load, sentences: Vec::new(), sides };
-        ranking.sentences = sentences::of(&ranking.sides, ranking.slo.as_ref(), at_load, &leads);
+        let cost_unit = if workload.generates() { "output tokens" } else { "tokens" }.to_owned();
+        let mut ranking = Self { workload: workload.describe(), cost_unit, slo, at_load, sentences: Vec::new(), sides };
+        ranking.sentences = sentences::of(&ranking.sides, ranking.slo.as_ref(), at_load, &leads, &ranking.cost_unit);
         ranking
     }
 

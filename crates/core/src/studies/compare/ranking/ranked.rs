@@ -24,7 +24,7 @@ pub struct Ranked {
     pub mixed_with: Vec<String>,
     /// Requests a second within the SLO. With no SLO, the most at any load.
     pub carried: Amount,
-    /// At that load, of a million output tokens or, where nothing is generated, of a million tokens.
+    /// At that load, for a million of the ranking's `cost_unit`.
     pub cost: Option<Amount>,
     pub cost_rank: Option<usize>,
     pub is_predicted: bool,

@@ -35,10 +35,10 @@ fn names<'a>(sides: impl IntoIterator<Item = &'a Ranked>) -> String {
 }
 
 /// `sides` are in their order.
-pub fn of(sides: &[Ranked], slo: Option<&Slo>, at_load: Option<Pace>, leads: &[Lead]) -> Vec<String> {
+pub fn of(sides: &[Ranked], slo: Option<&Slo>, at_load: Option<Pace>, leads: &[Lead], cost_unit: &str) -> Vec<String> {
     let sentences = match at_load {
         Some(load) => [Some(at_one_load(sides, load, leads)), slo.map(|slo| verdicts(sides, slo))],
-        None => [Some(by_load(sides, slo)), by_cost(sides)],
+        None => [Some(by_load(sides, slo)), by_cost(sides, cost_unit)],
     };
     sentences.into_iter().flatten().collect()
 }
@@ -57,7 +57,7 @@ fn by_load(sides: &[Ranked], slo: Option<&Slo>) -> String {
     let (best, within) =
         (&sides[0], slo.map_or("at the loads that were tried".to_owned(), |slo| format!("within {}", slo.describe())));
     let Some(most) = best.carried.estimate else {
-        return format!("No side was seen to carry any load {within}.");
+        return format!("None was seen to carry any load {within}.");
     };
     let (beaten, tied): (Vec<&Ranked>, Vec<&Ranked>) =
         sides[1..].iter().partition(|side| best.beats.contains(&side.name));
@@ -76,13 +76,13 @@ fn by_load(sides: &[Ranked], slo: Option<&Slo>) -> String {
             format!("{} carries {own} {within}, which is {margin}, but can't be told apart from {others}.", best.name)
         }
         (others, None) => format!(
-            "No side is shown to win: {} carries {own} {within}, and can't be told apart from {others}.",
+            "None is shown to win: {} carries {own} {within}, and can't be told apart from {others}.",
             best.name
         ),
     }
 }
 
-fn by_cost(sides: &[Ranked]) -> Option<String> {
+fn by_cost(sides: &[Ranked], unit: &str) -> Option<String> {
     let mut priced: Vec<(&Ranked, f64)> = sides.iter().filter_map(|side| Some((side, side.cost?.estimate?))).collect();
     priced.sort_by(|a, b| a.1.total_cmp(&b.1));
     let [(best, least), (next, dearer), ..] = priced[..] else { return None };
@@ -92,13 +92,13 @@ fn by_cost(sides: &[Ranked]) -> Option<String> {
     let cost = round_figure(three_digits(least));
     Some(match tied[..] {
         [] => format!(
-            "At those loads {} is the cheapest{among}: {cost} a million tokens, {} less than {}.",
+            "With each at its most, {} is the cheapest{among}: {cost} for a million {unit}, {} less than {}.",
             best.name,
             whole_percent(least / dearer - 1.0),
             next.name
         ),
         _ => format!(
-            "At those loads {} costs the least{among}, {cost} a million tokens, but can't be told apart from {}.",
+            "With each at its most, {} costs the least{among}, {cost} for a million {unit}, but can't be told apart from {}.",
             best.name,
             names(tied)
         ),

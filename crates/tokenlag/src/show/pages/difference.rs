@@ -1,0 +1,196 @@
+//! A comparison's findings in words.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tokenlag_core::analysis::checks::CheckName;
+use tokenlag_core::analysis::verdict::{LimitResult, Verdict};
+use tokenlag_core::studies::compare::{Arm, Change, Comparison, ComparisonSummary, Difference, Needed};
+use tokenlag_core::text::{count, counted, percent};
+
+use super::ranking::{self, is_of_many};
+use super::tone_of;
+use crate::show::terminal::Tone;
+
+const WANT_OF_DATA: &str = "the data do not show that every limit is met";
+
+fn signed(change: &Change, share: f64) -> String {
+    let size = share * 100.0;
+    let size = if size.abs() >= 99.95 { format!("{size:+.0}") } else { format!("{size:+.1}") };
+    format!("{size}{}", if change.is_of_failures() { " pt" } else { "%" })
+}
+
+pub fn change_cell(change: &Change) -> String {
+    signed(change, change.change)
+}
+
+pub fn change_interval(change: &Change) -> String {
+    let ends = change.interval.ends().map(|bound| bound.map_or("?".to_owned(), |share| signed(change, share)));
+    ends.join(" to ") + if change.assumes_tail { " *" } else { "" }
+}
+
+pub fn place(comparison: &Comparison) -> String {
+    comparison.cell.as_ref().map(|cell| format!(", at {cell}")).unwrap_or_default()
+}
+
+/// The first figure of each metric that differs by `verdict`, with its change.
+fn examples(comparison: &Comparison, verdict: fn(&Change) -> Difference) -> String {
+    let mut clear: Vec<&Change> =
+        comparison.changes.iter().filter(|change| verdict(change) != Difference::NoClearDifference).collect();
+    clear.dedup_by_key(|change| change.name.split('.').next().map(str::to_owned));
+    clear.iter().map(|change| format!("{} {}", change.label, change_cell(change))).collect::<Vec<_>>().join(", ")
+}
+
+fn would_decide(needed: impl Iterator<Item = Option<Needed>>, sent: u64) -> String {
+    match needed.flatten().max() {
+        Some(Needed::RequestsNeeded(requests)) => {
+            format!(
+                " About {} more requests a side, {} in all, would decide it.",
+                count(requests.saturating_sub(sent).max(1)),
+                count(requests)
+            )
+        }
+        Some(Needed::RepeatsNeeded(repeats)) => {
+            format!(
+                " The runs differ more than their requests explain, so about {} a side would decide it.",
+                counted(repeats, "run")
+            )
+        }
+        None => String::new(),
+    }
+}
+
+/// The successful requests of one side, in one step.
+fn requests_a_side(summary: &ComparisonSummary) -> u64 {
+    let fewest = summary.arms.iter().map(|arm| arm.summary.all.requests.ok).min().unwrap_or(0);
+    fewest * summary.comparisons.iter().flat_map(|comparison| comparison.repeats).min().unwrap_or(1) as u64
+}
+
+/// For sides that no figure tells apart, which may be for want of data.
+fn alike_or_untold(comparison: &Comparison, place: &str, sent: u64) -> String {
+    let Comparison { a, b, .. } = comparison;
+    let untold = || comparison.headlines().filter(|change| change.could_not_tell);
+    let seen: Vec<String> = untold().map(|change| format!("{} {}", change.label, change_cell(change))).collect();
+    let reach =
+        comparison.headlines().flat_map(|change| change.interval.ends()).flatten().map(f64::abs).reduce(f64::max);
+    match (seen.join(", ").as_str(), reach) {
+        ("", None) => format!("Could not tell whether {b} differs from {a}{place}."),
+        ("", Some(reach)) => format!(
+            "There is no clear difference between {b} and {a}{place}, and no difference of over {} in the main figures.",
+            percent((reach * 100.0).ceil().max(1.0) / 100.0)
+        ),
+        (seen, _) => format!(
+            "Could not tell whether {b} differs from {a}{place}: the intervals are too wide for {seen}.{}",
+            would_decide(untold().map(|change| change.needed), sent)
+        ),
+    }
+}
+
+fn sentence(comparison: &Comparison, place: &str, sent: u64) -> String {
+    let Comparison { a, b, .. } = comparison;
+    let finding = match (comparison.verdict, &comparison.changes[..]) {
+        (Difference::NoClearDifference, _) => {
+            return match examples(comparison, |change| change.verdict).as_str() {
+                "" => alike_or_untold(comparison, place, sent),
+                alone => format!(
+                    "Judged alone, some figures of {b} differ from {a}{place}: {alone}. Allowing for all rows at once, that could be chance; about twice the requests would tell."
+                ),
+            };
+        }
+        (_, [only]) if only.name == "capacity" => format!("has a {} capacity than", only.words()),
+        (Difference::Mixed, _) => "is better in some figures and worse in others than".to_owned(),
+        (Difference::Faster | Difference::Slower, _) => format!("is {} than", comparison.verdict.words()),
+        (Difference::FewerFailures | Difference::MoreFailures, _) => format!("has {} than", comparison.verdict.words()),
+    };
+    format!("{b} {finding} {a}{place}: {}.", examples(comparison, |change| change.strict_verdict))
+}
+
+pub fn of_step(summary: &ComparisonSummary, step: &Comparison) -> String {
+    sentence(step, &place(step), requests_a_side(summary))
+}
+
+/// As in "By step: slower in 4, no difference in 2."
+fn by_step(steps: &[Comparison]) -> String {
+    let mut counts: BTreeMap<&str, u64> = BTreeMap::new();
+    for step in steps {
+        *counts.entry(if step.could_not_tell { "could not tell" } else { step.verdict.words() }).or_default() += 1;
+    }
+    format!(
+        "By step: {}.",
+        counts.iter().map(|(words, steps)| format!("{words} in {steps}")).collect::<Vec<_>>().join(", ")
+    )
+}
+
+fn gate_sentence(summary: &ComparisonSummary, verdict: Verdict) -> String {
+    let results = summary.comparisons.iter().flat_map(|comparison| &comparison.gate);
+    let missed: BTreeSet<&str> =
+        results.filter(|result| result.verdict == Verdict::Fail).map(|result| result.allowance.name.as_str()).collect();
+    let finding = match verdict {
+        _ if !summary.valid => "UNDECIDED: the client spoiled a run",
+        Verdict::Pass => "PASS: every interval is wholly within its limit",
+        Verdict::Fail => {
+            &format!("FAIL: the interval is wholly past the limit for {}", Vec::from_iter(missed).join(", "))
+        }
+        Verdict::Undecided => &format!("UNDECIDED: {}", why_undecided(summary)),
+    };
+    let open = summary.comparisons.iter().flat_map(|comparison| &comparison.gate).map(|result| result.needed);
+    let is_for_want_of_data = summary.valid && verdict == Verdict::Undecided && why_undecided(summary) == WANT_OF_DATA;
+    let needed = if is_for_want_of_data { would_decide(open, requests_a_side(summary)) } else { String::new() };
+    format!("Regression gate {finding}.{needed}")
+}
+
+/// What more requests would not mend comes first.
+fn why_undecided(summary: &ComparisonSummary) -> &'static str {
+    let fired = |name: CheckName| summary.checks.iter().any(|check| check.name == name);
+    let mut open = Vec::new();
+    for comparison in &summary.comparisons {
+        for result in comparison.gate.iter().filter(|result| result.verdict == Verdict::Undecided) {
+            open.push(comparison.changes.iter().find(|change| change.name == result.allowance.name));
+        }
+    }
+    if summary.partial {
+        "a side was cut short or lacks a step, so it can't pass; see the warnings"
+    } else if fired(CheckName::MoreFailures) {
+        "more requests failed, and no limit allows for that"
+    } else if open.contains(&None) {
+        "a figure that has a limit was not measured on both sides"
+    } else if fired(CheckName::TpotUncertain) && open.iter().flatten().any(|change| change.name.starts_with("tpot")) {
+        "TPOT is a guess, and with its error the data do not show that its limit is met; see the warnings"
+    } else {
+        WANT_OF_DATA
+    }
+}
+
+pub fn verdict(summary: &ComparisonSummary) -> (Tone, Vec<String>) {
+    let gate = summary.gate.map(|verdict| gate_sentence(summary, verdict));
+    let all = |holds: fn(Difference) -> bool| summary.comparisons.iter().all(|comparison| holds(comparison.verdict));
+    let tone = match summary.gate {
+        _ if !summary.valid => Tone::Doubtful,
+        Some(verdict) => tone_of(verdict),
+        None if is_of_many(summary) => Tone::Strong,
+        None if all(|verdict| verdict == Difference::Faster) => Tone::Good,
+        None if all(Difference::is_worse) => Tone::Bad,
+        None => Tone::Strong,
+    };
+    let (steps, sent) = (&summary.comparisons, requests_a_side(summary));
+    let overall = summary.overall.iter().filter(|_| !is_of_many(summary)).flat_map(|overall| {
+        [sentence(overall, &format!(", on average over {} steps", steps.len()), sent), by_step(steps)]
+    });
+    // With an overall finding, each step's stands beside its table.
+    let each =
+        steps.iter().filter(|_| !is_of_many(summary) && summary.overall.is_none()).map(|own| of_step(summary, own));
+    let of_arm = |arm: &Arm| {
+        let slo = arm.summary.slo.as_ref().filter(|_| summary.slo_verdict().is_some())?;
+        let figures: Vec<String> = slo.limits.iter().map(LimitResult::beside_limit).collect();
+        Some(format!("SLO {} for {}: {}.", slo.verdict.name().to_uppercase(), arm.name, figures.join(", ")))
+    };
+    let tone = summary.slo_verdict().filter(|&verdict| verdict == Verdict::Fail && summary.valid).map_or(tone, tone_of);
+    (
+        tone,
+        gate.into_iter()
+            .chain(ranking::sentences(summary))
+            .chain(overall)
+            .chain(each)
+            .chain(summary.arms.iter().filter_map(of_arm))
+            .collect(),
+    )
+}
