@@ -12,6 +12,7 @@ mod oddities;
 mod population;
 mod prediction;
 mod quirks;
+mod rankings;
 mod series;
 mod served;
 mod sessions;

@@ -1,0 +1,154 @@
+//! How often a ranking parts sides that differ, and sides that don't. Run with `--nocapture` for the figures.
+
+use std::path::PathBuf;
+
+use tempfile::TempDir;
+use tokenlag_core::analysis::verdict::Verdict;
+use tokenlag_core::studies::compare::ranking::Ranking;
+use tokenlag_core::studies::series::SeriesManifest;
+use tokenlag_engine::RunSpec;
+use tokenlag_engine::backend::Simulated;
+use tokenlag_engine::store::Destination;
+
+use crate::harness::{engine, spec};
+use crate::served::batching;
+
+/// A batch of 8 then takes about ten requests a second.
+const TOKEN_MS: f64 = 68.0;
+const WORKLOAD: &str = "input-tokens=32 output-tokens=4-12 no-server-metrics=true";
+const SLO: &str = "slo=ttft=600ms percentile=90";
+/// Five minutes in all.
+const BY_RATE: &str = "rate=4,6,8,10,12 duration=1m";
+const BY_CONCURRENCY: &str = "concurrency=4,6,8,12,24 duration=1m";
+
+struct Results(TempDir);
+
+impl Results {
+    fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    fn measure(&self, command: &str, max_batch: usize, seed: usize, keys: &str) -> PathBuf {
+        let (backend, path) =
+            (Simulated::at(batching(max_batch, TOKEN_MS)), self.0.path().join(format!("{command}-{max_batch}-{seed}")));
+        let seeded = if command == "fit" { String::new() } else { format!("seed={seed}") };
+        let (spec, out) =
+            (spec(&format!("{WORKLOAD} {seeded} label=b{max_batch}-{seed} {keys}")), Destination::Folder(&path));
+        match command {
+            "run" => drop(engine(&backend).run(&spec, out).unwrap()),
+            "sweep" => drop(engine(&backend).sweep(&spec, out).unwrap()),
+            "capacity" => drop(engine(&backend).capacity(&spec, out).unwrap()),
+            _ => drop(engine(&backend).fit(&spec, out).unwrap()),
+        }
+        path
+    }
+}
+
+fn rank(sides: &[PathBuf], keys: &str) -> Ranking {
+    let sides: Vec<&[PathBuf]> = sides.chunks(1).collect();
+    let spec = RunSpec { target: Default::default(), ..spec(keys) };
+    engine(&Simulated::at(batching(1, 1.0))).compare(&sides, &spec).unwrap().rankings.remove(0)
+}
+
+/// How many rankings claimed each thing.
+#[derive(Debug, Default)]
+struct Claims {
+    parts_three_equals: usize,
+    parts_eight_equals: usize,
+    /// Of a side whose batch is larger by half, against two others.
+    lists_larger_first: usize,
+    larger_beats_both: usize,
+}
+
+/// Each side has its own arrivals and lengths, which is the hardest case.
+fn claims(command: &str, keys: &str, trials: usize) -> Claims {
+    let mut claims = Claims::default();
+    for trial in 0..trials {
+        let results = Results::new();
+        let equals: Vec<PathBuf> = (0..8).map(|side| results.measure(command, 8, 9 * trial + side, keys)).collect();
+        let larger = results.measure(command, 12, 9 * trial + 8, keys);
+        let parts_any = |sides: &[PathBuf]| usize::from(rank(sides, SLO).sides.iter().any(|side| side.rank > 1));
+        claims.parts_three_equals += parts_any(&equals[..3]);
+        claims.parts_eight_equals += parts_any(&equals);
+        let best = rank(&[equals[0].clone(), equals[1].clone(), larger], SLO).sides.remove(0);
+        if best.name.starts_with("b12") {
+            claims.lists_larger_first += 1;
+            claims.larger_beats_both += usize::from(best.beats.len() == 2);
+        }
+    }
+    println!("{command} {keys}, {trials} trials: {claims:?}");
+    claims
+}
+
+fn expect_sound(trials: usize) {
+    let kinds = [("sweep", BY_RATE), ("sweep", BY_CONCURRENCY), ("run", "rate=9 duration=5m")];
+    let found = std::thread::scope(|scope| {
+        kinds.map(|(command, keys)| scope.spawn(move || claims(command, keys, trials))).map(|own| own.join().unwrap())
+    });
+    let share = |count: usize| count as f64 / trials as f64;
+    for own in &found {
+        assert!(share(own.parts_three_equals.max(own.parts_eight_equals)) <= 0.05, "{own:?}");
+        assert!(share(own.lists_larger_first) >= 0.95, "{own:?}");
+    }
+    // A minute at each rate often leaves the loads near the limit undecided.
+    assert!(share(found[1].larger_beats_both) >= 0.9, "{found:?}");
+}
+
+#[test]
+fn equal_sides_are_not_parted_and_a_better_one_wins() {
+    expect_sound(3);
+}
+
+#[test]
+#[ignore = "the manual's table"]
+fn a_hundred_rankings_of_each_kind() {
+    expect_sound(100);
+}
+
+#[test]
+fn a_sweep_a_search_and_a_fit_are_ranked_together() {
+    let results = Results::new();
+    let sides = [
+        results.measure("sweep", 8, 1, BY_RATE),
+        results.measure("capacity", 16, 1, &format!("{SLO} budget=5m")),
+        results.measure("fit", 32, 1, ""),
+    ];
+    let ranking = rank(&sides, &format!("{SLO} price-per-hour=2"));
+    let order = ranking.sides.iter().map(|side| (side.name.as_str(), side.rank, side.cost_rank, side.is_predicted));
+    assert_eq!(
+        Vec::from_iter(order),
+        [("b32-1", 1, Some(1), true), ("b16-1", 2, Some(2), false), ("b8-1", 3, Some(3), false)],
+        "{:?}",
+        ranking.sentences
+    );
+    for (side, full_at) in ranking.sides.iter().zip([40.0, 20.0, 10.0]) {
+        let rate = side.carried.estimate.unwrap();
+        assert!((0.5 * full_at..full_at).contains(&rate), "{}: {rate}", side.name);
+        // Two an hour, over replies of eight tokens.
+        assert!((side.cost.unwrap().estimate.unwrap() * rate * 8.0 * 3600.0 / 2e6 - 1.0).abs() < 0.05);
+    }
+    let searched = std::fs::read_to_string(sides[1].join("run.json")).unwrap();
+    let passes = ranking.sides[1].points.iter().filter(|point| point.verdict == Some(Verdict::Pass)).count();
+    let trials = serde_json::from_str::<SeriesManifest>(&searched).unwrap().steps;
+    assert_eq!(
+        passes,
+        trials.iter().filter_map(|step| step.finding).filter(|own| own.verdict == Verdict::Pass).count()
+    );
+    assert!(ranking.sentences[0].starts_with("b32-1 carries the most within P90 TTFT ≤ 600 ms"));
+}
+
+#[test]
+fn loads_too_light_to_part_the_sides_name_no_winner() {
+    let results = Results::new();
+    let ranking = rank(&[8, 16, 32].map(|batch| results.measure("sweep", batch, 1, "rate=1,2 duration=2m")), SLO);
+    assert!(ranking.sides.iter().all(|side| side.rank == 1 && side.carried.is_at_least));
+    assert!(ranking.sentences[0].starts_with("None is shown to win"), "{:?}", ranking.sentences);
+}
+
+#[test]
+fn at_one_load_the_side_that_gets_through_more_wins_though_it_decodes_slower() {
+    let results = Results::new();
+    let ranking = rank(&[2, 8, 4].map(|batch| results.measure("run", batch, 1, "concurrency=16 duration=2m")), "");
+    let order = Vec::from_iter(ranking.sides.iter().map(|side| (side.name.as_str(), side.rank)));
+    assert_eq!(order, [("b8-1", 1), ("b4-1", 2), ("b2-1", 3)]);
+}
