@@ -58,6 +58,7 @@ struct Claims {
     /// Of a side whose batch is larger by half, against two others.
     lists_larger_first: usize,
     larger_beats_both: usize,
+    smaller_beats_larger: usize,
 }
 
 /// Each side has its own arrivals and lengths, which is the hardest case.
@@ -71,6 +72,8 @@ fn claims(command: &str, keys: &str, trials: usize) -> Claims {
         claims.parts_three_equals += parts_any(&equals[..3]);
         claims.parts_eight_equals += parts_any(&equals);
         let best = rank(&[equals[0].clone(), equals[1].clone(), larger], SLO).sides.remove(0);
+        claims.smaller_beats_larger +=
+            usize::from(!best.name.starts_with("b12") && best.beats.iter().any(|own| own.starts_with("b12")));
         if best.name.starts_with("b12") {
             claims.lists_larger_first += 1;
             claims.larger_beats_both += usize::from(best.beats.len() == 2);
@@ -80,29 +83,30 @@ fn claims(command: &str, keys: &str, trials: usize) -> Claims {
     claims
 }
 
-fn expect_sound(trials: usize) {
-    let kinds = [("sweep", BY_RATE), ("sweep", BY_CONCURRENCY), ("run", "rate=9 duration=5m")];
-    let found = std::thread::scope(|scope| {
-        kinds.map(|(command, keys)| scope.spawn(move || claims(command, keys, trials))).map(|own| own.join().unwrap())
-    });
-    let share = |count: usize| count as f64 / trials as f64;
-    for own in &found {
-        assert!(share(own.parts_three_equals.max(own.parts_eight_equals)) <= 0.05, "{own:?}");
-        assert!(share(own.lists_larger_first) >= 0.95, "{own:?}");
-    }
-    // A minute at each rate often leaves the loads near the limit undecided.
-    assert!(share(found[1].larger_beats_both) >= 0.9, "{found:?}");
+fn expect_sound(command: &str, keys: &str, trials: usize) -> Claims {
+    let own = claims(command, keys, trials);
+    let false_claims = own.parts_three_equals.max(own.parts_eight_equals).max(own.smaller_beats_larger);
+    assert!(false_claims * 20 <= trials && own.lists_larger_first * 100 >= trials * 95, "{own:?}");
+    own
 }
 
 #[test]
 fn equal_sides_are_not_parted_and_a_better_one_wins() {
-    expect_sound(3);
+    expect_sound("sweep", BY_RATE, 3);
+    assert_eq!(expect_sound("sweep", BY_CONCURRENCY, 3).larger_beats_both, 3);
 }
 
 #[test]
 #[ignore = "the manual's table"]
-fn a_hundred_rankings_of_each_kind() {
-    expect_sound(100);
+fn a_hundred_rankings_of_sweeps() {
+    expect_sound("sweep", BY_RATE, 100);
+    expect_sound("sweep", BY_CONCURRENCY, 100);
+}
+
+#[test]
+#[ignore = "the manual's table"]
+fn a_hundred_rankings_of_runs() {
+    expect_sound("run", "rate=9 duration=5m", 100);
 }
 
 #[test]

@@ -23,6 +23,8 @@ use crate::spec::slo::Slo;
 use crate::spec::workload::Workload;
 use sentences::Lead;
 
+const MUCH: f64 = 1.1;
+
 /// Of one workload.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Ranking {
@@ -53,6 +55,7 @@ pub fn shared(slo: &Slo, sides: usize) -> Slo {
 /// How side B fares against side A, given their verdicts. `Faster` stands for better in any way.
 fn at_one_load(compared: &Comparison, verdicts: [Option<Verdict>; 2]) -> Difference {
     let of = |name: &str| compared.changes.iter().find(|own| own.name == name).map(|own| own.strict_verdict);
+    let waits = || compared.changes.iter().filter(|own| own.name.ends_with(".p50") && own.is_headline());
     match (verdicts, of("failures"), of("throughput")) {
         ([Some(Verdict::Pass), Some(Verdict::Fail)], ..) => Difference::Slower,
         ([Some(Verdict::Fail), Some(Verdict::Pass)], ..) => Difference::Faster,
@@ -61,6 +64,13 @@ fn at_one_load(compared: &Comparison, verdicts: [Option<Verdict>; 2]) -> Differe
         (_, Some(Difference::FewerFailures), _) => Difference::Faster,
         // So does getting through more, though the smaller batch of the other side may decode faster.
         (.., Some(clear @ (Difference::Faster | Difference::Slower))) => clear,
+        // A sure gain in one figure is no win if another looks much worse, as a queue's does with no bound to show it.
+        _ if compared.verdict == Difference::Faster && waits().any(|own| own.b > MUCH * own.a) => {
+            Difference::NoClearDifference
+        }
+        _ if compared.verdict == Difference::Slower && waits().any(|own| own.a > MUCH * own.b) => {
+            Difference::NoClearDifference
+        }
         _ => compared.verdict,
     }
 }
