@@ -307,7 +307,7 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
 
 #[track_caller]
 pub fn wait_until(condition: impl Fn() -> bool) {
-    assert!(holds_within(Duration::from_secs(60), condition), "waited in vain");
+    assert!(holds_within(HUNG_AFTER, condition), "waited in vain");
 }
 
 fn holds_within(limit: Duration, mut condition: impl FnMut() -> bool) -> bool {

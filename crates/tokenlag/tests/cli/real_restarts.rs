@@ -85,7 +85,7 @@ fn a_search_repeats_the_trial_and_fails_no_load_for_it() {
     retried(|| {
         let llama = Llama::start();
         let running =
-            tokenlag(format!("capacity {} {WORKLOAD} --slo e2e=1m --percentile 90 --no-fit", llama.url)).spawn();
+            tokenlag(format!("capacity {} {WORKLOAD} --slo e2e=1m --percentile 50 --no-fit", llama.url)).spawn();
         running.wait_for_lines("out/step-002/requests.jsonl", 2);
         let _llama = llama.restart();
         wait_until(|| running.text("out/step-004/run.json").contains("format"));
