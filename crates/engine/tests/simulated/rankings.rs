@@ -98,8 +98,13 @@ fn equal_sides_are_not_parted_and_a_better_one_wins() {
 
 #[test]
 #[ignore = "the manual's table"]
-fn a_hundred_rankings_of_sweeps() {
+fn a_hundred_rankings_of_sweeps_by_rate() {
     expect_sound("sweep", BY_RATE, 100);
+}
+
+#[test]
+#[ignore = "the manual's table"]
+fn a_hundred_rankings_of_sweeps_by_concurrency() {
     expect_sound("sweep", BY_CONCURRENCY, 100);
 }
 

@@ -45,7 +45,8 @@ impl Engine<'_> {
             points: cells.iter().flat_map(|cell| cell.points.clone()).chain(steps().filter_map(point)).collect(),
             found: searched.into_iter().flatten().chain(predictions.iter().map(|(amount, _)| *amount)).collect(),
             is_predicted: !predictions.is_empty(),
-            runs: if let ([only], false) = (&cells[..], side.has_series) { Some(&only.runs) } else { None },
+            cells: cells.iter().map(|cell| &cell.runs[..]).collect(),
+            has_series: side.has_series,
             throughput: busiest.map(|run| run.summary.throughput.clone()).or(steps().find_map(throughput)),
             hardware: side.hardware,
         })

@@ -1,6 +1,7 @@
 //! Puts any number of sides in order, and says which of them the data can tell apart.
 
 mod amount;
+mod head_to_head;
 mod point;
 mod ranked;
 mod sentences;
@@ -17,13 +18,11 @@ use serde::{Deserialize, Serialize};
 use super::change::Difference;
 use super::comparison::Comparison;
 use crate::analysis::sample::Metric;
-use crate::analysis::verdict::Verdict;
 use crate::spec::settings::Pace;
 use crate::spec::slo::Slo;
 use crate::spec::workload::Workload;
+use head_to_head::{at_one_load, outlasts};
 use sentences::Lead;
-
-const MUCH: f64 = 1.1;
 
 /// Of one workload.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -52,40 +51,22 @@ pub fn shared(slo: &Slo, sides: usize) -> Slo {
     Slo { confidence: slo.confidence.max(least), ..slo.clone() }
 }
 
-/// How side B fares against side A, given their verdicts. `Faster` stands for better in any way.
-fn at_one_load(compared: &Comparison, verdicts: [Option<Verdict>; 2]) -> Difference {
-    let of = |name: &str| compared.changes.iter().find(|own| own.name == name).map(|own| own.strict_verdict);
-    let waits = || compared.changes.iter().filter(|own| own.name.ends_with(".p50") && own.is_headline());
-    match (verdicts, of("failures"), of("throughput")) {
-        ([Some(Verdict::Pass), Some(Verdict::Fail)], ..) => Difference::Slower,
-        ([Some(Verdict::Fail), Some(Verdict::Pass)], ..) => Difference::Faster,
-        // Failures outweigh speed.
-        (_, Some(Difference::MoreFailures), _) => Difference::Slower,
-        (_, Some(Difference::FewerFailures), _) => Difference::Faster,
-        // So does getting through more, though the smaller batch of the other side may decode faster.
-        (.., Some(clear @ (Difference::Faster | Difference::Slower))) => clear,
-        // A sure gain in one figure is no win if another looks much worse, as a queue's does with no bound to show it.
-        _ if compared.verdict == Difference::Faster && waits().any(|own| own.b > MUCH * own.a) => {
-            Difference::NoClearDifference
-        }
-        _ if compared.verdict == Difference::Slower && waits().any(|own| own.a > MUCH * own.b) => {
-            Difference::NoClearDifference
-        }
-        _ => compared.verdict,
-    }
-}
-
 impl Ranking {
     pub fn new(workload: &Workload, slo: Option<Slo>, mut entrants: Vec<Entrant>) -> Self {
         entrants.iter_mut().for_each(|own| own.points.sort_by(|a, b| a.load.amount().total_cmp(&b.load.amount())));
-        let loads: Option<Vec<Pace>> = entrants.iter().map(|own| Some(own.runs?[0].summary.load.offered)).collect();
+        let loads: Option<Vec<Pace>> =
+            entrants.iter().map(|own| Some(own.only_runs()?[0].summary.load.offered)).collect();
         let at_load = loads.filter(|loads| loads.iter().all(|load| *load == loads[0])).map(|loads| loads[0]);
         let mut sides: Vec<Ranked> = entrants.iter().map(Ranked::of).collect();
         let (count, mut leads) = (sides.len(), Vec::new());
         for (a, b) in (0..count).flat_map(|a| (a + 1..count).map(move |b| (a, b))) {
-            let runs = entrants[a].runs.zip(entrants[b].runs).filter(|_| at_load.is_some());
+            let runs = entrants[a].only_runs().zip(entrants[b].only_runs()).filter(|_| at_load.is_some());
             let compared = runs.map(|(of_a, of_b)| Comparison::new([("", of_a), ("", of_b)], None, &[]));
-            let is_above = |own: usize, other: usize| sides[own].carried.is_above(sides[other].carried, pairs(count));
+            let is_above = |own: usize, other: usize| {
+                let [of_own, of_other] = [own, other].map(|side| sides[side].carried);
+                of_own.is_above(of_other, pairs(count))
+                    || of_own.estimate > of_other.estimate && outlasts(&entrants[own], &entrants[other])
+            };
             let found = compared.as_ref().map(|own| at_one_load(own, [a, b].map(|side| sides[side].verdict())));
             let (winner, loser) = match found {
                 None if is_above(a, b) => (a, b),

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::analysis::sample::Metric;
 use crate::analysis::verdict::{Judgement, LimitResult, Verdict};
 use crate::spec::settings::Pace;
+use crate::spec::slo::SloMetric;
 use crate::stats::{Distribution, Interval};
 use crate::studies::compare::profile::Profile;
 use crate::studies::compare::quantity::Quantity;
@@ -36,6 +37,9 @@ pub struct Point {
     /// The worst ratio of a percentile to its limit.
     #[serde(skip)]
     pub(super) limit_ratio: f64,
+    /// The limit with that ratio.
+    #[serde(skip)]
+    pub(super) nearest_limit: Option<SloMetric>,
 }
 
 impl Point {
@@ -53,7 +57,8 @@ impl Point {
             .filter(|_| seen.zip(load.scheduled_per_s).is_some_and(|(seen, due)| seen.value >= KEEPING_UP * due));
         let [interval, strict] =
             kept_up.map_or(seen.map(|seen| seen.bounds).unwrap_or_default(), |rate| [[Some(rate); 2].into(); 2]);
-        let worst = judged.iter().flat_map(|slo| &slo.limits).map(LimitResult::limit_ratio).fold(0.0, f64::max);
+        let worst =
+            judged.iter().flat_map(|slo| &slo.limits).max_by(|a, b| a.limit_ratio().total_cmp(&b.limit_ratio()));
         let figures = [Metric::TtftFromDue, Metric::Tpot, Metric::E2e, Metric::MaxGap];
         Some(Self {
             load: load.offered,
@@ -64,7 +69,8 @@ impl Point {
             metrics: figures.map(|figure| (figure.key().to_owned(), summary.all.metric(figure).clone())).into(),
             offered_per_s,
             strict,
-            limit_ratio: worst.min(MOST_LIMIT_RATIO),
+            limit_ratio: worst.map_or(0.0, LimitResult::limit_ratio).min(MOST_LIMIT_RATIO),
+            nearest_limit: worst.map(|own| own.limit.metric),
         })
     }
 
@@ -86,6 +92,7 @@ impl Point {
             offered_per_s,
             strict: interval,
             limit_ratio: 0.0,
+            nearest_limit: None,
         }
     }
 

@@ -39,11 +39,19 @@ pub struct Entrant<'a> {
     /// The capacities that its searches or models found, which stand in place of what its points show.
     pub found: Vec<Amount>,
     pub is_predicted: bool,
-    /// Its repeats, if it is no more than runs of one load.
-    pub runs: Option<&'a [Profile]>,
+    /// Its repeats at each load.
+    pub cells: Vec<&'a [Profile]>,
+    pub has_series: bool,
     /// At any load, for the tokens in a request.
     pub throughput: Option<Throughput>,
     pub hardware: HardwareAndPrices,
+}
+
+impl Entrant<'_> {
+    /// Its repeats, if it is no more than runs of one load.
+    pub(super) fn only_runs(&self) -> Option<&[Profile]> {
+        if let ([only], false) = (&self.cells[..], self.has_series) { Some(only) } else { None }
+    }
 }
 
 impl Ranked {
