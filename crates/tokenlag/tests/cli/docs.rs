@@ -30,7 +30,9 @@ fn shortening(command: &str, line: &str) -> Option<&'static str> {
 }
 
 /// The commands that do not exit with 0. Cut short, these have too few requests to decide their limits.
-const UNDECIDED: [&str; 15] = [
+const UNDECIDED: [&str; 17] = [
+    "sweep localhost:8000 --concurrency 1,2,4,8,16,32 --duration 20s",
+    "sweep --config batch-4",
     "capacity localhost:8000/v1/rerank",
     "run localhost:8000 --rate 20 --class",
     "capacity localhost:8000 --slo ttft=450ms,tpot=40ms",
