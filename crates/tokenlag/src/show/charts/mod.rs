@@ -29,8 +29,9 @@ const GREEN: &str = "#17a673";
 const RED: &str = "#e5484d";
 const VIOLET: &str = "#9d6bf0";
 const TEAL: &str = "#14b0c9";
+const OLIVE: &str = "#a3a521";
 const GREY: &str = "#8b95a7";
-const PALETTE: [&str; 8] = [BLUE, ORANGE, GREEN, VIOLET, TEAL, "#e05aa8", "#a3a521", "#b0704a"];
+const PALETTE: [&str; 8] = [BLUE, ORANGE, GREEN, VIOLET, TEAL, "#e05aa8", OLIVE, "#b0704a"];
 const HOVER_TEXT: &str = "%{text}<extra></extra>";
 
 pub struct Chart {

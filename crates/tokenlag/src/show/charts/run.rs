@@ -10,7 +10,7 @@ use tokenlag_core::spec::slo::SloMetric;
 use tokenlag_core::text::counted;
 
 use super::{
-    BLUE, Chart, GREEN, GREY, ORANGE, PALETTE, Point, RED, TEAL, VIOLET, axis, dots, limit_lines, line, objectives,
+    BLUE, Chart, GREEN, GREY, OLIVE, ORANGE, Point, RED, TEAL, VIOLET, axis, dots, limit_lines, line, objectives,
     with_intervals,
 };
 
@@ -66,7 +66,7 @@ fn stacked(title: &str, bars: &[(&str, &Vec<Part>)]) -> Option<Chart> {
             Cause::Held => GREY,
             Cause::Connecting => VIOLET,
             Cause::Network => TEAL,
-            Cause::Intake => PALETTE[6],
+            Cause::Intake => OLIVE,
             Cause::Queueing | Cause::FirstToken => ORANGE,
             Cause::Prefill => GREEN,
             Cause::Decoding => BLUE,

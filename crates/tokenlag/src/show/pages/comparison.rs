@@ -85,9 +85,11 @@ pub fn page(summary: &ComparisonSummary) -> Page {
         let keys = [(lacks_bound, key), (assumes, assumption)].into_iter().filter(|(applies, _)| *applies);
         page.add(Reach::Terminal, heading, blocks.into_iter().chain(keys.map(|(_, key)| Block::Text(key.to_owned()))));
     }
-    let means = latencies::means("run", summary.arms.iter().map(|arm| (name_of(summary, arm), &arm.summary.all)));
-    // A ranking has them already.
-    page.add(Reach::Markdown, "Means", summary.rankings.is_empty().then_some(Block::Table(means)));
+    // A ranking has the means already.
+    if summary.rankings.is_empty() {
+        let arms = summary.arms.iter().map(|arm| (name_of(summary, arm), &arm.summary.all));
+        page.add(Reach::Markdown, "Means", [Block::Table(latencies::means("run", arms))]);
+    }
     page.add(Reach::Html, "Percentiles", [Block::charts(charts::comparison::percentiles(summary))]);
     method::add_definitions(
         &mut page,

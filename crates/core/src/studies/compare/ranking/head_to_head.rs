@@ -8,12 +8,13 @@ use crate::studies::compare::change::Difference;
 use crate::studies::compare::comparison::Comparison;
 use crate::studies::compare::profile::Profile;
 
+/// A median so many times the other side's looks much worse.
 const MUCH: f64 = 1.1;
 
 /// How side B fares against side A, given their verdicts. `Faster` stands for better in any way.
 pub fn at_one_load(compared: &Comparison, verdicts: [Option<Verdict>; 2]) -> Difference {
     let of = |name: &str| compared.changes.iter().find(|own| own.name == name).map(|own| own.strict_verdict);
-    let waits = || compared.changes.iter().filter(|own| own.name.ends_with(".p50") && own.is_headline());
+    let waits = || compared.headlines().filter(|own| own.name.ends_with(".p50"));
     match (verdicts, of("failures"), of("throughput")) {
         ([Some(Verdict::Pass), Some(Verdict::Fail)], ..) => Difference::Slower,
         ([Some(Verdict::Fail), Some(Verdict::Pass)], ..) => Difference::Faster,
