@@ -64,6 +64,11 @@ impl Framer {
         Ok(())
     }
 
+    /// Whether what comes next is read the same whatever came before.
+    pub fn is_between_events(&self) -> bool {
+        self.partial_line.is_empty() && self.payload.is_empty() && self.error.is_none() && !self.after_cr
+    }
+
     /// Hands over a last event that lacks only its line end. Returns whether the body stopped inside an event.
     pub fn finish(&mut self, emit: &mut impl FnMut(Frame)) -> bool {
         // Text that is neither JSON nor a whole `[DONE]` is more likely cut short than meant.

@@ -10,6 +10,7 @@ mod message;
 mod openai;
 mod pooling;
 pub mod skim;
+pub mod template;
 mod timings;
 mod tools;
 

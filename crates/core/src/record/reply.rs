@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 use crate::api::ServerTimings;
 use crate::api::frame::{Frame, Framer, LONGEST_EVENT};
 use crate::api::skim::{LONGEST_OUTLINE, Skimmer};
+use crate::api::template::{Delta, Templates};
 use crate::api::{Api, Event, FinishKind, Output, Usage, Work, error_message};
 use crate::json_size::has_more_values_than;
 use crate::plan::compose::LastReply;
@@ -142,7 +143,7 @@ pub struct Reply {
 }
 
 enum Reader {
-    Events(Framer),
+    Events(Framer, Templates),
     /// Of vectors or scores. `held_back` is the longest that a part before the last waited to be read, in which the
     /// server may have been unable to send the rest.
     Whole {
@@ -157,7 +158,7 @@ impl Reply {
         let (arrival, think_tags, tool_announced, results) = Default::default();
         let state = State { api, seen, arrival, think_tags, tool_announced, results, wanted: 1, ended: false };
         let reader = match api.work() {
-            Work::Generation => Reader::Events(Framer::default()),
+            Work::Generation => Reader::Events(Framer::default(), Templates::default()),
             Work::Embedding | Work::Reranking => Reader::Whole { skimmer: Skimmer::default(), held_back: 0 },
         };
         Self { reader, state }
@@ -172,10 +173,17 @@ impl Reply {
     pub fn feed(&mut self, bytes: &[u8], arrival: Arrival) {
         let before = std::mem::replace(&mut self.state.arrival, arrival);
         match &mut self.reader {
-            Reader::Events(framer) => {
+            Reader::Events(framer, templates) => {
+                let may_repeat = framer.is_between_events() && self.state.seen.error.is_none() && !self.state.ended;
+                if let Some(delta) = templates.read(bytes).filter(|_| may_repeat) {
+                    return self.state.take_delta(delta);
+                }
                 if framer.feed(bytes, &mut |frame| self.state.take(frame)).is_err() {
                     self.state
                         .fail(&format!("a line or event is longer than the limit of {} MiB", LONGEST_EVENT >> 20));
+                }
+                if may_repeat && self.state.seen.chunks.is_some() && !self.state.ended {
+                    templates.learn(self.state.api, bytes);
                 }
             }
             Reader::Whole { skimmer, held_back } => {
@@ -209,7 +217,7 @@ impl Reply {
 
     pub fn close(mut self, ending: Ending) -> Observed {
         let (torn, stray) = match &mut self.reader {
-            Reader::Events(framer) => (framer.finish(&mut |frame| self.state.take(frame)), framer.stray_text()),
+            Reader::Events(framer, _) => (framer.finish(&mut |frame| self.state.take(frame)), framer.stray_text()),
             Reader::Whole { skimmer, held_back } => (!self.state.take_whole(skimmer, *held_back), &[][..]),
         };
         if let (None, Some(arrival)) = (&self.state.seen.chunks, self.state.tool_announced) {
@@ -292,6 +300,12 @@ struct Payload {
     running: Option<u32>,
 }
 
+impl Payload {
+    fn set_choice(&mut self, index: u32) {
+        self.choice = index.min(MOST_CHOICES - 1) as usize;
+    }
+}
+
 impl State {
     fn take(&mut self, frame: Frame) {
         if self.seen.error.is_some() {
@@ -316,6 +330,14 @@ impl State {
         }
     }
 
+    fn take_delta(&mut self, Delta { choice, kind, text }: Delta) {
+        self.bound_latest_chunk();
+        let mut payload = Payload::default();
+        payload.set_choice(choice);
+        self.add_text(kind, text, &mut payload);
+        self.end_payload(&payload);
+    }
+
     /// Returns whether the reply came to its end.
     fn take_whole(&mut self, skimmer: &Skimmer, held_back: Nanos) -> bool {
         let Some(outline) = skimmer.outline() else { return false };
@@ -336,7 +358,7 @@ impl State {
                 if payload.text.bytes > 0 || payload.has_delta || payload.has_finish {
                     self.end_payload(&std::mem::take(payload));
                 }
-                payload.choice = index.min(MOST_CHOICES - 1) as usize;
+                payload.set_choice(index);
             }
             Event::Output(_, "") => payload.has_delta = true,
             Event::Output(kind, text) => self.add_text(kind, text, payload),

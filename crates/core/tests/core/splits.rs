@@ -43,6 +43,28 @@ fn fragments() -> impl Strategy<Value = Vec<u8>> {
         .prop_map(|pieces| pieces.concat())
 }
 
+/// Events that mostly differ only in their text, which is read from a template if an event comes whole.
+fn alike_events() -> impl Strategy<Value = Vec<String>> {
+    let texts = ["a", " b c", "é", "", "}", "<think>", "</think>", r"\n", r#"\""#, r"\ud83d", "\t", r#"a","role":"b"#];
+    let shapes = [
+        r#"data: {"id":"x","choices":[{"delta":{"content":"TEXT"}}]}"#,
+        r#"data: {"choices":[{"index":1,"delta":{"reasoning":"TEXT","reasoning_content":"TEXT"}}]}"#,
+        r#"data: {"choices":[{"text":"TEXT"}],"usage":{"completion_tokens":2}}"#,
+        r#"data: {"choices":[{"text":"TEXT"},{"index":1,"text":""}]}"#,
+        r#"data: {"choices":[{"delta":{"content":[{"text":"TEXT"}]}}]}"#,
+        r#"data: {"choices":[{"text":"TEXT","finish_reason":"stop"}]}"#,
+    ];
+    let others = ["data: [DONE]\n\n", "event: error\n", "data: {\n", "data:", ": ping\n\n", "\r"];
+    let run = (
+        select(shapes.to_vec()),
+        select(vec!["\n\n", "\n", "\r\r"]),
+        prop::collection::vec(select(texts.to_vec()), 1..6),
+    );
+    let run = run.prop_map(|(shape, end, texts)| texts.iter().map(|text| shape.replace("TEXT", text) + end).collect());
+    let other = select(others.to_vec()).prop_map(|other| vec![other.to_owned()]);
+    prop::collection::vec(prop_oneof![4 => run, 1 => other], 1..8).prop_map(|runs| runs.concat())
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
@@ -57,6 +79,16 @@ proptest! {
         damage.into_iter().for_each(|(place, byte)| *place.get_mut(&mut body) = byte);
         let cuts = cuts.iter().map(|cut| cut.index(body.len())).collect();
         prop_assert_eq!(read(*api, &body, cuts), read(*api, &body, vec![]));
+    }
+
+    #[test]
+    fn events_that_come_one_a_read_mean_the_same_as_in_pieces(events in alike_events()) {
+        let reads = |size: usize| -> Vec<(f64, &[u8])> {
+            let timed = (1_u8..).map(f64::from).zip(&events);
+            timed.flat_map(|(ms, event)| event.as_bytes().chunks(size).map(move |piece| (ms, piece))).collect()
+        };
+        let [whole, in_pieces] = [usize::MAX, 7].map(|size| observe(Api::Chat, &reads(size), Ending::Closed(None)));
+        prop_assert_eq!(whole, in_pieces);
     }
 
     #[test]

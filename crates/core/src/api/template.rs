@@ -1,0 +1,127 @@
+//! Reads a chunk that differs from an earlier one only in its text, with no parsing.
+//!
+//! Most chunks of a stream are such. A string that needs no escapes can replace another without changing the JSON
+//! around it, so the result is exactly the decoder's.
+
+use std::ops::Range;
+
+use super::frame::{Frame, Framer};
+use super::{Api, Event, Output};
+
+/// A stream that differs in more, as with running counts, is given up on after so many chunks in a row.
+const TRIES: u8 = 2;
+/// Each open stream holds one.
+const LONGEST: usize = 1024;
+
+/// The text of a chunk that holds nothing else.
+pub struct Delta<'a> {
+    pub choice: u32,
+    pub kind: Output,
+    pub text: &'a str,
+}
+
+struct Template {
+    /// A chunk without its text, which belongs at `text_at`.
+    bytes: Box<[u8]>,
+    text_at: usize,
+    choice: u32,
+    kind: Output,
+}
+
+/// Both methods take bytes that begin between two events.
+#[derive(Default)]
+pub struct Templates {
+    latest: Option<Template>,
+    misses: u8,
+}
+
+impl Templates {
+    pub fn read<'a>(&mut self, bytes: &'a [u8]) -> Option<Delta<'a>> {
+        let template = self.latest.as_ref()?;
+        let (before, after) = template.bytes.split_at(template.text_at);
+        let text = bytes.strip_prefix(before)?.strip_suffix(after).filter(|text| is_literal(text))?;
+        self.misses = 0;
+        Some(Delta { choice: template.choice, kind: template.kind, text: str::from_utf8(text).ok()? })
+    }
+
+    /// Call it only for bytes that were also decoded, since a template leaves out their ids and names.
+    pub fn learn(&mut self, api: Api, bytes: &[u8]) {
+        if self.misses < TRIES {
+            self.misses += 1;
+            self.latest = Template::of(api, bytes).or(self.latest.take());
+        }
+    }
+}
+
+impl Template {
+    fn of(api: Api, bytes: &[u8]) -> Option<Self> {
+        if bytes.len() > LONGEST || !bytes.starts_with(b"data:") {
+            return None;
+        }
+        let (mut framer, mut frames, mut has_more) = (Framer::default(), 0, false);
+        let (mut choice, mut output) = (None, None);
+        let mut note = |event: Event| match event {
+            Event::Id(_) | Event::Model(_) | Event::Fingerprint(_) | Event::Output(_, "") => {}
+            Event::Choice(index) if choice.is_none() && output.is_none() => choice = Some(index),
+            Event::Output(kind, text) if output.is_none() => output = Some((kind, place_of(text, bytes))),
+            _ => has_more = true,
+        };
+        let mut is_decoded = false;
+        let framed = framer.feed(bytes, &mut |frame| {
+            frames += 1;
+            is_decoded = matches!(frame, Frame::Data(payload) if api.decode(payload, &mut note).is_ok());
+        });
+        let is_one_delta = framed.is_ok() && frames == 1 && is_decoded && !has_more && framer.is_between_events();
+        let (kind, Some(text)) = output.filter(|_| is_one_delta)? else { return None };
+        let (before, after) = (&bytes[..text.start], &bytes[text.end..]);
+        let is_whole_string = before.ends_with(b"\"") && after.starts_with(b"\"") && is_literal(&bytes[text]);
+        is_whole_string.then(|| Self {
+            bytes: [before, after].concat().into(),
+            text_at: before.len(),
+            choice: choice.unwrap_or(0),
+            kind,
+        })
+    }
+}
+
+/// `None` if the decoder copied the text, and so may have changed or joined it.
+fn place_of(text: &str, bytes: &[u8]) -> Option<Range<usize>> {
+    let start = text.as_ptr().addr().checked_sub(bytes.as_ptr().addr())?;
+    (start + text.len() <= bytes.len()).then_some(start..start + text.len())
+}
+
+/// Whether it is output that stands for itself between quotes.
+fn is_literal(text: &[u8]) -> bool {
+    !text.is_empty() && text.iter().all(|&byte| byte >= b' ' && byte != b'"' && byte != b'\\')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn chunk(text: &str, rest: &str) -> Vec<u8> {
+        format!("data: {{\"choices\":[{{\"index\":1,\"delta\":{{\"reasoning\":\"{text}\"}}{rest}}}]}}\n\n").into()
+    }
+
+    #[test]
+    fn only_a_chunk_with_other_literal_text_fits() {
+        let mut templates = Templates::default();
+        templates.learn(Api::Chat, &chunk("a", ""));
+        let next = chunk(" é}", "");
+        let Delta { choice, kind, text } = templates.read(&next).unwrap();
+        assert_eq!((choice, kind, text), (1, Output::Reasoning, " é}"));
+        for other in [chunk("", ""), chunk(r"\n", ""), chunk(r#"a","content":"b"#, ""), chunk("a", r#","x":1"#)] {
+            assert!(templates.read(&other).is_none());
+        }
+    }
+
+    #[test]
+    fn a_chunk_that_says_more_than_its_text_is_no_template() {
+        let (plain, finish) = (chunk("a", ""), chunk("a", r#","finish_reason":"stop""#));
+        let twice = [plain.clone(), plain.clone()].concat();
+        let runs_on = [&plain[..], b"data: {"].concat();
+        for bytes in [finish, chunk("a", r#","token_ids":[1]"#), twice, runs_on] {
+            assert!(Template::of(Api::Chat, &bytes).is_none());
+        }
+    }
+}
