@@ -47,7 +47,7 @@ struct Chunk<'a> {
     object: Option<Text<'a>>,
     message: Option<Box<Value>>,
     error: Option<Box<Value>>,
-    usage: Option<Box<Value>>,
+    usage: Option<&'a RawValue>,
     /// llama.cpp
     timings: Option<Box<Value>>,
     /// vLLM
@@ -90,11 +90,26 @@ struct Delta<'a> {
     function_call: Option<Box<Value>>,
 }
 
-pub fn decode(payload: &str, mut emit: &mut dyn FnMut(Event)) -> serde_json::Result<()> {
-    serde_json::from_str(payload).map(|chunk| decode_chunk(&chunk, &mut emit))
+/// vLLM's usage in the middle of a stream, where every chunk has one.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RunningCounts {
+    prompt_tokens: u32,
+    completion_tokens: u32,
+    #[serde(rename = "total_tokens")]
+    _total: u32,
+    #[serde(default, rename = "completion_tokens_details")]
+    _no_details: (),
 }
 
-fn decode_chunk(chunk: &Chunk, emit: &mut impl FnMut(Event)) {
+pub fn decode(payload: &str, mut emit: &mut dyn FnMut(Event)) -> serde_json::Result<()> {
+    decode_chunk(&serde_json::from_str(payload)?, &mut emit)
+}
+
+fn decode_chunk(chunk: &Chunk, emit: &mut impl FnMut(Event)) -> serde_json::Result<()> {
+    let usage = chunk.usage.map(RawValue::get);
+    let running = usage.and_then(|usage| serde_json::from_str::<RunningCounts>(usage).ok());
+    let usage: Option<Value> = usage.filter(|_| running.is_none()).map(serde_json::from_str).transpose()?;
     if let Some(id) = chunk.id.map(|id| id.get().trim_matches('"')).filter(|id| !id.is_empty()) {
         emit(Event::Id(id));
     }
@@ -110,12 +125,16 @@ fn decode_chunk(chunk: &Chunk, emit: &mut impl FnMut(Event)) {
         emit_error(chunk.message.as_deref().unwrap_or(&"the server sent an error with no message".into()), emit);
     }
     decode_extensions(chunk, emit);
-    if let Some(usage) = &chunk.usage {
+    if let Some(RunningCounts { prompt_tokens, completion_tokens, .. }) = running {
+        emit(Event::Usage(Usage { input: Some(prompt_tokens), output: Some(completion_tokens), ..Usage::default() }));
+    }
+    if let Some(usage) = &usage {
         decode_usage(usage, emit);
     }
     for choice in chunk.choices.iter().flatten() {
         decode_choice(choice, emit);
     }
+    Ok(())
 }
 
 fn filled<'a>(text: &'a Option<Text>) -> Option<&'a str> {
