@@ -211,8 +211,8 @@ impl<T> Driver<T> {
 
     /// Polls in the middle of a round that has gone on long.
     fn glance(&mut self) -> io::Result<()> {
-        let now = now();
-        if now - self.polled_at >= GLANCE_EVERY && now - self.woke_at < GLANCE_FOR {
+        if self.turned_at - self.polled_at >= GLANCE_EVERY && self.turned_at - self.woke_at < GLANCE_FOR {
+            let now = now();
             self.poller.wait(&mut self.events, now)?;
             self.take_events(now, ReadyQueue::put_off);
         }

@@ -87,15 +87,19 @@ impl ResponseReader {
         let end = input.iter().position(|&byte| byte == b'\n');
         let taken;
         (taken, *input) = input.split_at(end.map_or(input.len(), |end| end + 1));
-        self.pending.extend_from_slice(taken);
+        let is_split = end.is_none() || !self.pending.is_empty();
+        if is_split {
+            self.pending.extend_from_slice(taken);
+        }
         if end.is_none() {
             return if self.pending.len() > LONGEST_CHUNK_LINE { Err(BROKEN) } else { Ok(()) };
         }
-        self.state = match (self.state, self.pending.trim_ascii().is_empty()) {
+        let line = if is_split { &self.pending } else { taken };
+        self.state = match (self.state, line.trim_ascii().is_empty()) {
             (State::ChunkEnd, true) => State::ChunkSize,
             (State::Trailers, true) => State::Done,
             (State::Trailers, false) => State::Trailers,
-            (State::ChunkSize, false) => match httparse::parse_chunk_size(&self.pending) {
+            (State::ChunkSize, false) => match httparse::parse_chunk_size(line) {
                 Ok(httparse::Status::Complete((_, 0))) => State::Trailers,
                 Ok(httparse::Status::Complete((_, size))) => State::Chunk(size),
                 _ => return Err(BROKEN),
