@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use tokenlag_core::plan::Planned;
 use tokenlag_core::spec::class::Class;
@@ -15,8 +14,6 @@ const JOBS_AHEAD: usize = 512;
 const BYTES_AHEAD: usize = 32 << 20;
 /// The same for the one request of each slot.
 const FIRST_WAVE_BYTES: usize = 64 << 20;
-/// It is woken only for a conversation's next turn, because waking it costs a worker a system call.
-const PAUSE: Duration = Duration::from_millis(10);
 
 pub struct Feeder {
     config: RunConfig,
@@ -40,7 +37,7 @@ impl Feeder {
 
     pub fn run(mut self) {
         while !self.shared.cancelled.load(Relaxed) {
-            std::thread::park_timeout(PAUSE);
+            std::thread::park();
             self.follow_up();
             self.fill();
         }

@@ -105,6 +105,7 @@ impl Control {
     /// Sends nothing more, and ends the requests in flight as cancelled.
     pub fn cancel(&self) {
         self.0.cancelled.store(true, Relaxed);
+        self.0.wake_feeder();
     }
 
     fn plan_fault(&self) -> io::Result<()> {

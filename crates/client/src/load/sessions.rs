@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::thread::Thread;
 
 use tokenlag_core::plan::Progress;
 use tokenlag_core::record::Outcome;
@@ -70,7 +69,7 @@ impl Sessions {
         while let Some(entry) = self.thinking.first_entry().filter(|entry| entry.key().0 - LEAD <= now) {
             self.building += 1;
             shared.follow_ups.push(entry.remove());
-            shared.feeder.get().map(Thread::unpark);
+            shared.wake_feeder();
         }
         while let Some((due, job)) = self.inbox.pop() {
             self.building -= 1;

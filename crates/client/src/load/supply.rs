@@ -18,6 +18,11 @@ use super::RunConfig;
 
 /// How soon to look again when the feeder is behind.
 pub const RETRY: Nanos = 200_000;
+/// The feeder and the caller are woken for so many requests. Waking for each costs more than the work does, and a
+/// larger batch could keep a worker from a core that they share.
+const BATCH: usize = 16;
+/// A request of this size is replaced at once, since few such are kept ready.
+const LARGE_BYTES: usize = 64 << 10;
 
 /// A request that is ready to be written.
 pub struct Job {
@@ -94,6 +99,9 @@ pub struct Shared {
     pub finished: SegQueue<Finished>,
     pub follow_ups: SegQueue<FollowUp>,
     pub feeder: OnceLock<Thread>,
+    /// The thread that takes finished requests.
+    pub caller: OnceLock<Thread>,
+    started: AtomicUsize,
     /// Why the plan broke off, if it did.
     pub plan_fault: OnceLock<String>,
     pub budget: Arc<TokenBudget>,
@@ -119,6 +127,8 @@ impl Shared {
             finished: SegQueue::new(),
             follow_ups: SegQueue::new(),
             feeder: OnceLock::new(),
+            caller: OnceLock::new(),
+            started: AtomicUsize::new(0),
             plan_fault: OnceLock::new(),
             budget: config.budget.clone(),
             in_flight: AtomicUsize::new(0),
@@ -149,6 +159,28 @@ impl Shared {
             self.plan_ended.store(true, Relaxed);
         }
         next
+    }
+
+    /// Notes that a request of the plan has gone, which makes room for another.
+    pub fn note_started(&self, bytes: usize) {
+        if self.started.fetch_add(1, Relaxed) % BATCH == BATCH - 1 || bytes >= LARGE_BYTES {
+            self.wake_feeder();
+        }
+    }
+
+    pub fn finish(&self, request: Finished) {
+        self.finished.push(request);
+        if self.finished.len() >= BATCH {
+            self.wake_caller();
+        }
+    }
+
+    pub fn wake_feeder(&self) {
+        self.feeder.get().map(Thread::unpark);
+    }
+
+    pub fn wake_caller(&self) {
+        self.caller.get().map(Thread::unpark);
     }
 
     /// Whether every request of the plan has been taken.

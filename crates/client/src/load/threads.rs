@@ -1,11 +1,13 @@
 //! A run over the network: a feeder thread prepares requests ahead of time, and worker threads send and time them.
 //!
-//! The threads share only lock-free queues and atomics, so nothing that a worker does waits for another thread.
+//! The threads share only lock-free queues, atomics and wake-ups, so nothing that a worker does waits for another thread.
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::thread::{Builder, JoinHandle};
+use std::time::Duration;
 
 use tokenlag_core::spec::settings::Settings;
 use tokenlag_core::time::{MILLISECOND, Nanos};
@@ -20,6 +22,8 @@ use crate::transport::Driver;
 
 /// Time for the threads to start before the first request is due.
 const HEAD_START: Nanos = 3 * MILLISECOND;
+/// The longest that a finished request waits for the caller. It bounds what a crash can lose.
+const TICK: Duration = Duration::from_millis(100);
 
 /// The connections that workers have kept, for the next run on the same targets.
 #[derive(Default)]
@@ -31,6 +35,20 @@ pub struct ThreadedRun {
     control: Control,
     feeder: JoinHandle<()>,
     workers: Vec<JoinHandle<WorkerEnd>>,
+    ended: Arc<AtomicUsize>,
+}
+
+/// Tells the caller that a worker has ended, even if it crashed.
+struct EndSignal {
+    ended: Arc<AtomicUsize>,
+    shared: Arc<Shared>,
+}
+
+impl Drop for EndSignal {
+    fn drop(&mut self) {
+        self.ended.fetch_add(1, Release);
+        self.shared.wake_caller();
+    }
 }
 
 impl ThreadedRun {
@@ -52,10 +70,19 @@ impl ThreadedRun {
         shared.begin.store(begin.unwrap_or(now() + HEAD_START), Relaxed);
         let feeder = Builder::new().name("feeder".to_owned()).spawn(|| feeder.run())?;
         shared.feeder.get_or_init(|| feeder.thread().clone());
-        let control = Control(shared);
-        let workers = workers.into_iter().map(|worker| Builder::new().name("worker".to_owned()).spawn(|| work(worker)));
-        let workers = workers.collect::<io::Result<_>>().inspect_err(|_| control.cancel())?;
-        Ok(Self { control, feeder, workers })
+        shared.caller.get_or_init(std::thread::current);
+        let (control, ended) = (Control(shared.clone()), Arc::new(AtomicUsize::new(0)));
+        let spawn = |worker| {
+            let signal = EndSignal { ended: ended.clone(), shared: shared.clone() };
+            Builder::new().name("worker".to_owned()).spawn(|| work(worker, signal))
+        };
+        let workers = workers.into_iter().map(spawn).collect::<io::Result<_>>().inspect_err(|_| control.cancel())?;
+        Ok(Self { control, feeder, workers, ended })
+    }
+
+    /// Sleeps until some requests have ended, or the run has, or for a tick. Only the thread that started it is woken.
+    pub fn wait(&self) {
+        std::thread::park_timeout(TICK);
     }
 
     pub fn control(&self) -> Control {
@@ -64,13 +91,12 @@ impl ThreadedRun {
 
     /// Whether every request has ended. Some may still wait in [`Control::next_finished`].
     pub fn is_over(&self) -> bool {
-        self.workers.iter().all(JoinHandle::is_finished)
+        self.ended.load(Acquire) == self.workers.len()
     }
 
     /// Call it once the run is over.
     pub fn join(self) -> io::Result<(Health, Connections)> {
         self.control.cancel();
-        self.feeder.thread().unpark();
         let crashed = |_| io::Error::other("a thread of tokenlag crashed");
         let (mut all, mut kept) = (Health::default(), Connections::default());
         for worker in self.workers {
@@ -85,7 +111,7 @@ impl ThreadedRun {
     }
 }
 
-fn work(mut worker: Worker<Driver<InFlight>>) -> io::Result<(Health, Driver<InFlight>)> {
+fn work(mut worker: Worker<Driver<InFlight>>, _signal: EndSignal) -> WorkerEnd {
     worker.wire.resume();
     let started = now();
     while worker.step(Nanos::MAX)? {}

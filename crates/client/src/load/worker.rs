@@ -102,7 +102,10 @@ impl<W: Wire> Worker<W> {
             if self.next.is_none() {
                 match self.shared.take(now) {
                     Next::Job(job) => self.next = Some(job),
-                    Next::NotReady => return now + RETRY,
+                    Next::NotReady => {
+                        self.shared.wake_feeder();
+                        return now + RETRY;
+                    }
                     Next::Over => self.plan_ended = true,
                 }
             }
@@ -110,7 +113,9 @@ impl<W: Wire> Worker<W> {
             match self.next.take_if(|_| due <= now) {
                 Some(job) => {
                     self.free_slots.as_mut().map(VecDeque::pop_front);
+                    let bytes = job.request.len();
                     self.send(job, due, now - due.max(freed.unwrap_or(due)), now);
+                    self.shared.note_started(bytes);
                 }
                 None => return due,
             }
@@ -191,6 +196,6 @@ impl<W: Wire> Worker<W> {
         if let Some(over_at) = over_at {
             self.free_slot(over_at.max(free_at));
         }
-        self.shared.finished.push(Finished { goes_on: over_at.is_none(), ..request });
+        self.shared.finish(Finished { goes_on: over_at.is_none(), ..request });
     }
 }

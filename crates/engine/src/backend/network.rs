@@ -16,8 +16,6 @@ use tokenlag_core::time::Nanos;
 use super::{Backend, KnownServer, Link, NamedPage, Scrape, Targets};
 use crate::input::variable;
 
-/// How often finished requests are collected and written. It bounds what a crash can lose.
-const TICK: Duration = Duration::from_millis(20);
 /// Each takes a thread.
 const MOST_SCRAPED: usize = 16;
 const ADDRESS_TIMEOUT: Duration = Duration::from_secs(2);
@@ -125,7 +123,9 @@ impl Link for NetworkLink {
     }
 
     fn wait(&mut self) -> io::Result<()> {
-        std::thread::sleep(TICK);
+        if let Some(run) = &self.run {
+            run.wait();
+        }
         Ok(())
     }
 
