@@ -59,6 +59,11 @@ impl<'a> Session<'a> {
         for settings in planned {
             session.fitted(settings)?;
         }
+        let has_shown_no_counts =
+            |known: &KnownServer| !setup.resolved.spec.target.no_probe && !known.server.calibration.from_server;
+        if let Some(tokenizer) = setup.tokenizer.as_ref().filter(|_| session.servers.iter().any(has_shown_no_counts)) {
+            tokenizer.prepare();
+        }
         for known in &session.servers {
             engine.observer.observe(Event::ServerFound(&known.server));
         }

@@ -30,7 +30,7 @@ impl<'a> Setup<'a> {
         let settings = &resolved.settings;
         let tokenizer = settings.tokenizer.as_deref().map(Tokenizer::load).transpose()?;
         let (vocabulary, tokens_per_word) = match &tokenizer {
-            Some(tokenizer) => Vocabulary::fitted(|text| tokenizer.count(text).unwrap_or(0)),
+            Some(tokenizer) => Vocabulary::fitted(&tokenizer.word_costs),
             None => (Vocabulary::default(), 1.0),
         };
         let passages = settings.workload.text.as_deref().map(|name| passages(name, tokenizer.as_ref())).transpose()?;

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::plan::passages::Passages;
 use crate::plan::{Phase, Planned};
 
+pub const WORDS: &str = include_str!("words.txt");
 /// The opening words spell out a request's number. No prompt is shorter.
 const OPENING_WORDS: usize = 4;
 /// Keeps a model talking where the server can't be told to ignore its end token.
@@ -67,17 +68,21 @@ pub struct Vocabulary {
 
 impl Default for Vocabulary {
     fn default() -> Self {
-        Self { words: include_str!("words.txt").split_ascii_whitespace().collect(), passages: None }
+        Self { words: WORDS.split_ascii_whitespace().collect(), passages: None }
     }
 }
 
 impl Vocabulary {
-    /// Keeps the words that `tokens_in` counts as one token, or all if too few are. Also gives the tokens a word.
-    pub fn fitted(tokens_in: impl Fn(&str) -> u32) -> (Self, f64) {
-        let all = Self::default().words;
+    /// The tokens that each word takes in the middle of a text.
+    pub fn word_costs(tokens_in: impl Fn(&str) -> u32) -> Vec<u32> {
         let lead = tokens_in("the");
-        let costs: Vec<u32> = all.iter().map(|word| tokens_in(&format!("the {word}")).saturating_sub(lead)).collect();
-        let single: Vec<_> = all.iter().zip(&costs).filter(|(_, cost)| **cost == 1).map(|(word, _)| *word).collect();
+        Self::default().words.iter().map(|word| tokens_in(&format!("the {word}")).saturating_sub(lead)).collect()
+    }
+
+    /// Keeps the words that cost one token, or all if too few do. Also gives the tokens a word.
+    pub fn fitted(costs: &[u32]) -> (Self, f64) {
+        let all = Self::default().words;
+        let single: Vec<_> = all.iter().zip(costs).filter(|(_, cost)| **cost == 1).map(|(word, _)| *word).collect();
         if single.len() >= all.len() / 4 {
             return (Self { words: single, passages: None }, 1.0);
         }
@@ -210,9 +215,11 @@ mod tests {
 
     #[test]
     fn a_tokenizer_narrows_the_words_or_prices_them() {
-        let (short, cost) = Vocabulary::fitted(|text| text.split(' ').map(|word| 1 + word.len() as u32 / 6).sum());
+        let (short, cost) = Vocabulary::fitted(&Vocabulary::word_costs(|text| {
+            text.split(' ').map(|word| 1 + word.len() as u32 / 6).sum()
+        }));
         assert!(cost == 1.0 && short.words.iter().all(|word| word.len() < 6));
-        let (all, cost) = Vocabulary::fitted(|text| text.len() as u32);
+        let (all, cost) = Vocabulary::fitted(&Vocabulary::word_costs(|text| text.len() as u32));
         assert!(all.word_count() == 512 && cost > 4.0);
     }
 }

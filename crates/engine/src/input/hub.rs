@@ -1,8 +1,8 @@
 //! Finds a model's `tokenizer.json` in the Hugging Face cache, or downloads it, by `huggingface_hub`'s variables.
 
-use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{fs, io};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use ureq::config::RedirectAuthHeaders;
@@ -18,15 +18,31 @@ pub fn is_model_name(name: &str) -> bool {
     name.split('/').count() <= 2 && name.split('/').all(is_part) && !name.ends_with(".json")
 }
 
-pub fn tokenizer_file(model: &str) -> Result<PathBuf> {
+fn home() -> Result<PathBuf> {
     let cache = path_in(&["XDG_CACHE_HOME"]).or_else(|| Some(std::env::home_dir()?.join(".cache")));
-    let home = path_in(&["HF_HOME"]).or(cache.map(|cache| cache.join("huggingface"))).context("set HF_HOME")?;
+    path_in(&["HF_HOME"]).or(cache.map(|cache| cache.join("huggingface"))).context("set HF_HOME")
+}
+
+/// Beside the hub's own cache, whose layout belongs to its own client.
+pub fn own_cache() -> Result<PathBuf> {
+    Ok(home()?.join("tokenlag"))
+}
+
+/// In one step, since the shards of a run may share the cache.
+pub fn save(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let partial = path.with_added_extension(std::process::id().to_string());
+    fs::create_dir_all(path.with_file_name(""))?;
+    fs::write(&partial, bytes)?;
+    fs::rename(&partial, path)
+}
+
+pub fn tokenizer_file(model: &str) -> Result<PathBuf> {
+    let home = home()?;
     let folder = format!("models--{}", model.replace('/', "--"));
 
     let shared = path_in(&["HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"]).unwrap_or(home.join("hub")).join(&folder);
     let revision = fs::read_to_string(shared.join("refs/main")).unwrap_or_default();
-    // Downloads are kept beside the hub's own cache, whose layout belongs to its own client.
-    let ours = home.join("tokenlag").join(folder).with_added_extension("json");
+    let ours = own_cache()?.join(folder).with_added_extension("json");
     let known = [shared.join("snapshots").join(revision.trim()).join("tokenizer.json"), ours.clone()];
     if let Some(path) = known.into_iter().find(|path| path.is_file()) {
         return Ok(path);
@@ -35,10 +51,7 @@ pub fn tokenizer_file(model: &str) -> Result<PathBuf> {
     let saved_token = || fs::read_to_string(path_in(&["HF_TOKEN_PATH"]).unwrap_or(home.join("token"))).ok();
     let token = first_of(&["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"]).or_else(saved_token);
     let token = token.filter(|token| !token.trim().is_empty() && !is_on(&["HF_HUB_DISABLE_IMPLICIT_TOKEN"]));
-    let (bytes, partial) = (download(model, token)?, ours.with_added_extension(std::process::id().to_string()));
-    fs::create_dir_all(home.join("tokenlag"))
-        .and_then(|()| fs::write(&partial, bytes))
-        .and_then(|()| fs::rename(&partial, &ours))
+    save(&ours, &download(model, token)?)
         .with_context(|| format!("cannot save it under {}; set HF_HOME", home.display()))?;
     Ok(ours)
 }

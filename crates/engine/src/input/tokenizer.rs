@@ -1,33 +1,76 @@
 //! `--tokenizer`: counts tokens where the server does not.
+//!
+//! Building one takes longer than all the rest of starting, and most of a run's memory. A server that counts leaves it
+//! only the words of prompts to count, so those counts are cached, and it is built when there is something else.
 
+use std::fs;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow, bail};
+use tokenlag_core::plan::prompt::{Vocabulary, WORDS};
 
 use super::{hub, read_text};
 
 pub const LARGEST_MIB: u64 = 256;
 
-pub struct Tokenizer(tokenizers::Tokenizer);
+pub struct Tokenizer {
+    json: String,
+    built: OnceLock<Option<tokenizers::Tokenizer>>,
+    /// As [`Vocabulary::word_costs`] gives them.
+    pub word_costs: Vec<u32>,
+}
 
 impl Tokenizer {
     /// Loads a file, a folder's `tokenizer.json`, or that of a model on the Hugging Face hub.
     pub fn load(name: &str) -> Result<Self> {
         let path = locate(name).with_context(|| format!("cannot get --tokenizer {name}"))?;
-        Self::read(&path).with_context(|| format!("cannot use the tokenizer {}", path.display()))
+        Self::read(&path, hub::own_cache().ok().as_deref())
+            .with_context(|| format!("cannot use the tokenizer {}", path.display()))
     }
 
-    fn read(path: &Path) -> Result<Self> {
-        let not_one = |error| anyhow!("it is not a Hugging Face tokenizer.json ({error})");
-        let mut tokenizer = tokenizers::Tokenizer::from_bytes(read_text(path, LARGEST_MIB)?).map_err(not_one)?;
-        tokenizer.with_padding(None).with_truncation(None).map_err(not_one)?;
-        tokenizer.encode_fast("a trial", false).map_err(not_one)?;
-        Ok(Self(tokenizer))
+    fn read(path: &Path, cache: Option<&Path>) -> Result<Self> {
+        let json = read_text(path, LARGEST_MIB)?;
+        // Only a file that this version has built is in the cache, so a bad one is still refused here.
+        let key = BuildHasherDefault::<DefaultHasher>::new().hash_one((env!("CARGO_PKG_VERSION"), WORDS, &json));
+        let cached = cache.map(|folder| folder.join(format!("words-{key:016x}.json")));
+        if let Some(word_costs) = cached.as_deref().and_then(read_costs) {
+            return Ok(Self { json, built: OnceLock::new(), word_costs });
+        }
+        let built = build(&json).map_err(|error| anyhow!("it is not a Hugging Face tokenizer.json ({error})"))?;
+        let word_costs = Vocabulary::word_costs(|text| count(&built, text).unwrap_or(0));
+        if let Some(cached) = cached {
+            // Without it, the next start is only slower.
+            let _ = hub::save(&cached, &serde_json::to_vec(&word_costs)?);
+        }
+        Ok(Self { json, built: Some(built).into(), word_costs })
+    }
+
+    /// Builds it now, so that a run need not.
+    pub fn prepare(&self) -> Option<&tokenizers::Tokenizer> {
+        self.built.get_or_init(|| build(&self.json).ok()).as_ref()
     }
 
     pub fn count(&self, text: &str) -> Option<u32> {
-        self.0.encode_fast(text, false).ok().map(|encoding| encoding.len() as u32)
+        count(self.prepare()?, text)
     }
+}
+
+fn read_costs(path: &Path) -> Option<Vec<u32>> {
+    let costs: Vec<u16> = serde_json::from_slice(&fs::read(path).ok()?).ok()?;
+    (costs.len() == Vocabulary::default().word_count()).then(|| costs.into_iter().map(u32::from).collect())
+}
+
+fn build(json: &str) -> tokenizers::Result<tokenizers::Tokenizer> {
+    let mut tokenizer: tokenizers::Tokenizer = json.parse()?;
+    tokenizer.with_padding(None).with_truncation(None)?;
+    tokenizer.encode_fast("a trial", false)?;
+    Ok(tokenizer)
+}
+
+fn count(tokenizer: &tokenizers::Tokenizer, text: &str) -> Option<u32> {
+    tokenizer.encode_fast(text, false).ok().map(|encoding| encoding.len() as u32)
 }
 
 fn locate(name: &str) -> Result<PathBuf> {
@@ -40,5 +83,34 @@ fn locate(name: &str) -> Result<PathBuf> {
         hub::tokenizer_file(name)
     } else {
         bail!("there is no such file or folder, and it is not a hub name like openai-community/gpt2")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Every piece is unknown to it, so it counts the pieces that `pre_tokenizer` cuts.
+    fn splitting_at(pre_tokenizer: &str) -> String {
+        let model = r#"{"type":"WordLevel","vocab":{"?":0},"unk_token":"?"}"#;
+        format!(r#"{{"added_tokens":[],"pre_tokenizer":{pre_tokenizer},"model":{model}}}"#)
+    }
+
+    #[test]
+    fn a_known_file_is_built_only_to_count_and_a_changed_file_or_damaged_cache_is_not_trusted() {
+        let (folder, cache) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let path = folder.path().join("tokenizer.json");
+        let read = || Tokenizer::read(&path, Some(cache.path()));
+        fs::write(&path, splitting_at(r#"{"type":"WhitespaceSplit"}"#)).unwrap();
+        let (first, second) = (read().unwrap(), read().unwrap());
+        assert!(first.built.get().is_some() && second.built.get().is_none());
+        assert_eq!((&second.word_costs, second.count("a b c")), (&vec![1; 512], Some(3)));
+
+        fs::write(cache.path().read_dir().unwrap().next().unwrap().unwrap().path(), "[7]").unwrap();
+        assert_eq!(read().unwrap().word_costs, first.word_costs);
+        fs::write(&path, splitting_at("null")).unwrap();
+        assert_eq!(read().unwrap().word_costs, [0; 512]);
+        fs::write(&path, "{}").unwrap();
+        assert!(read().is_err());
     }
 }
