@@ -3,6 +3,7 @@
 mod destination;
 mod fitting;
 mod gather;
+mod journal;
 mod lines;
 mod lock;
 mod saved;

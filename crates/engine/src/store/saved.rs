@@ -63,7 +63,12 @@ impl Saved {
     pub fn read(folder: &Folder) -> Result<Self> {
         let path = folder.path().join(MANIFEST);
         let read = || {
-            let saved = Self::parse(read_versioned(&path)?)?;
+            // This first, since a running series moves steps from it to `run.json`.
+            let journalled = folder.journalled_steps()?;
+            let mut saved = Self::parse(read_versioned(&path)?)?;
+            if let Saved::Series(manifest) = &mut saved {
+                manifest.add_unlisted(journalled);
+            }
             saved.validate().map_err(|why| anyhow!("{why}; put back what was changed"))?;
             anyhow::Ok(saved)
         };

@@ -29,6 +29,8 @@ const SEARCH_PATIENCE_S: f64 = 60.0;
 const TRIES_THAT_SHOW_AN_OUTAGE: u32 = 3;
 /// A step is measured at most this often while outages disturb it.
 const MOST_ATTEMPTS: u32 = 3;
+/// A sweep's own files are rewritten once it has grown by one part in so many, which keeps its cost linear.
+const GROWTH_PARTS: usize = 5;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum StepEnd {
@@ -49,6 +51,8 @@ pub struct Series<'a> {
     pub steps: Vec<Step>,
     /// That of the latest step. One that was set aside keeps its number and its folder.
     number: u64,
+    /// How many steps there were when it was last saved.
+    saved: usize,
     /// How many steps in a row an outage has disturbed.
     disturbed: u32,
     /// Of a dataset, by a fit.
@@ -92,7 +96,9 @@ impl<'a> Series<'a> {
         }
         manifest.steps = steps.iter().map(|step| step.entry.clone()).collect();
         observer.note(&format!("Resuming the sweep in {path} after {}.", counted(steps.len() as u64, "step")));
-        Ok(Self::new(session, store, manifest, steps))
+        let mut series = Self::new(session, store, manifest, steps);
+        series.save()?;
+        Ok(series)
     }
 
     fn new(session: Session<'a>, store: Store, manifest: SeriesManifest, steps: Vec<Step>) -> Self {
@@ -103,6 +109,7 @@ impl<'a> Series<'a> {
             store,
             manifest,
             number: steps.len() as u64,
+            saved: steps.len(),
             steps,
             disturbed: 0,
             rows_probed: 0,
@@ -132,7 +139,9 @@ impl<'a> Series<'a> {
         let store = self.store.part(&name)?;
         let entry = StepEntry { folder: name, workload, finding: None };
         self.manifest.steps.push(entry.clone());
-        self.store.write_json(MANIFEST, &self.manifest)?;
+        if let Some(folder) = self.store.folder() {
+            folder.journal_step(&entry)?;
+        }
         let measured = self.session.measure(title, &settings, store, None, rules)?;
         // A search may ask for more than this machine has, and learns from that.
         self.fault = measured.fault.filter(|_| !(self.is_search() && measured.ran_out_of_sockets));
@@ -225,17 +234,20 @@ impl<'a> Series<'a> {
         &self.steps[self.steps.len() - 1].summary
     }
 
-    /// Reports the step that has just ended, with what a search made of it, and saves the series so far.
+    /// Reports the step that has just ended, with what a search made of it. Its own folder is saved already.
     pub fn conclude_step(&mut self, finding: Option<TrialResult>) -> Result<()> {
         if let (Some(step), Some(entry)) = (self.steps.last_mut(), self.manifest.steps.last_mut()) {
             step.entry.finding = finding;
             entry.finding = finding;
             self.engine.observer.observe(Event::StepEnded(step));
         }
-        Ok(self.save()?)
+        if self.is_search() || self.steps.len() >= self.saved + self.saved / GROWTH_PARTS {
+            self.save()?;
+        }
+        Ok(())
     }
 
-    pub fn finish(self) -> Measured<SeriesSummary> {
+    pub fn finish(mut self) -> Measured<SeriesSummary> {
         let saved = self.save();
         Measured { result: self.summary(), folder: self.store.folder().cloned(), fault: self.fault.or(saved.err()) }
     }
@@ -244,8 +256,12 @@ impl<'a> Series<'a> {
         SeriesSummary::new(&self.manifest, self.steps.clone(), self.manifest.settings.slo.as_ref())
     }
 
-    fn save(&self) -> Result<(), ClientFault> {
+    fn save(&mut self) -> Result<(), ClientFault> {
         self.store.write_json(MANIFEST, &self.manifest)?;
+        if let Some(folder) = self.store.folder() {
+            folder.clear_journal();
+        }
+        self.saved = self.steps.len();
         let summary = self.summary();
         self.engine.observer.observe(Event::SeriesSaved(&summary));
         Ok(self.store.write_json(SUMMARY, &summary)?)

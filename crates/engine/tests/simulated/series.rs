@@ -1,8 +1,12 @@
 //! The steps of sweeps and searches, and the probes of a watch.
 
+use std::path::Path;
+use std::sync::Mutex;
+
 use serde_json::{Value, json};
 use tokenlag_engine::backend::Simulated;
-use tokenlag_engine::store::Destination;
+use tokenlag_engine::store::{Destination, Folder, Saved};
+use tokenlag_engine::{Engine, Event, Observer};
 
 use crate::harness::{engine, fixed, spec};
 use crate::served::{as_json, batching, logged};
@@ -38,6 +42,43 @@ fn a_sweep_picks_its_own_loads_up_to_saturation_and_marks_the_knee() {
     assert_eq!(column(&summary, "/knee"), [false, false, true, false]);
     // A request that joins a busy server waits for the step that has begun.
     assert_eq!(column(&summary, "/metrics/e2e_ms/p50"), [150.0, 155.0, 155.0, 300.0]);
+}
+
+/// Notes how many steps each saved summary has, and how many a reader of the folder finds as each step ends.
+struct Onlooker<'a> {
+    folder: &'a Path,
+    summarised: Mutex<Vec<usize>>,
+    found: Mutex<Vec<usize>>,
+}
+
+impl Observer for Onlooker<'_> {
+    fn observe(&self, event: Event) {
+        match event {
+            Event::SeriesSaved(summary) => self.summarised.lock().unwrap().push(summary.steps.len()),
+            Event::StepEnded(_) => {
+                let Saved::Series(manifest) = Saved::read(&Folder::open(self.folder).unwrap()).unwrap() else {
+                    panic!()
+                };
+                self.found.lock().unwrap().push(manifest.steps.len());
+            }
+            _ => {}
+        }
+    }
+
+    fn is_cancelled(&self) -> bool {
+        false
+    }
+}
+
+#[test]
+fn a_long_sweep_is_whole_on_disk_after_each_step_at_a_cost_in_proportion() {
+    let (backend, folder) = (Simulated::at(fixed(2, 1)), tempfile::tempdir().unwrap());
+    let observer = Onlooker { folder: folder.path(), summarised: Mutex::default(), found: Mutex::default() };
+    let spec = spec("concurrency=1,2,3,4,5 input-tokens=10,20,30,40,50 output-tokens=2,3,4,5 requests=1 warmup=0");
+    Engine { backend: &backend, observer: &observer }.sweep(&spec, Destination::Folder(folder.path())).unwrap();
+    assert_eq!(observer.found.into_inner().unwrap(), Vec::from_iter(1..=100));
+    assert!(observer.summarised.into_inner().unwrap().iter().sum::<usize>() <= 8 * 100);
+    assert!(!folder.path().join("steps.jsonl").exists());
 }
 
 fn expect_bracketed(capacity: &serde_json::Value, truth: f64) {

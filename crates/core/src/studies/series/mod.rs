@@ -10,6 +10,8 @@ pub use explanation::SeriesExplanation;
 pub use step::{Step, StepEntry};
 pub use sweep::{could_show_knee, next_own_load};
 
+use std::collections::HashSet;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -25,7 +27,7 @@ use crate::spec::workload::Workload;
 use crate::studies::replicas::Replicas;
 use crate::studies::search::drift;
 
-/// `run.json` of a series. It is rewritten as each step starts and ends.
+/// `run.json` of a series. Until the series ends, `steps.jsonl` may name further steps.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SeriesManifest {
     pub format: u32,
@@ -53,6 +55,14 @@ impl SeriesManifest {
             Kind::Capacity(_) => kind.clone(),
         };
         !self.finished && unsalted(&self.kind) == unsalted(kind) && self.settings.is_same_run(settings)
+    }
+
+    /// Adds the steps that it has neither listed nor set aside.
+    pub fn add_unlisted(&mut self, mut entries: Vec<StepEntry>) {
+        let set_aside = self.outages.iter().map(|outage| &outage.folder);
+        let known: HashSet<&String> = self.steps.iter().map(|step| &step.folder).chain(set_aside).collect();
+        entries.retain(|entry| !known.contains(&entry.folder));
+        self.steps.extend(entries);
     }
 
     pub fn validate(&self) -> Result<(), String> {
