@@ -3,7 +3,7 @@
 //! Rewriting that for each step would make a sweep's cost grow with the square of its size.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{self, ErrorKind, Write};
 
 use anyhow::{Context, Result};
 use tokenlag_core::studies::series::StepEntry;
@@ -11,7 +11,7 @@ use tokenlag_core::studies::series::StepEntry;
 use super::Folder;
 use crate::input::read_json_lines;
 
-const JOURNAL: &str = "steps.jsonl";
+const JOURNAL: &str = "steps-begun.jsonl";
 
 impl Folder {
     pub fn journal_step(&self, entry: &StepEntry) -> Result<()> {
@@ -22,17 +22,28 @@ impl Folder {
         written.with_context(|| format!("cannot write {}", path.display()))
     }
 
-    /// Call it once `run.json` lists them. One that is left does no harm, since readers skip what is listed.
-    pub fn clear_journal(&self) {
-        let _ = fs::remove_file(self.path().join(JOURNAL));
+    /// Call it once `run.json` has all that the journal should add.
+    pub fn clear_journal(&self) -> Result<()> {
+        let path = self.path().join(JOURNAL);
+        match fs::remove_file(&path) {
+            Err(error) if is_absent(&error) => Ok(()),
+            removed => removed.with_context(|| format!("cannot remove {}", path.display())),
+        }
     }
 
     pub(super) fn journalled_steps(&self) -> Result<Vec<StepEntry>> {
-        let (path, mut entries) = (self.path().join(JOURNAL), Vec::new());
-        let read = read_json_lines(&path, |entry| {
+        let mut entries = Vec::new();
+        let read = read_json_lines(&self.path().join(JOURNAL), |entry| {
             entries.push(entry);
             Ok(())
         });
-        if path.exists() { read.map(|_| entries) } else { Ok(entries) }
+        match read {
+            Err(error) if !error.downcast_ref().is_some_and(is_absent) => Err(error),
+            _ => Ok(entries),
+        }
     }
+}
+
+fn is_absent(error: &io::Error) -> bool {
+    error.kind() == ErrorKind::NotFound
 }

@@ -64,10 +64,10 @@ impl Saved {
         let path = folder.path().join(MANIFEST);
         let read = || {
             // This first, since a running series moves steps from it to `run.json`.
-            let journalled = folder.journalled_steps()?;
+            let journalled = folder.journalled_steps();
             let mut saved = Self::parse(read_versioned(&path)?)?;
             if let Saved::Series(manifest) = &mut saved {
-                manifest.add_unlisted(journalled);
+                manifest.add_unlisted(journalled?);
             }
             saved.validate().map_err(|why| anyhow!("{why}; put back what was changed"))?;
             anyhow::Ok(saved)

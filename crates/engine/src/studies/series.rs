@@ -259,7 +259,7 @@ impl<'a> Series<'a> {
     fn save(&mut self) -> Result<(), ClientFault> {
         self.store.write_json(MANIFEST, &self.manifest)?;
         if let Some(folder) = self.store.folder() {
-            folder.clear_journal();
+            folder.clear_journal()?;
         }
         self.saved = self.steps.len();
         let summary = self.summary();

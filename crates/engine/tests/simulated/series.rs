@@ -78,7 +78,7 @@ fn a_long_sweep_is_whole_on_disk_after_each_step_at_a_cost_in_proportion() {
     Engine { backend: &backend, observer: &observer }.sweep(&spec, Destination::Folder(folder.path())).unwrap();
     assert_eq!(observer.found.into_inner().unwrap(), Vec::from_iter(1..=100));
     assert!(observer.summarised.into_inner().unwrap().iter().sum::<usize>() <= 8 * 100);
-    assert!(!folder.path().join("steps.jsonl").exists());
+    assert!(!folder.path().join("steps-begun.jsonl").exists());
 }
 
 fn expect_bracketed(capacity: &serde_json::Value, truth: f64) {

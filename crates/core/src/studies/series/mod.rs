@@ -27,7 +27,7 @@ use crate::spec::workload::Workload;
 use crate::studies::replicas::Replicas;
 use crate::studies::search::drift;
 
-/// `run.json` of a series. Until the series ends, `steps.jsonl` may name further steps.
+/// `run.json` of a series. Until the series ends, `steps-begun.jsonl` may name further steps.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SeriesManifest {
     pub format: u32,
