@@ -61,12 +61,13 @@ impl Engine<'_> {
         };
         store.write_json(MANIFEST, &manifest)?;
         self.observer.observe(Event::LoadStarted { title: "Measuring", settings: &all_together(&first, arms.len()) });
-        let stop = self.take_turns(&mut arms, &first.load, block);
+        let (stop, mut fault) = match self.take_turns(&mut arms, &first.load, block) {
+            Ok(stop) => (stop, None),
+            Err(error) => (Some(StopReason::ClientFailed), Some(error.into())),
+        };
         self.observer.observe(Event::LoadEnded);
-        let stop = stop?;
 
         let mut profiles = Vec::new();
-        let mut fault = None;
         for mut arm in arms {
             if let Some(reason) = stop {
                 arm.recorder.stop(reason);

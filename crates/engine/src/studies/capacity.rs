@@ -46,8 +46,8 @@ impl Engine<'_> {
         let started = if spec.target.wait_s.is_some() { self.backend.now() } else { before_probe };
         let base = session.fitted(&base)?;
         let mut series = Series::start(session, destination, Kind::Capacity(searched.clone()))?;
-        Searcher { engine: self, spec, base, slo, searched, series: &mut series, started }.run(start)?;
-        Ok(series.finish())
+        let ran = Searcher { engine: self, spec, base, slo, searched, series: &mut series, started }.run(start);
+        series.finish(ran)
     }
 }
 

@@ -247,9 +247,16 @@ impl<'a> Series<'a> {
         Ok(())
     }
 
-    pub fn finish(mut self) -> Measured<SeriesSummary> {
+    /// An error loses none of the steps that had ended.
+    pub fn finish(mut self, ran: Result<()>) -> Result<Measured<SeriesSummary>> {
+        let failed = match ran {
+            Err(error) if self.steps.is_empty() => return Err(error),
+            ran => ran.err().map(ClientFault::from),
+        };
+        self.manifest.steps.truncate(self.steps.len());
         let saved = self.save();
-        Measured { result: self.summary(), folder: self.store.folder().cloned(), fault: self.fault.or(saved.err()) }
+        let (result, folder) = (self.summary(), self.store.folder().cloned());
+        Ok(Measured { result, folder, fault: self.fault.or(failed).or(saved.err()) })
     }
 
     fn summary(&self) -> SeriesSummary {

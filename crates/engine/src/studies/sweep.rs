@@ -28,37 +28,44 @@ impl Engine<'_> {
             None => destination.expect_unused().map(|()| None)?,
         };
         let session = Session::open(self, resolved, &known_cells)?;
-        let setup = session.setup.clone();
-        let resolved = &setup.resolved;
         let mut series = match unfinished {
             Some((store, manifest)) => Series::resume(session, store, manifest)?,
             None => Series::start(session, destination, kind)?,
         };
-        let total = if loads.is_empty() { String::new() } else { format!(" of {}", known_cells.len()) };
+        let ran = self.measure_cells(&mut series, &loads);
+        series.finish(ran)
+    }
+
+    /// Picks its own loads if none are listed.
+    fn measure_cells(self, series: &mut Series, loads: &[Pace]) -> Result<()> {
+        let setup = series.session.setup.clone();
+        let resolved = &setup.resolved;
+        let cells = loads.len() * resolved.workloads.len();
+        let total = if loads.is_empty() { String::new() } else { format!(" of {cells}") };
         let (started, resumed) = (self.backend.now(), series.steps.len());
         for (position, workload) in resolved.workloads.iter().enumerate() {
-            while let Some(pace) = next_load(&series, position, &loads) {
+            while let Some(pace) = next_load(series, position, loads) {
                 let title = format!("Step {}{total}", series.steps.len() + 1);
                 let measured = series.steps.len() - resumed;
                 let mean_s = (measured > 0).then(|| to_s(self.backend.now() - started) / measured as f64);
                 // A sweep that picks its own loads has no known end.
                 if let Some(step_s) = mean_s.or(resolved.spec.load.duration_s).filter(|_| !loads.is_empty()) {
-                    let seconds = step_s * known_cells.len().saturating_sub(series.steps.len()) as f64;
+                    let seconds = step_s * cells.saturating_sub(series.steps.len()) as f64;
                     self.observer.observe(Event::TimeLeft { seconds, is_budget: false });
                 }
                 match series.measure(&title, &resolved.cell(pace, workload), position, StopRules::default())? {
                     StepEnd::Measured => series.conclude_step(None)?,
                     StepEnd::Disturbed => continue,
-                    StepEnd::BringsServerDown | StepEnd::Stopped => return Ok(series.finish()),
+                    StepEnd::BringsServerDown | StepEnd::Stopped => return Ok(()),
                 }
                 // A server that has stopped answering would only fail the other cells too.
                 if !series.last().is_undisturbed() {
-                    return Ok(series.finish());
+                    return Ok(());
                 }
             }
         }
         series.manifest.finished = true;
-        Ok(series.finish())
+        Ok(())
     }
 }
 
