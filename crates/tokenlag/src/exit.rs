@@ -41,8 +41,10 @@ impl Exit {
         let broke = |step: &Step| {
             summary.capacity.is_none() && Exit::of_run(&Summary { slo: None, ..step.summary.clone() }) == Exit::Missed
         };
-        let last_step = summary.steps.last().map(|step| &step.entry.folder);
-        let gave_up = summary.partial && summary.outages.last().map(|outage| &outage.folder) > last_step;
+        // By length first, since step-1000 follows step-999.
+        let place = |folder: &String| (folder.len(), folder.clone());
+        let last_step = summary.steps.last().map(|step| place(&step.entry.folder));
+        let gave_up = summary.partial && summary.outages.last().map(|outage| place(&outage.folder)) > last_step;
         match summary.verdict {
             _ if gave_up => Exit::Missed,
             _ if summary.requests.ok == 0 || summary.steps.iter().any(broke) => Exit::Missed,
