@@ -44,7 +44,10 @@ impl Observer for Progress {
             (Event::WarmupEnded | Event::RequestEnded(_) | Event::Tick { .. } | Event::ServerRead(_), None) => {}
             (Event::SeriesSaved(series), _) => standing().learn(series),
             (Event::TimeLeft { seconds, is_budget }, _) => standing().expect(seconds, is_budget),
-            (Event::StepEnded(step), _) => pages::series::progress(step),
+            (Event::StepEnded(step), _) => {
+                standing().add(step);
+                pages::series::progress(step);
+            }
             (Event::Probed { server, record, slo }, _) => {
                 if let Some(exporter) = &self.exporter {
                     exporter.add(record, server, slo);

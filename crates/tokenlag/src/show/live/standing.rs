@@ -3,12 +3,17 @@
 use std::time::Instant;
 
 use tokenlag_core::analysis::verdict::Verdict;
+use tokenlag_core::spec::settings::Pace;
 use tokenlag_core::studies::series::{SeriesSummary, Step};
 use tokenlag_core::text::{figure, round_figure};
 
 #[derive(Clone, Default)]
 pub struct Standing {
-    found: Vec<String>,
+    /// What a search has concluded. A sweep has `None`.
+    searched: Option<Vec<String>>,
+    /// The highest throughput of any step and of one that met the SLO, each with its load.
+    peak: Option<(f64, Pace)>,
+    within_slo: Option<(f64, Pace)>,
     /// When it was said, the seconds that were left then, and whether they are a budget.
     time_left: Option<(Instant, f64, bool)>,
 }
@@ -19,29 +24,33 @@ impl Standing {
     }
 
     pub fn learn(&mut self, series: &SeriesSummary) {
-        let rate = |step: &&Step| step.summary.throughput.requests_per_s.unwrap_or(0.0);
-        let best = |what: &str, counts: fn(&Step) -> bool| {
-            let step = series.steps.iter().filter(|step| counts(step)).max_by(|a, b| rate(a).total_cmp(&rate(b)))?;
-            Some(format!("{what} {}/s at {}", figure(rate(&step)), step.summary.load.offered.label()))
-        };
-        let found = match &series.capacity {
-            Some(capacity) => {
-                [("capacity about", capacity.estimate), ("passed", capacity.passed), ("failed", capacity.failed)]
-                    .map(|(what, load)| Some(format!("{what} {}", round_figure(load?))))
-                    .to_vec()
+        self.searched = series.capacity.as_ref().map(|capacity| {
+            let loads =
+                [("capacity about", capacity.estimate), ("passed", capacity.passed), ("failed", capacity.failed)];
+            loads.into_iter().filter_map(|(what, load)| Some(format!("{what} {}", round_figure(load?)))).collect()
+        });
+        for step in &series.steps {
+            self.add(step);
+        }
+    }
+
+    /// A long sweep is not summarised after every step.
+    pub fn add(&mut self, Step { summary, .. }: &Step) {
+        let rate = summary.throughput.requests_per_s.unwrap_or(0.0);
+        let passed = summary.slo.as_ref().is_some_and(|slo| slo.verdict == Verdict::Pass);
+        for (best, counts) in [(&mut self.peak, true), (&mut self.within_slo, passed)] {
+            if counts && best.is_none_or(|(highest, _)| rate >= highest) {
+                *best = Some((rate, summary.load.offered));
             }
-            None => vec![
-                best("peak throughput", |_| true),
-                best("within the SLO", |step| {
-                    step.summary.slo.as_ref().is_some_and(|slo| slo.verdict == Verdict::Pass)
-                }),
-            ],
-        };
-        self.found = found.into_iter().flatten().collect();
+        }
     }
 
     pub fn lines(&self) -> impl Iterator<Item = String> {
-        let found = (!self.found.is_empty()).then(|| format!("found so far: {}", self.found.join(", ")));
+        let swept = [("peak throughput", self.peak), ("within the SLO", self.within_slo)].into_iter().filter_map(
+            |(what, best)| best.map(|(rate, load)| format!("{what} {}/s at {}", figure(rate), load.label())),
+        );
+        let found = self.searched.clone().unwrap_or_else(|| swept.collect());
+        let found = (!found.is_empty()).then(|| format!("found so far: {}", found.join(", ")));
         let left = self.time_left.map(|(since, seconds, is_budget)| {
             let left = clock((seconds - since.elapsed().as_secs_f64()).max(0.0));
             if is_budget { format!("{left} of the budget left") } else { format!("about {left} left in all") }
