@@ -34,6 +34,22 @@ const JUDGED: usize = 2000;
 const JUDGE_S: f64 = 1.0;
 const BAR_CELLS: usize = 20;
 
+/// In milliseconds, of a request that succeeded.
+#[derive(Default)]
+struct Latencies {
+    /// TTFT or, where replies are not streamed, the time from end to end.
+    wait: Option<f64>,
+    tpot: Option<f64>,
+}
+
+#[derive(Default)]
+struct Minutes {
+    wait: Minute,
+    tpot: Minute,
+    in_flight: Minute,
+    server_queue: Minute,
+}
+
 pub struct LiveView {
     title: String,
     load: Load,
@@ -45,11 +61,9 @@ pub struct LiveView {
     ended: u64,
     failed: u64,
     last_error: Option<String>,
-    /// The TTFT, TPOT and end-to-end time of those that succeeded.
-    recent: VecDeque<[Option<f64>; 3]>,
+    recent: VecDeque<Latencies>,
     is_streamed: bool,
-    /// Of the first output's wait, TPOT, the requests in flight and those in the servers' queues.
-    minutes: [Minute; 4],
+    minutes: Minutes,
     /// The latest that each page of metrics gave.
     waiting: BTreeMap<u16, f64>,
     standing: Standing,
@@ -116,20 +130,21 @@ impl LiveView {
             self.last_error =
                 Some(format!("{}: {}", record.outcome.name(), record.error.as_deref().unwrap_or_default()));
         }
-        self.recent.push_back([record.ttft_ms, record.tpot_ms, record.e2e_ms].map(|ms| ms.filter(|_| is_ok)));
+        let (wait, tpot) = (if self.is_streamed { record.ttft_ms } else { record.e2e_ms }, record.tpot_ms);
+        self.recent.push_back(if is_ok { Latencies { wait, tpot } } else { Latencies::default() });
         self.recent.drain(..self.recent.len().saturating_sub(ROLLING));
         self.judged.extend(self.slo.as_ref().map(|_| Sample::of(record)));
         self.judged.drain(..self.judged.len().saturating_sub(JUDGED));
         if is_ok && self.redraws {
             let elapsed_s = self.started.elapsed().as_secs_f64();
-            self.minutes[0].add(elapsed_s, if self.is_streamed { record.ttft_ms } else { record.e2e_ms });
-            self.minutes[1].add(elapsed_s, record.tpot_ms);
+            self.minutes.wait.add(elapsed_s, wait);
+            self.minutes.tpot.add(elapsed_s, tpot);
         }
     }
 
     pub fn add_reading(&mut self, reading: &Reading) {
         self.waiting.extend(reading.waiting.map(|requests| (reading.source, requests)));
-        self.minutes[3].add(self.started.elapsed().as_secs_f64(), self.server_queue());
+        self.minutes.server_queue.add(self.started.elapsed().as_secs_f64(), self.server_queue());
     }
 
     fn server_queue(&self) -> Option<f64> {
@@ -154,7 +169,7 @@ impl LiveView {
             >= if self.redraws { REDRAW_S } else { PLAIN_LINE_S.max(self.shown_s / 5.0).min(600.0) }
         {
             self.shown_s = elapsed_s;
-            self.minutes[2].add(elapsed_s, Some(in_flight as f64));
+            self.minutes.in_flight.add(elapsed_s, Some(in_flight as f64));
             if self.verdict.as_ref().is_none_or(|(at_s, _)| elapsed_s - at_s >= JUDGE_S) && self.ended > 0 {
                 self.verdict = self.slo.as_ref().map(|slo| (elapsed_s, self.judge(slo)));
             }
@@ -166,24 +181,27 @@ impl LiveView {
     fn lines(&self, elapsed_s: f64, in_flight: usize) -> Vec<String> {
         let offered = if self.load.pace == Pace::Unstated { "probes".to_owned() } else { self.load.pace.label() };
         let achieved = self.achieved.per_s().map_or("-".to_owned(), |rate| format!("{}/s", figure(rate)));
-        let columns: &[_] = if self.is_streamed { &[(0, "TTFT"), (1, "TPOT")] } else { &[(2, "End to end")] };
-        let rolling = columns.iter().map(|&(column, name)| {
-            let values = sorted(self.recent.iter().filter_map(|figures| figures[column]).collect());
+        let wait = if self.is_streamed { "TTFT" } else { "End to end" };
+        let rolling = |name: &str, latency: fn(&Latencies) -> Option<f64>| {
+            let values = sorted(self.recent.iter().filter_map(latency).collect());
             let [p50, p90] = [0.5, 0.9].map(|share| nearest_rank(&values, share).map_or("-".to_owned(), figure));
             format!("{name} P50 {p50} P90 {p90} ms")
-        });
+        };
+        let tpot = if self.is_streamed { format!(", {}", rolling("TPOT", |own| own.tpot)) } else { String::new() };
         let mut lines = vec![
             format!("{}: {}", self.title, self.progress(elapsed_s)),
             format!("{} ended, {} failed, {in_flight} in flight", count(self.ended), count(self.failed)),
             format!("offered {offered}, achieved {achieved}"),
-            rolling.collect::<Vec<_>>().join(", "),
+            rolling(wait, |own| own.wait) + &tpot,
         ];
         if self.redraws {
-            let wait = if self.is_streamed { "TTFT P50" } else { "End to end P50" };
-            let names = [(wait, " ms"), ("TPOT P50", " ms"), ("In flight", ""), ("Server's queue", "")];
-            lines.extend(
-                self.minutes.iter().zip(names).filter_map(|(own, (name, unit))| own.chart(name, unit, elapsed_s)),
-            );
+            let charts = [
+                self.minutes.wait.chart(&format!("{wait} P50"), " ms", elapsed_s),
+                self.minutes.tpot.chart("TPOT P50", " ms", elapsed_s),
+                self.minutes.in_flight.chart("In flight", "", elapsed_s),
+                self.minutes.server_queue.chart("Server's queue", "", elapsed_s),
+            ];
+            lines.extend(charts.into_iter().flatten());
         } else {
             lines.extend(self.server_queue().map(|requests| format!("{requests} in the server's queue")));
         }
