@@ -12,6 +12,7 @@ mod fault;
 pub mod input;
 mod observer;
 mod recorder;
+mod replace;
 mod segment;
 mod session;
 mod setup;

@@ -10,6 +10,7 @@ use ureq::tls::{RootCerts, TlsConfig};
 
 use super::tokenizer::LARGEST_MIB;
 use super::variable;
+use crate::replace::replace;
 
 pub fn is_model_name(name: &str) -> bool {
     let is_part = |part: &str| {
@@ -28,12 +29,10 @@ pub fn own_cache() -> Result<PathBuf> {
     Ok(home()?.join("tokenlag"))
 }
 
-/// In one step, since the shards of a run may share the cache.
+/// The shards of a run may share the cache.
 pub fn save(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let partial = path.with_added_extension(std::process::id().to_string());
     fs::create_dir_all(path.with_file_name(""))?;
-    fs::write(&partial, bytes)?;
-    fs::rename(&partial, path)
+    replace(path, &[bytes])
 }
 
 pub fn tokenizer_file(model: &str) -> Result<PathBuf> {

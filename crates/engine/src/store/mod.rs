@@ -15,14 +15,15 @@ pub use lines::LineWriter;
 use lock::Lock;
 pub use saved::{Saved, SavedRun, Scoring};
 
-use std::fs::{self, File};
-use std::io::{ErrorKind, Write};
+use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 
 use crate::input::read_head;
+use crate::replace::replace;
 
 /// The folder of a search's fit, inside its own.
 pub const FIT: &str = "fit";
@@ -99,15 +100,9 @@ impl Folder {
         &self.0
     }
 
-    /// Replaces a file in one step, so that a crash or a full disk leaves the old one whole.
     pub fn write(&self, name: &str, parts: &[String]) -> Result<()> {
-        let (path, partial) = (self.0.join(name), self.0.join(format!(".{name}.{}", std::process::id())));
-        let written = File::create(&partial)
-            .and_then(|mut file| parts.iter().try_for_each(|part| file.write_all(part.as_bytes())))
-            .and_then(|()| fs::rename(&partial, &path));
-        written
-            .inspect_err(|_| _ = fs::remove_file(&partial))
-            .with_context(|| format!("cannot write {}", path.display()))
+        let path = self.0.join(name);
+        replace(&path, parts).with_context(|| format!("cannot write {}", path.display()))
     }
 
     pub fn write_json(&self, name: &str, value: &impl Serialize) -> Result<()> {
