@@ -103,8 +103,12 @@ impl<'a> Session<'a> {
     /// Makes the folder of a study's result, with the settings to run it again.
     pub fn create_store(&self, destination: Destination, study: &str) -> Result<Store> {
         let store = Store::create(destination, study)?;
-        if let Some(folder) = store.folder() {
-            let resolved = &self.setup.resolved;
+        let Some(folder) = store.folder() else { return Ok(store) };
+        let (resolved, path) = (&self.setup.resolved, folder.path().join(SETTINGS));
+        if path.exists() {
+            let note = format!("{} is left as it is, so it may not hold the flags of this run.", path.display());
+            self.setup.engine.observer.note(&note);
+        } else {
             folder.write(SETTINGS, &[resolved.asked.to_toml(&resolved.withheld, &self.secrets)])?;
         }
         Ok(store)
