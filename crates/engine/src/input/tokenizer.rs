@@ -6,7 +6,7 @@
 use std::fs;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow, bail};
 use tokenlag_core::plan::prompt::{Vocabulary, WORDS};
@@ -15,9 +15,10 @@ use super::{hub, read_text};
 
 pub const LARGEST_MIB: u64 = 256;
 
+type Build = Box<dyn FnOnce() -> Option<tokenizers::Tokenizer> + Send>;
+
 pub struct Tokenizer {
-    json: String,
-    built: OnceLock<Option<tokenizers::Tokenizer>>,
+    built: LazyLock<Option<tokenizers::Tokenizer>, Build>,
     /// As [`Vocabulary::word_costs`] gives them.
     pub word_costs: Vec<u32>,
 }
@@ -36,7 +37,7 @@ impl Tokenizer {
         let key = BuildHasherDefault::<DefaultHasher>::new().hash_one((env!("CARGO_PKG_VERSION"), WORDS, &json));
         let cached = cache.map(|folder| folder.join(format!("words-{key:016x}.json")));
         if let Some(word_costs) = cached.as_deref().and_then(read_costs) {
-            return Ok(Self { json, built: OnceLock::new(), word_costs });
+            return Ok(Self { built: LazyLock::new(Box::new(move || build(&json).ok())), word_costs });
         }
         let built = build(&json).map_err(|error| anyhow!("it is not a Hugging Face tokenizer.json ({error})"))?;
         let word_costs = Vocabulary::word_costs(|text| count(&built, text).unwrap_or(0));
@@ -44,12 +45,12 @@ impl Tokenizer {
             // Without it, the next start is only slower.
             let _ = hub::save(&cached, &serde_json::to_vec(&word_costs)?);
         }
-        Ok(Self { json, built: Some(built).into(), word_costs })
+        Ok(Self { built: LazyLock::new(Box::new(|| Some(built))), word_costs })
     }
 
     /// Builds it now, so that a run need not.
     pub fn prepare(&self) -> Option<&tokenizers::Tokenizer> {
-        self.built.get_or_init(|| build(&self.json).ok()).as_ref()
+        self.built.as_ref()
     }
 
     pub fn count(&self, text: &str) -> Option<u32> {
@@ -103,7 +104,7 @@ mod tests {
         let read = || Tokenizer::read(&path, Some(cache.path()));
         fs::write(&path, splitting_at(r#"{"type":"WhitespaceSplit"}"#)).unwrap();
         let (first, second) = (read().unwrap(), read().unwrap());
-        assert!(first.built.get().is_some() && second.built.get().is_none());
+        assert!(LazyLock::get(&second.built).is_none() && cache.path().read_dir().unwrap().count() == 1);
         assert_eq!((&second.word_costs, second.count("a b c")), (&vec![1; 512], Some(3)));
 
         fs::write(cache.path().read_dir().unwrap().next().unwrap().unwrap().path(), "[7]").unwrap();
