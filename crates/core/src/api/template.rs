@@ -1,14 +1,16 @@
 //! Reads a chunk that differs from an earlier one only in its text, with no parsing.
 //!
-//! Most chunks of a stream are such. A string that needs no escapes can replace another without changing the JSON
-//! around it, so the result is exactly the decoder's.
+//! Most chunks of a chat or completions stream are such. A string that needs no escapes can replace another without
+//! changing the JSON around it, so the result is exactly the decoder's.
 
 use std::ops::Range;
 
 use super::frame::{Frame, Framer};
 use super::{Api, Event, Output};
 
-/// A stream that differs in more, as with running counts, is given up on after so many chunks in a row.
+/// Of each so many chunks in a row that fit no template, only the first few are learnt from. Some streams differ in
+/// more than their text, as with running counts, and others only for a while, as with escapes.
+const ROUND: u8 = 64;
 const TRIES: u8 = 2;
 /// Each open stream holds one.
 const LONGEST: usize = 1024;
@@ -47,9 +49,9 @@ impl Templates {
     /// Call it only for bytes that were also decoded, since a template leaves out their ids and names.
     pub fn learn(&mut self, api: Api, bytes: &[u8]) {
         if self.misses < TRIES {
-            self.misses += 1;
             self.latest = Template::of(api, bytes).or(self.latest.take());
         }
+        self.misses = (self.misses + 1) % ROUND;
     }
 }
 
@@ -113,6 +115,16 @@ mod tests {
         for other in [chunk("", ""), chunk(r"\n", ""), chunk(r#"a","content":"b"#, ""), chunk("a", r#","x":1"#)] {
             assert!(templates.read(&other).is_none());
         }
+    }
+
+    #[test]
+    fn a_stream_that_begins_with_escapes_gets_its_template_later() {
+        let (mut templates, plain) = (Templates::default(), chunk("a", ""));
+        for position in 0..=ROUND {
+            assert!(templates.read(&plain).is_none());
+            templates.learn(Api::Chat, &if position < TRIES { chunk(r"\n", "") } else { plain.clone() });
+        }
+        assert!(templates.read(&plain).is_some());
     }
 
     #[test]
