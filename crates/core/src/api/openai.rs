@@ -99,7 +99,9 @@ struct RunningCounts {
     #[serde(rename = "total_tokens")]
     _total: u32,
     #[serde(default, rename = "completion_tokens_details")]
-    _no_details: (),
+    _no_output_details: (),
+    #[serde(default, rename = "prompt_tokens_details")]
+    _no_input_details: (),
 }
 
 pub fn decode(payload: &str, mut emit: &mut dyn FnMut(Event)) -> serde_json::Result<()> {
@@ -267,4 +269,24 @@ fn decode_extensions(chunk: &Chunk, emit: &mut impl FnMut(Event)) {
 fn emit_timings(source: &Value, keys: [&str; 3], unit_ms: f64, emit: &mut impl FnMut(Event)) {
     let [queue_ms, prefill_ms, decode_ms] = keys.map(|key| millis(&source[key], unit_ms));
     emit(Event::Timings(ServerTimings { queue_ms, prefill_ms, decode_ms, ..ServerTimings::default() }));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn running_counts_are_read_as_any_other_usage_is() {
+        let events = |more: &str| {
+            let counts = r#""prompt_tokens":7,"completion_tokens":2,"total_tokens":9,"prompt_tokens_details":null"#;
+            let mut usages = Vec::new();
+            let mut take =
+                |event: Event| usages.extend(if let Event::Usage(usage) = event { Some(usage) } else { None });
+            decode(&format!(r#"{{"usage":{{{counts}{more}}}}}"#), &mut take).unwrap();
+            usages
+        };
+        assert_eq!(events(""), [Usage { input: Some(7), output: Some(2), ..Usage::default() }]);
+        assert_eq!(events(r#","unknown":1"#), events(""));
+        assert_eq!(events(r#","cached_tokens":4"#)[0].cached, Some(4));
+    }
 }
