@@ -12,7 +12,7 @@ mod reader;
 mod os;
 
 pub use limits::raise_open_files;
-pub use os::{PRECISE, ignores_hangup, now, unacknowledged_bytes};
+pub use os::{PRECISE, ignores_hangup, now, prefetch, unacknowledged_bytes};
 pub use poller::Poller;
 pub use reader::{Received, Reordering, StampedReader, connect, listen};
 

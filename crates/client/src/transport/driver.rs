@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 
 use mio::{Events, Token};
 use slab::Slab;
-use tokenlag_core::record::reply::{Arrival, Ending};
+use tokenlag_core::record::reply::{Arrival, Ending, Reply};
 use tokenlag_core::time::{MILLISECOND, Nanos};
-use tokenlag_net::{Poller, Received, StampedReader, now};
+use tokenlag_net::{Poller, Received, StampedReader, now, prefetch};
 
 use super::Route;
 use super::connection::{Connection, Flow, ReadContext};
@@ -149,6 +150,7 @@ impl<T> Driver<T> {
     pub fn turn(&mut self, wake_by: Nanos) -> io::Result<()> {
         self.allow_for_pause();
         if let Some(ready) = self.ready_queue.pop() {
+            self.warm_cache(ready);
             self.serve(ready);
             if !self.ready_queue.is_round_over() {
                 return self.glance();
@@ -251,6 +253,19 @@ impl<T> Driver<T> {
                 self.answers.push_back((tag, Answer { out_of_sockets: true, ..answer }));
             }
             Err(error) => self.answers.push_back(active.answer(Ending::Closed(Some(error.to_string())))),
+        }
+    }
+
+    /// A stream's state has left the processor's cache by its next chunk. Fetching it while the kernel reads is free,
+    /// where waiting for each part in turn would be most of the time spent outside the kernel.
+    fn warm_cache(&self, ready: Ready) {
+        let reply_of = |key: usize| self.slots.get(key)?.active.as_ref()?.exchange.reply();
+        if let Some(Ready { key, .. }) = self.ready_queue.peek() {
+            self.slots.get(key).into_iter().for_each(|slot| prefetch(memory_of(slot)));
+            reply_of(key).into_iter().for_each(|reply| prefetch(memory_of(reply)));
+        }
+        for memory in reply_of(ready.key).into_iter().flat_map(Reply::working_set) {
+            prefetch(memory);
         }
     }
 
@@ -422,6 +437,11 @@ impl<T> Active<T> {
 fn arrival(received: Received, sent: Nanos, away_since: Nanos) -> Arrival {
     let Received { at, read_at, stamped, .. } = received;
     Arrival { at: at.max(sent), lag: read_at - at, away: read_at - away_since.max(sent), stamped }
+}
+
+fn memory_of<T>(value: &T) -> Range<*const u8> {
+    let Range { start, end } = std::slice::from_ref(value).as_ptr_range();
+    start.cast()..end.cast()
 }
 
 fn is_out_of_sockets(error: &io::Error) -> bool {

@@ -102,20 +102,21 @@ impl Exchange {
         }
     }
 
+    pub fn reply(&self) -> Option<&Reply> {
+        match &self.response {
+            Some((_, Body::Reply(reply))) => Some(reply),
+            _ => None,
+        }
+    }
+
     /// Whether no output has come yet.
     pub fn awaits_output(&self) -> bool {
-        match &self.response {
-            Some((_, Body::Reply(reply))) => reply.chunk_count() == 0,
-            _ => true,
-        }
+        self.reply().is_none_or(|reply| reply.chunk_count() == 0)
     }
 
     /// Whether only HTTP framing is left to come.
     pub fn is_winding_up(&self) -> bool {
-        match &self.response {
-            Some((_, Body::Reply(reply))) => reply.has_ended(),
-            _ => false,
-        }
+        self.reply().is_some_and(Reply::has_ended)
     }
 
     /// How it ended, if nothing more needs to be read.

@@ -47,6 +47,10 @@ impl ReadyQueue {
         self.urgent.pop_front().or_else(|| self.this_round.pop_front())
     }
 
+    pub fn peek(&self) -> Option<Ready> {
+        self.urgent.front().or(self.this_round.front()).copied()
+    }
+
     pub fn is_round_over(&self) -> bool {
         self.urgent.is_empty() && self.this_round.is_empty()
     }

@@ -46,6 +46,10 @@ impl Templates {
         Some(Delta { choice: template.choice, kind: template.kind, text: str::from_utf8(text).ok()? })
     }
 
+    pub fn bytes(&self) -> &[u8] {
+        self.latest.as_ref().map_or(&[], |template| &template.bytes)
+    }
+
     /// Call it only for bytes that were also decoded, since a template leaves out their ids and names.
     pub fn learn(&mut self, api: Api, bytes: &[u8]) {
         if self.misses < TRIES {

@@ -1,5 +1,7 @@
 //! Follows one response body as it arrives: which chunks were output, when, and how it ended.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
 use crate::api::ServerTimings;
@@ -195,6 +197,15 @@ impl Reply {
                 }
             }
         }
+    }
+
+    /// The memory outside itself that one more chunk is likely to touch.
+    pub fn working_set(&self) -> [Range<*const u8>; 3] {
+        let seen = &self.state.seen;
+        let template = if let Reader::Events(_, templates) = &self.reader { templates.bytes() } else { &[] };
+        let gaps = seen.chunks.as_ref().map_or(&[][..], |chunks| &chunks.gaps_ms).as_ptr_range().end.cast();
+        let text = seen.text.as_ref().map_or("", |text| &text.answer).as_bytes().as_ptr_range().end;
+        [template.as_ptr_range(), gaps..gaps.wrapping_add(1), text..text.wrapping_add(1)]
     }
 
     /// Notes that the peer's close came with the latest read, where it replaces the stamp of unread data.

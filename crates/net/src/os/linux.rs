@@ -15,7 +15,7 @@ use crate::Nanos;
 
 #[path = "linux_unsafe.rs"]
 mod linux_unsafe;
-pub use linux_unsafe::{ignores_hangup, receive_history, unacknowledged_bytes};
+pub use linux_unsafe::{ignores_hangup, prefetch, receive_history, unacknowledged_bytes};
 
 /// Whether this build has kernel receive stamps and sub-millisecond timers.
 pub const PRECISE: bool = true;

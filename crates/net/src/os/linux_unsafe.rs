@@ -1,6 +1,7 @@
 //! All of tokenlag's `unsafe`: Linux calls that no maintained crate wraps safely.
 #![allow(unsafe_code)]
 
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 
 use mio::net::TcpStream;
@@ -37,5 +38,19 @@ pub fn ignores_hangup() -> bool {
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
         libc::sigaction(libc::SIGHUP, std::ptr::null(), &raw mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// Starts to bring memory into the processor's cache, and returns without waiting for it.
+pub fn prefetch(memory: Range<*const u8>) {
+    const CACHE_LINE: usize = 64;
+    for _line in
+        (memory.start.addr() / CACHE_LINE..memory.end.addr().div_ceil(CACHE_LINE)).map(|line| line * CACHE_LINE)
+    {
+        // SAFETY: every x86-64 processor has the instruction, and it is a hint that never faults or changes memory.
+        #[cfg(target_arch = "x86_64")]
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(memory.start.with_addr(_line).cast());
+        }
     }
 }

@@ -39,6 +39,8 @@ pub fn ignores_hangup() -> bool {
     true
 }
 
+pub fn prefetch(_memory: std::ops::Range<*const u8>) {}
+
 pub struct Alarm;
 
 impl Alarm {
