@@ -3,7 +3,7 @@
 
 NAME is floor, tokenlag, vllm-bench, aiperf or guidellm. A label after it, as in tokenlag@old=PROGRAM, lets two builds
 race. The server gets one core and the client another. Each reply has 101 tokens: the first after 100 ms, then one
-every 20 ms. Each figure is the median of the repeats.
+every 20 ms. Each figure is the median of the repeats, but `valid` is the share of them that tokenlag called valid.
 """
 
 import argparse
@@ -112,9 +112,12 @@ def race(name: str, program: str, rate: int, count: int, busy: int, tokenizer: s
     offsets = [
         (row["arrived_ns"] - rows[0]["arrived_ns"]) / 1e6 - index * 1000 / rate for index, row in enumerate(rows)
     ]
-    return {
+    true_p99 = percentile(((row["first_ns"] - row["arrived_ns"]) / 1e6 for row in rows), 0.99)
+    validity = {"valid": float(read_json("run/summary.json")["valid"])} if name == "tokenlag" else {}
+    return validity | {
         "completed": completed / count,
-        "ttft_p99_error_ms": p99 - percentile(((row["first_ns"] - row["arrived_ns"]) / 1e6 for row in rows), 0.99),
+        "ttft_p99_error_ms": p99 - true_p99,
+        "true_ttft_p99_ms": true_p99,
         "late_p99_ms": percentile(offsets, 0.99) - min(offsets),
         "cpu_us_per_token": usage.cpu_s * 1e6 / sum(row["tokens"] for row in rows),
         "memory_mb": usage.peak_mb,
@@ -142,7 +145,8 @@ def main() -> None:
                 kind = name.partition("@")[0]
                 results[name].append(race(kind, program, rate, rate * args.seconds, args.busy, args.tokenizer))
         for name, runs in results.items():
-            show(f"{name} rate={rate}", {key: statistics.median(one[key] for one in runs) for key in runs[0]})
+            middle = {key: statistics.mean if key == "valid" else statistics.median for key in runs[0]}
+            show(f"{name} rate={rate}", {key: of(one[key] for one in runs) for key, of in middle.items()})
 
 
 if __name__ == "__main__":
