@@ -59,8 +59,9 @@ impl Alarm {
 
     /// Prepares to wake at `deadline`, and returns the timeout that the poll should be given.
     pub fn set(&mut self, deadline: Nanos, now: Nanos) -> io::Result<Option<Duration>> {
-        // Setting a timer is costly in a virtual machine, so one that rings early is left alone.
-        if self.set_for <= now || self.set_for > deadline {
+        // Setting a timer is costly in a virtual machine, and waking for nothing more so. One that would ring only a
+        // little early is left alone.
+        if self.set_for <= now.midpoint(deadline) || self.set_for > deadline {
             let expiration = Expiration::OneShot(TimeSpec::nanoseconds(deadline));
             self.timer.set(expiration, TimerSetTimeFlags::TFD_TIMER_ABSTIME)?;
             self.set_for = deadline;
