@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
@@ -13,12 +13,13 @@ static IMPATIENT: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 /// `timeout` and a closing terminal send their one signal twice, so a repeat this soon is no second signal.
 const REPEAT_WITHIN: Duration = Duration::from_millis(250);
+const LOOK_EVERY: Duration = Duration::from_millis(150);
 const SIGHUP: i32 = 1;
 
 pub fn catch() -> std::io::Result<()> {
     IMPATIENT.store(true, Ordering::Relaxed);
     std::thread::Builder::new().name("signals".to_owned()).spawn(|| {
-        sleep(Duration::MAX);
+        wait_while(|| true);
         std::thread::sleep(REPEAT_WITHIN);
         IMPATIENT.store(true, Ordering::Relaxed);
     })?;
@@ -42,11 +43,9 @@ pub fn received() -> Option<u8> {
     Some(RECEIVED.load(Ordering::Relaxed) as u8).filter(|&signal| signal != 0)
 }
 
-/// Sleeps for `span`, or until a signal. Returns whether it slept it all.
-pub fn sleep(span: Duration) -> bool {
-    let start = Instant::now();
-    while received().is_none() && start.elapsed() < span {
-        std::thread::sleep(span.saturating_sub(start.elapsed()).min(Duration::from_millis(50)));
+/// Sleeps until a signal. It looks seldom, since each wake-up costs as much as reading several chunks.
+pub fn wait_while(is_wanted: impl Fn() -> bool) {
+    while is_wanted() && received().is_none() {
+        std::thread::sleep(LOOK_EVERY);
     }
-    received().is_none()
 }

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use tokenlag_core::time::from_s;
@@ -48,7 +47,7 @@ pub fn execute(flags: SimFlags) -> Result<Exit> {
         Sim::start(config).with_context(|| format!("cannot listen on {address}; choose another --port or --host"))?;
     terminal::result(&format!("http://{}", sim.address()))?;
     terminal::note("The simulator is listening. Stop it with Ctrl-C.");
-    while sim.is_running() && signals::sleep(Duration::from_millis(200)) {}
+    signals::wait_while(|| sim.is_running());
     sim.stop().context("the simulator stopped")?;
     Ok(Exit::Done)
 }
