@@ -22,7 +22,8 @@ pub fn render(page: &Page) -> [String; 3] {
 fn plotly_script() -> String {
     // The crate's second script typesets mathematics, which no report has.
     let mut scripts = plotly::Plot::offline_js_sources();
-    scripts.truncate(scripts.find("</script>").map_or(0, |end| end + "</script>".len()));
+    let end = b"</script>";
+    scripts.truncate(memchr::memmem::find(scripts.as_bytes(), end).map_or(0, |at| at + end.len()));
     scripts
 }
 
