@@ -1,17 +1,18 @@
 //! What a fit found, in figures and in plain words. What the records can't tell is `None`, and is said.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokenlag_core::stats::Interval;
 use tokenlag_core::text::{count, counted, figure};
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Estimate {
     pub value: f64,
     pub range: Interval<f64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ServerLimit {
     /// `None` if it was not reached.
     pub value: Option<u64>,
@@ -20,7 +21,8 @@ pub struct ServerLimit {
 }
 
 /// Of a prompt that has the server to itself.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct PrefillSpeed {
     pub prompt_tokens: u32,
     pub ttft_ms: Estimate,
@@ -28,7 +30,8 @@ pub struct PrefillSpeed {
     pub tokens_per_s: Estimate,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Findings {
     pub max_batch: ServerLimit,
     /// That of a prompt of no length, if lengths varied.

@@ -1,6 +1,5 @@
 //! `model.json`: what was learnt of a server, and how far it can be trusted.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokenlag_core::plan::server::Server;
 use tokenlag_core::spec::labels::Labels;
@@ -14,7 +13,8 @@ use crate::quirk::Quirk;
 
 const MOST_CURVE_POINTS: usize = 1000;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ServerModel {
     pub format: u32,
     pub tool_version: String,
@@ -32,7 +32,8 @@ pub struct ServerModel {
     pub fitted: Option<Fitted>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Fitted {
     pub profile: Profile,
     pub findings: Findings,
@@ -41,7 +42,8 @@ pub struct Fitted {
 }
 
 /// How far the records went.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Probed {
     pub prompt_tokens: Interval<u32>,
     /// The most in one step.
@@ -52,7 +54,8 @@ pub struct Probed {
 }
 
 /// How the model did on records that its costs were not fitted to. Errors are shares.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct HeldOut {
     /// The median over requests.
     pub ttft_error: f64,
@@ -65,7 +68,8 @@ pub struct HeldOut {
 }
 
 /// One request's figures, as measured and as predicted.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Pair {
     pub ttft_ms: [f32; 2],
     pub tpot_ms: [f32; 2],

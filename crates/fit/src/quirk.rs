@@ -1,6 +1,5 @@
 //! Ways in which a server is more than one plain batching engine, or its records too few.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokenlag_core::text::{counted, figure, percent};
 
@@ -8,7 +7,8 @@ use tokenlag_core::text::{counted, figure, percent};
 const MOST_PAUSED_SHARE: f64 = 0.3;
 const MOST_DRIFT: f64 = 0.4;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(tag = "name", rename_all = "snake_case")]
 pub enum Quirk {
     TooFewRecords,

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::server_side::by_source;
@@ -16,7 +15,8 @@ const USUAL_REFRESH_S: f64 = 30.0;
 /// A reading is up to half a second older than its time says, which is too much of any shorter span.
 const SHORTEST_COUNTED_S: f64 = 10.0;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Gpus {
     /// As `--gpus` gave it. The rates for each GPU need it.
     pub count: Option<u32>,
@@ -31,7 +31,8 @@ pub struct Gpus {
 }
 
 /// Of all the GPUs that the exporters list, over the measured part of a run.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Telemetry {
     pub listed: u32,
     /// How often the slowest exporter's figures changed.

@@ -1,13 +1,13 @@
 //! The load that was offered, beside the load that was sent.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::sample::Sample;
 use crate::analysis::window::Window;
 use crate::spec::settings::Pace;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct LoadSeen {
     pub offered: Pace,
     /// The rate of the requests that were in fact scheduled, which chance moves away from the rate asked for.

@@ -1,6 +1,5 @@
 //! Times when a server was down. Each is one event with a length, however many requests it cost.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::sample::Sample;
@@ -11,8 +10,9 @@ const SHORTEST_S: f64 = 0.25;
 /// and if stray ones would hardly ever come so many in a row.
 const BY_CHANCE: f64 = 0.01;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[schemars(rename = "RunOutage")]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schema", schemars(rename = "RunOutage"))]
 pub struct Outage {
     /// A position in `servers`.
     pub target: u16,

@@ -1,6 +1,5 @@
 //! The means of a server's own latency histograms over a run, beside the client's.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::latencies::{Latencies, POOLED_GAPS};
@@ -10,7 +9,8 @@ use crate::record::reading::{Histogram, Reading, Stages};
 /// A count that is off by more than this share is of other requests than the run's.
 const SAME_COUNT: f64 = 0.05;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ServerMean {
     pub mean_ms: f64,
     /// How many requests, or tokens, the server timed meanwhile. Other clients' count too.

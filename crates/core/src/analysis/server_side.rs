@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::latencies::Latencies;
@@ -13,7 +12,8 @@ use crate::analysis::window::Window;
 use crate::record::reading::{Reading, Stages};
 use crate::stats::{Distribution, mean};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ServerSide {
     /// Of the requests that the explanation looked at, for the times that the server gave.
     pub timings: BTreeMap<String, Distribution>,
@@ -25,7 +25,8 @@ pub struct ServerSide {
 }
 
 /// A server's metrics over the measured part of a run. They count other clients' requests too.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Scraped {
     pub source: u16,
     pub readings: u64,
@@ -38,7 +39,8 @@ pub struct Scraped {
     pub acceptance_length: Option<f64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Level {
     pub mean: f64,
     pub max: f64,

@@ -1,6 +1,5 @@
 //! The slowest requests, with what it takes to find them in a server's logs.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::record::{Outcome, Record};
@@ -8,7 +7,8 @@ use crate::record::{Outcome, Record};
 /// Of the longest waits for a first output, and as many of the longest requests.
 const LISTED: usize = 5;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct SlowRequest {
     pub index: u64,
     pub request_id: Option<String>,

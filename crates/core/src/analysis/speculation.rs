@@ -1,6 +1,5 @@
 //! How many tokens a server makes in a step, which is over one where it decodes speculatively.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::record::{Record, TokenSource};
@@ -9,7 +8,8 @@ use crate::stats::mean;
 /// Tokens without text, and late reads, merge a few chunks on any server.
 const SEVERAL: f64 = 1.2;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Speculation {
     /// The tokens in a chunk after the first, as the client saw them. A server that only groups them has several too.
     pub tokens_per_step: Option<f64>,

@@ -7,7 +7,6 @@ pub use crate::analysis::throughput::Throughput;
 
 use std::collections::BTreeSet;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::checks::{self, Check, Evidence};
@@ -33,7 +32,8 @@ use crate::spec::workload::Workload;
 
 const MOST_ERRORS_LISTED: usize = 20;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Summary {
     pub format: u32,
     #[serde(flatten)]

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hdrhistogram::Histogram;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::conversations::ConversationTally;
@@ -33,7 +32,8 @@ const CHANCE_CACHED_TOKENS: u32 = 4;
 const USUAL_TEMPLATE_TOKENS: u32 = 32;
 
 /// Requests that failed in the same way.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ErrorGroup {
     pub count: u64,
     pub outcome: Outcome,

@@ -1,6 +1,5 @@
 //! How much a server got done each second.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::latencies::Latencies;
@@ -9,7 +8,8 @@ use crate::analysis::tally::{LengthTally, Tally};
 use crate::analysis::window::Window;
 
 /// Of successful requests, over the window.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Throughput {
     pub requests_per_s: Option<f64>,
     /// Texts that were embedded or ranked.

@@ -1,6 +1,5 @@
 //! What is said of an SLO and of each of its limits.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::spec::slo::{Objective, Rule, SloMetric};
@@ -8,7 +7,8 @@ use crate::stats::{Interval, chance_of_at_most};
 use crate::text::{percent, span};
 
 /// In order from best to worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     Pass,
@@ -36,7 +36,8 @@ impl Verdict {
 }
 
 /// What a pass rests on, where the count of misses alone does not show it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Assumption {
     /// The slow requests that were not seen thin out as those that were.
@@ -60,7 +61,8 @@ impl Assumption {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct LimitResult {
     #[serde(flatten)]
     pub limit: Objective,
@@ -119,7 +121,8 @@ impl LimitResult {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Judgement {
     pub verdict: Verdict,
     /// The share of all requests that met every limit.

@@ -4,7 +4,6 @@
 //! on waiting for the last replies of a load that the server kept up with. The error is about one request's latency
 //! in the length of the run, which on a slow server is tens of percent.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::backlog::Backlog;
@@ -12,7 +11,8 @@ use crate::analysis::sample::Sample;
 use crate::spec::settings::{Load, Pace, Warmup};
 use crate::stats::{chance_of_at_least, count_up_to, mean, nearest_rank, sorted};
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Basis {
     /// From the first measured request being due to the last one ending.
@@ -23,7 +23,8 @@ pub enum Basis {
     Arrivals,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Window {
     pub seconds: f64,
     pub basis: Basis,

@@ -23,7 +23,6 @@ pub use message::{Image, Message, MessageContent, Part, Role, Takes};
 pub use timings::ServerTimings;
 pub use tools::ToolCall;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -32,7 +31,8 @@ macro_rules! apis {
     ($($variant:ident => $module:ident,)+) => {
         $(mod $module;)+
 
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
         #[serde(rename_all = "kebab-case")]
         pub enum Api {
             $($variant,)+

@@ -1,10 +1,10 @@
 //! A server's account of its own time.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// What the server said about its own time. It is never mixed with the client's figures.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct ServerTimings {
     #[serde(skip_serializing_if = "Option::is_none")]

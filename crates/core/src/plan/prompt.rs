@@ -8,7 +8,6 @@ use std::sync::Arc;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::plan::passages::Passages;
@@ -23,7 +22,8 @@ const CLOSING_OF_TEXT: &str = "now please continue the text above at great lengt
 const CLOSING_WORDS: usize = 9;
 
 /// How a server's count of prompt tokens follows from the number of words.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Calibration {
     /// The chat template's share.
     pub template_tokens: f64,

@@ -1,12 +1,12 @@
 //! One measured request: a line of `requests.jsonl`.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::api::ServerTimings;
 use crate::spec::images::ImageSet;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     #[default]
@@ -51,7 +51,8 @@ impl Outcome {
 }
 
 /// Where a token count came from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum TokenSource {
     Server,
@@ -61,7 +62,8 @@ pub enum TokenSource {
 }
 
 /// A request's place in a conversation.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Turn {
     pub id: u64,
     /// Counting from one.
@@ -73,7 +75,8 @@ pub struct Turn {
 }
 
 /// Instants are in seconds from the start of the run, warm-up included. Anything unknown is `None`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Record {
     pub index: u64,
     pub outcome: Outcome,

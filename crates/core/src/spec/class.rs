@@ -1,6 +1,5 @@
 //! One kind of request in a mix.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::api::{Api, Work};
@@ -13,7 +12,8 @@ use crate::text::counted;
 pub const DEFAULT_DOCUMENTS: u32 = 10;
 
 /// What it does not have of its own, it takes from the run.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Class {
     pub name: String,
     pub weight: f64,
@@ -31,7 +31,8 @@ pub struct Class {
 }
 
 /// Where on a server some requests go.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Destination {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
@@ -39,7 +40,8 @@ pub struct Destination {
     pub api: Option<Api>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ClassDataset {
     pub file: FileFacts,
     /// Whether the class's reply length replaces the rows' own.

@@ -1,10 +1,10 @@
 //! What is saved of a dataset or trace.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// What reading a whole dataset or trace found.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct FileFacts {
     pub path: String,
     pub format: String,
@@ -44,7 +44,8 @@ impl FileFacts {
 }
 
 /// Of a trace whose requests wait for each other.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Sessions {
     pub requests: u64,
     /// Those in the sessions that are too long.
@@ -55,7 +56,8 @@ pub struct Sessions {
 }
 
 /// How a trace's rows were turned into requests.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Replay {
     /// What its lengths were multiplied by.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -1,9 +1,9 @@
 //! Facts that only the user knows: the hardware's limits and the price.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct HardwareAndPrices {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpus: Option<u32>,

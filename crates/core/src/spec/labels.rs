@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::text::printable;
@@ -10,7 +9,8 @@ use crate::text::printable;
 const MOST_CHARACTERS: usize = 200;
 const MOST_TAGS: usize = 64;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Labels {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,

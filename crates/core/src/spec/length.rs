@@ -5,13 +5,13 @@ use std::str::FromStr;
 
 use rand::{Rng, RngExt};
 use rand_distr::StandardNormal;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The longest prompt or reply that can be asked for.
 pub const MOST_TOKENS: u32 = 10_000_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Length {
     /// Uniform, with both ends included.

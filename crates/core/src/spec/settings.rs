@@ -1,6 +1,5 @@
 //! What a run was asked to do, resolved and free of secrets.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -14,7 +13,8 @@ use crate::text::{counted, round_figure};
 /// How long a run lasts if it is given neither a count nor a time.
 pub const DEFAULT_DURATION_S: f64 = 30.0;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Settings {
     #[serde(flatten)]
     pub labels: Labels,
@@ -42,7 +42,8 @@ pub struct Settings {
 }
 
 /// When requests are sent, and for how long. The run ends at whichever of `requests` and `duration_s` comes first.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Load {
     #[serde(flatten)]
     pub pace: Pace,
@@ -55,7 +56,8 @@ pub struct Load {
     pub shard: Option<Shard>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(tag = "mode", rename_all = "snake_case")]
 pub enum Pace {
     /// A fixed number of requests in flight, each replaced as it ends.
@@ -152,7 +154,8 @@ impl Pace {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Arrival {
     Poisson,
@@ -162,7 +165,8 @@ pub enum Arrival {
 }
 
 /// Load that is sent before the measured requests and left out of every result.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Warmup {
     Requests(u64),

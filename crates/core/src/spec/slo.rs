@@ -1,7 +1,6 @@
 //! Service level objectives: latency limits that a percentile of requests must meet.
 
 use arrayvec::ArrayString;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::spec::workload::Workload;
@@ -23,7 +22,8 @@ const MLPERF: [(&str, f64, f64); 11] = [
     ("gpt-oss-120b-interactive", 2000.0, 15.0),
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum SloMetric {
     Ttft,
@@ -67,12 +67,13 @@ impl SloMetric {
 }
 
 /// The class whose requests a limit is for.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Scope {
     /// In the workload's `classes`.
     pub position: u8,
     /// The start of a long one.
-    #[schemars(with = "String")]
+    #[cfg_attr(feature = "schema", schemars(with = "String"))]
     pub name: ArrayString<100>,
     /// Its share of all requests.
     pub share: f64,
@@ -88,7 +89,8 @@ impl Scope {
 }
 
 /// A limit as it was given.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Limit {
     pub metric: SloMetric,
     pub limit_ms: f64,
@@ -100,7 +102,8 @@ pub struct Limit {
 }
 
 /// A limit with the percentile that it is judged at.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Objective {
     pub metric: SloMetric,
     pub limit_ms: f64,
@@ -110,7 +113,8 @@ pub struct Objective {
 }
 
 /// What a pass may rest on.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Rule {
     /// The count of misses, or how far the data are from the limit.
@@ -119,7 +123,8 @@ pub enum Rule {
     Count,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Slo {
     pub limits: Vec<Limit>,
     pub percentile: f64,

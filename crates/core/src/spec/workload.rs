@@ -1,7 +1,6 @@
 //! What the requests of a run hold.
 
 use rand::RngExt;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::api::Work;
@@ -14,7 +13,8 @@ use crate::text::{counted, round_figure};
 pub const DEFAULT_INPUT_TOKENS: u32 = 256;
 pub const DEFAULT_OUTPUT_TOKENS: u32 = 64;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Workload {
     #[serde(flatten)]
     pub source: Source,
@@ -40,7 +40,8 @@ pub struct Workload {
     pub preset: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(tag = "source", rename_all = "snake_case")]
 pub enum Source {
     /// At least one class.
@@ -62,14 +63,16 @@ pub enum Source {
 }
 
 /// An opening that requests share. It is part of their length.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Prefix {
     pub tokens: u32,
     pub groups: u32,
 }
 
 /// Each planned request opens a conversation, whose later turns resend its history.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Conversation {
     pub turns: u16,
     /// The length of each later message, or `None` for that of the first.
@@ -79,7 +82,8 @@ pub struct Conversation {
 }
 
 /// From a reply to the next turn.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ThinkTime {
     /// The least and the most.
     pub think_s: [f64; 2],
@@ -88,7 +92,8 @@ pub struct ThinkTime {
 }
 
 /// A share of the pauses takes this time instead, as when a person answers and not a tool.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct LongPause {
     pub percent: f64,
     pub seconds: f64,
@@ -110,7 +115,8 @@ impl ThinkTime {
 }
 
 /// What to do with a request that needs more than the context.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum TooLong {
     #[default]

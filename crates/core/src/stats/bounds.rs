@@ -1,8 +1,6 @@
 //! The two ends of an interval.
 
-use std::borrow::Cow;
 
-use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 
 /// In JSON it is `[low, high]`. By default an end is `None` where the data can't give it.
@@ -41,16 +39,17 @@ impl<T: Copy> From<Interval<T>> for [T; 2] {
     }
 }
 
-impl<T: Copy + JsonSchema> JsonSchema for Interval<T> {
+#[cfg(feature = "schema")]
+impl<T: Copy + schemars::JsonSchema> schemars::JsonSchema for Interval<T> {
     fn inline_schema() -> bool {
         true
     }
 
-    fn schema_name() -> Cow<'static, str> {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
         <[T; 2]>::schema_name()
     }
 
-    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+    fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
         <[T; 2]>::json_schema(generator)
     }
 }

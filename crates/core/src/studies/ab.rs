@@ -3,7 +3,6 @@
 use rand::SeedableRng;
 use rand::seq::SliceRandom;
 use rand_chacha::ChaCha8Rng;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::checks::CheckName;
@@ -18,7 +17,8 @@ const SECONDS_OF_ARRIVALS: f64 = 5.0;
 const FEWEST_ROUNDS: u64 = 8;
 
 /// `run.json` of an A/B test. Each arm is a run in a folder of its own.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct AbManifest {
     pub format: u32,
     pub tool_version: String,
@@ -32,7 +32,8 @@ pub struct AbManifest {
     pub max_regression: Vec<Allowance>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ArmEntry {
     pub name: String,
     pub folder: String,

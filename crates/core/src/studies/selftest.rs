@@ -1,6 +1,5 @@
 //! Judges this machine's measurements against what a server is known to have done.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::sample::{Metric, Sample};
@@ -21,7 +20,8 @@ pub struct Truth {
     pub tpot_ms: f64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct SelftestStep {
     pub rate: f64,
     pub ok: u64,
@@ -39,7 +39,8 @@ pub struct SelftestStep {
 }
 
 /// `summary.json` of a self-test.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct SelftestSummary {
     pub format: u32,
     pub command: String,

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokenlag_core::analysis::verdict::Verdict;
 use tokenlag_core::plan::server::Server;
@@ -17,7 +16,8 @@ use tokenlag_sim::model::Balancer;
 
 use crate::model::ServerModel;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct FitSummary {
     #[serde(flatten)]
     pub model: ServerModel,
@@ -29,7 +29,8 @@ pub struct FitSummary {
     pub curve: Vec<AtLoad>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Prediction {
     pub format: u32,
     /// Always true: no load was sent.
@@ -56,7 +57,8 @@ pub struct Prediction {
     pub capacity: Option<PredictedCapacity>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct AtLoad {
     pub load: OfferedLoad,
     pub workload: Workload,
@@ -73,14 +75,16 @@ pub struct AtLoad {
     pub cautions: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct OfferedLoad {
     pub offered: Pace,
     /// The rate at which the server saturates, where a steady one was offered.
     pub saturates_per_s: Option<f64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct PredictedThroughput {
     pub requests_per_s: f64,
     /// Conversations, or else the same.
@@ -88,12 +92,14 @@ pub struct PredictedThroughput {
     pub output_tokens_per_s: f64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ThisRun {
     pub metrics: BTreeMap<String, Distribution>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct PredictedVerdict {
     #[serde(flatten)]
     pub slo: Slo,
@@ -103,7 +109,8 @@ pub struct PredictedVerdict {
     pub goodput_per_s: Option<f64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct PredictedCapacity {
     pub over: Axis,
     pub slo: Slo,

@@ -1,18 +1,19 @@
 //! All that describes a batching server: how it fills each step, and what a step costs.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::cache::USUAL_CACHE_TOKENS;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Profile {
     pub scheduler: Scheduler,
     pub costs: Costs,
 }
 
 /// A limit is `None` where there is none, or none was found.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Scheduler {
     pub max_batch: Option<u32>,
     /// The tokens that one step may compute, those of the decoding streams included.
@@ -34,7 +35,8 @@ pub struct Scheduler {
 }
 
 /// What the decoding streams do during a prefill.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Mixing {
     /// They wait until no prompt is left.
@@ -46,7 +48,8 @@ pub enum Mixing {
 }
 
 /// When a request may enter a KV cache that is nearly full.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Admission {
     /// Once its prompt and whole reply fit, so that nothing is preempted.
@@ -58,7 +61,8 @@ pub enum Admission {
 }
 
 /// In seconds.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Costs {
     /// Spent outside the engine, on the network and in tokenising, so it holds up no other request.
     pub intake: f64,
@@ -83,7 +87,8 @@ pub struct Costs {
 }
 
 /// Straight lines through points, from left to right. The last line goes on without end.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Curve(pub Vec<[f64; 2]>);
 
 /// What one step computes.

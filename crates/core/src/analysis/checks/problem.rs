@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::length_cause::LengthCause;
@@ -12,9 +11,10 @@ use crate::spec::workload::TooLong;
 use crate::text::{clip, count, counted, figure, percent, round_figure, span};
 
 /// A check that fired.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Check {
-    #[schemars(with = "String")]
+    #[cfg_attr(feature = "schema", schemars(with = "String"))]
     pub name: CheckName,
     pub message: String,
     /// Whether the client spoiled the result enough to make it invalid.

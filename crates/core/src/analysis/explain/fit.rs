@@ -1,6 +1,5 @@
 //! Total time = TTFT + tokens × TPOT, with TTFT a line in the prompt's length and TPOT a line in the streams in flight.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::details::Detail;
@@ -10,7 +9,8 @@ use crate::text::{count, figure, percent};
 const LEAST_SPAN_TOKENS: f64 = 32.0;
 const LEAST_SPAN_STREAMS: f64 = 0.9;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Trend {
     Rises,
@@ -19,7 +19,8 @@ pub enum Trend {
 }
 
 /// How one figure changes with another.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Slope {
     pub trend: Trend,
     /// The figure with no prompt, or with one stream.
@@ -32,7 +33,8 @@ pub struct Slope {
     pub range: Interval<f64>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Fit {
     /// `None` unless prompt lengths varied. Requests that had the server to themselves are used if there are enough.
     pub ttft_per_1k_tokens: Option<Slope>,

@@ -1,6 +1,5 @@
 //! What follows from facts that only the user knows: the hardware's limits and the price.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::details::Detail;
@@ -10,7 +9,8 @@ use crate::stats::median;
 use crate::text::{figure, percent};
 
 /// A decoding step must read the weights and the KV cache of every stream once.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Bandwidth {
     /// The TPOT that the memory bandwidth allowed the median request.
     pub floor_ms: f64,
@@ -21,7 +21,8 @@ pub struct Bandwidth {
 }
 
 /// The whole bill, over each count of successful requests' tokens.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Cost {
     /// `None` where nothing is generated.
     pub per_million_output_tokens: Option<f64>,

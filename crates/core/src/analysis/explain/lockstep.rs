@@ -1,6 +1,5 @@
 //! What the steps of a run's first stretch say about its server.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::steps::{Step, Stream, steps};
@@ -10,7 +9,8 @@ use crate::text::{figure, percent};
 const FEWEST_STEPS: usize = 50;
 const LEAST_WHOLE_SHARE: f64 = 0.8;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Lockstep {
     pub steps: u64,
     /// The share of them in which every stream got a token.

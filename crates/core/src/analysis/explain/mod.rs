@@ -14,7 +14,6 @@ pub use parts::{Breakdown, Cause, Part, PrefillSource};
 pub use server_wait::ServerWait;
 pub use stalls::Stalls;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::details::Detail;
@@ -29,7 +28,8 @@ use crate::text::{figure, round_figure};
 /// How many of a step's requests are kept for a fit across a whole sweep.
 const KEPT_FOR_SERIES: usize = 200;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Explanation {
     pub sentences: Vec<String>,
     pub breakdown: Option<Breakdown>,

@@ -1,6 +1,5 @@
 //! Splits each request's time into its parts, and names the largest.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::fit::by_length;
@@ -13,7 +12,8 @@ const FEWEST_LONE: usize = 3;
 /// Stalls are named from this share of the time, since users mind a pause more than a steady pace.
 const NOTABLE_STALLS: f64 = 0.25;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
     /// Held back before sending, under `--max-concurrency` or by a late client.
@@ -50,7 +50,8 @@ impl Cause {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum PrefillSource {
     /// The server timed each request's prefill.
@@ -61,14 +62,16 @@ pub enum PrefillSource {
     LoneTtft,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Part {
     pub cause: Cause,
     pub ms: f64,
 }
 
 /// Mean times from due, in the order that a request goes through them.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Breakdown {
     /// The largest part of `all`.
     pub cause: Cause,

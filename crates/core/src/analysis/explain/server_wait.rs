@@ -1,6 +1,5 @@
 //! The mean wait for a first token, split by the server's own histograms.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::latencies::Latencies;
@@ -9,7 +8,8 @@ use crate::analysis::server_latencies::ServerMean;
 use crate::record::reading::Stages;
 use crate::text::span;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ServerWait {
     pub ttft_ms: f64,
     pub queue_ms: Option<f64>,

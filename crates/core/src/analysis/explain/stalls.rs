@@ -1,6 +1,5 @@
 //! Pauses in the middle of replies, which a request's TPOT averages away.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::details::{Details, Stall};
@@ -12,7 +11,8 @@ use crate::text::{count, percent, span};
 /// A first token that ends a stall may be written just after the tokens of the streams that it held up.
 const JUST_AFTER_S: f64 = 0.002;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Stalls {
     pub requests: u64,
     pub count: u64,

@@ -4,11 +4,11 @@ mod prometheus;
 
 pub use prometheus::labels_of;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// One look at a server's Prometheus metrics: a line of `server-metrics.jsonl`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Reading {
     /// Seconds from the start of the run.
     pub at_s: f64,
@@ -36,14 +36,16 @@ pub struct Reading {
 }
 
 /// The totals of a histogram of times, since the server's own start.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Histogram {
     pub sum_s: f64,
     pub count: f64,
 }
 
 /// One value for each thing that a server times.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Stages<T> {
     pub queue: Option<T>,
     pub prefill: Option<T>,
@@ -72,7 +74,8 @@ impl<T: Copy> Stages<T> {
 }
 
 /// Of all the GPUs on a page of NVIDIA's DCGM exporter. A figure that any of them lacks is `None`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct GpuReading {
     pub count: u32,
     /// A hash of their UUIDs, if the page gives those.

@@ -1,6 +1,5 @@
 //! The change in one figure from side A to side B, and what is said of it.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::profile::{Profile, metric_of};
@@ -13,7 +12,8 @@ const NEGLIGIBLE: f64 = 0.01;
 /// An interval that leaves room for a larger change is no evidence that the sides are alike.
 const ALIKE: f64 = 0.1;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Difference {
     Faster,
@@ -42,7 +42,8 @@ impl Difference {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Change {
     /// As `--max-regression` names it, such as `ttft.p50`.
     pub name: String,

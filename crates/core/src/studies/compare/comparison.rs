@@ -1,6 +1,5 @@
 //! Whether side B differs from side A.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::change::{Change, Difference};
@@ -11,7 +10,8 @@ use super::{likeness, paired};
 use crate::spec::slo::SloMetric;
 use crate::stats::PERCENTILES;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Comparison {
     /// The names of the two sides.
     pub a: String,

@@ -1,6 +1,5 @@
 //! `--max-regression`: how much worse each figure may get.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::quantity::Quantity;
@@ -9,14 +8,16 @@ use crate::analysis::verdict::Verdict;
 use crate::spec::slo::SloMetric;
 use crate::stats::PERCENTILES;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Allowance {
     /// That of a [`Change`].
     pub name: String,
     pub limit: f64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct GateResult {
     #[serde(flatten)]
     pub allowance: Allowance,

@@ -20,7 +20,6 @@ pub use profile::Profile;
 pub use shift::Needed;
 pub use side::SideFacts;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::checks::{self, Check, CheckName, Problem};
@@ -30,7 +29,8 @@ use crate::record::manifest::FORMAT;
 use ranking::Ranking;
 
 /// One run of a comparison: an arm of `ab`, or a run that `compare` read.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Arm {
     pub name: String,
     #[serde(flatten)]
@@ -38,7 +38,8 @@ pub struct Arm {
 }
 
 /// `summary.json` of `compare` and `ab`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ComparisonSummary {
     pub format: u32,
     pub command: String,

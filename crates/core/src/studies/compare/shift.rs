@@ -4,7 +4,6 @@
 //! quadrature (Zou and Donner's method). With repeats, the interval is at least as wide as Student's over the runs,
 //! which also covers any clumps within them. A guess at TPOT errs alike in every request, so its error is added in full.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::paired::{PairedError, share_a_schedule};
@@ -23,7 +22,8 @@ const SAME_THROUGHPUT: f64 = 0.02;
 const MOST_NEEDED: f64 = 1e7;
 
 /// About what each side would need in all, for a decision.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Needed {
     RequestsNeeded(u64),

@@ -1,6 +1,5 @@
 //! What the trials so far say about the capacity.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::curves::likely_loads;
@@ -30,7 +29,8 @@ pub fn fails_too_often(results: &[TrialResult], slo: &Slo, most_load: f64) -> Op
 }
 
 /// Where the capacity most likely lies.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Estimate {
     pub load: f64,
     /// It holds the capacity at the SLO's confidence.

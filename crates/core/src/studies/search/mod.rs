@@ -14,7 +14,6 @@ pub use evidence::{Estimate, bracket, fails_too_often};
 pub use sequential::SequentialTest;
 pub use trial::{Axis, Trial, TrialResult};
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::verdict::Verdict;
@@ -65,7 +64,8 @@ pub struct Baseline {
 }
 
 /// Why a search ended.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Conclusion {
     Bracketed,

@@ -1,6 +1,5 @@
 //! One load that a search tries, and what it showed.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::summary::Summary;
@@ -17,7 +16,8 @@ pub(super) const MOST_LIMIT_RATIO: f64 = 10.0;
 const LOOK_GROWTH: f64 = 1.25;
 
 /// What is varied.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Axis {
     Rate,
@@ -99,7 +99,8 @@ impl Trial {
 }
 
 /// What a trial showed.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct TrialResult {
     pub load: f64,
     pub verdict: Verdict,

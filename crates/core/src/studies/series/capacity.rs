@@ -1,6 +1,5 @@
 //! The answer of a capacity search.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Step;
@@ -14,7 +13,8 @@ use crate::studies::search::{Axis, Conclusion, Estimate, TrialResult, bracket, d
 use crate::text::{percent, round_figure, three_digits};
 
 /// What a search saves besides its steps.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Searched {
     pub over: Axis,
     pub budget_s: f64,
@@ -29,7 +29,8 @@ pub struct Searched {
     pub lone_ms: Vec<Vec<f64>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Capacity {
     pub over: Axis,
     /// The highest load that was shown to meet the SLO.

@@ -1,6 +1,5 @@
 //! What the steps of a series show together about where the time goes.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Step;
@@ -9,7 +8,8 @@ use crate::analysis::sample::Metric;
 use crate::analysis::verdict::Verdict;
 use crate::text::figure;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct SeriesExplanation {
     pub sentences: Vec<String>,
     /// Over the requests of all steps.

@@ -12,7 +12,6 @@ pub use sweep::{could_show_knee, next_own_load};
 
 use std::collections::HashSet;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::checks::{self, Check, CheckName, Problem};
@@ -28,7 +27,8 @@ use crate::studies::replicas::Replicas;
 use crate::studies::search::drift;
 
 /// `run.json` of a series. Until the series ends, `steps-begun.jsonl` may name further steps.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct SeriesManifest {
     pub format: u32,
     #[serde(flatten)]
@@ -80,7 +80,8 @@ impl SeriesManifest {
 }
 
 /// The server went down in a step. That says nothing about its load, so the step stays on disk but is in no result.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct StepOutage {
     pub folder: String,
     /// About how long it lasted, or until it was given up on.
@@ -97,7 +98,8 @@ impl StepOutage {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(tag = "command", rename_all = "snake_case")]
 pub enum Kind {
     Sweep {
@@ -109,7 +111,8 @@ pub enum Kind {
 }
 
 /// `summary.json` of a series.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct SeriesSummary {
     pub format: u32,
     pub command: String,

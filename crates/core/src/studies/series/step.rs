@@ -1,13 +1,13 @@
 //! One run of a series.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::summary::Summary;
 use crate::analysis::verdict::Verdict;
 use crate::studies::search::TrialResult;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct StepEntry {
     /// The name of a folder inside the series's own.
     pub folder: String,
@@ -18,7 +18,8 @@ pub struct StepEntry {
     pub finding: Option<TrialResult>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Step {
     #[serde(flatten)]
     pub entry: StepEntry,

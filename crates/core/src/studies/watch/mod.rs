@@ -6,14 +6,14 @@ pub use summary::{Hour, Outage, Period, WEEKDAYS, WatchSummary, WatchTally, Watc
 
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::record::manifest::Manifest;
 use crate::spec::limits;
 
 /// `run.json` of a watch. Its instants count from `started_at` on the wall clock, across restarts.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct WatchManifest {
     #[serde(flatten)]
     pub run: Manifest,

@@ -1,6 +1,5 @@
 //! How much load a side carries, and whether that is surely more than another's.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::point::Point;
@@ -15,7 +14,8 @@ const TOLERATED_FAILURES: f64 = 0.01;
 /// A smaller lead is not worth a word.
 const NEGLIGIBLE: f64 = 1.01;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Amount {
     /// `None` if no load looked like meeting the SLO.
     pub estimate: Option<f64>,

@@ -12,7 +12,6 @@ pub use ranked::{Entrant, Ranked};
 
 use std::cmp::Reverse;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::change::Difference;
@@ -25,7 +24,8 @@ use head_to_head::{at_one_load, outlasts};
 use sentences::Lead;
 
 /// Of one workload.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Ranking {
     pub workload: String,
     /// What a cost is for a million of: `output tokens`, or `tokens` where nothing is generated.

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::sample::Metric;
@@ -18,7 +17,8 @@ const KEEPING_UP: f64 = 0.95;
 /// A failed request makes a percentile infinite, which no line can be drawn to.
 const MOST_LIMIT_RATIO: f64 = 10.0;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Point {
     pub load: Pace,
     /// The offered rate where the server kept up with one, since chance moves what it is seen to finish.

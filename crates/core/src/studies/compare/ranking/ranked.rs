@@ -1,6 +1,5 @@
 //! One side of a ranking.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::amount::Amount;
@@ -12,7 +11,8 @@ use crate::spec::hardware::HardwareAndPrices;
 use crate::stats::mean;
 use crate::studies::compare::profile::Profile;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Ranked {
     pub name: String,
     /// One more than the number of sides that surely beat it.
