@@ -1,6 +1,7 @@
 //! Synthetic images, no two of which are alike: a mosaic of random colours, with grain that makes it compress about as
 //! a photograph does.
 
+use jpeg_encoder::{ImageBuffer, JpegColorType, rgb_to_ycbcr};
 use rand::{Rng, RngExt};
 use rand_chacha::ChaCha8Rng;
 
@@ -17,7 +18,7 @@ pub fn draw(size: ImageSize, format: ImageFormat, random: &mut ChaCha8Rng) -> Im
     let media_type = match format {
         ImageFormat::Jpeg => {
             let encoder = jpeg_encoder::Encoder::new(&mut file, JPEG_QUALITY);
-            encoder.encode(&pixels, size.width, size.height, jpeg_encoder::ColorType::Rgb).expect("its size is valid");
+            encoder.encode_image(Rgb { pixels: &pixels, size }).expect("its size is valid");
             "image/jpeg"
         }
         ImageFormat::Png => {
@@ -29,6 +30,35 @@ pub fn draw(size: ImageSize, format: ImageFormat, random: &mut ChaCha8Rng) -> Im
         }
     };
     Image::of_bytes(media_type, &file)
+}
+
+/// `Encoder::encode` would compile the whole encoder again for each kind of colour that it takes.
+struct Rgb<'a> {
+    pixels: &'a [u8],
+    size: ImageSize,
+}
+
+impl ImageBuffer for Rgb<'_> {
+    fn get_jpeg_color_type(&self) -> JpegColorType {
+        JpegColorType::Ycbcr
+    }
+
+    fn width(&self) -> u16 {
+        self.size.width
+    }
+
+    fn height(&self) -> u16 {
+        self.size.height
+    }
+
+    fn fill_buffers(&self, row: u16, [luma, blue, red, _]: &mut [Vec<u8>; 4]) {
+        let width = usize::from(self.size.width);
+        let pixels = &self.pixels.as_chunks().0[usize::from(row) * width..][..width];
+        let colours = || pixels.iter().map(|&[red, green, blue]| rgb_to_ycbcr(red, green, blue));
+        luma.extend(colours().map(|colour| colour.0));
+        blue.extend(colours().map(|colour| colour.1));
+        red.extend(colours().map(|colour| colour.2));
+    }
 }
 
 /// Red, green and blue, row by row. Each row takes its grain from another place of one strip, which is quick.

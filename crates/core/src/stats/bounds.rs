@@ -1,6 +1,5 @@
 //! The two ends of an interval.
 
-
 use serde::{Deserialize, Serialize};
 
 /// In JSON it is `[low, high]`. By default an end is `None` where the data can't give it.
