@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Mutex;
 
 use serde_json::{Value, json};
+use tokenlag_core::studies::series::StepOutage;
 use tokenlag_engine::backend::Simulated;
 use tokenlag_engine::store::{Destination, Folder, Saved};
 use tokenlag_engine::{Engine, Event, Observer};
@@ -79,6 +80,53 @@ fn a_long_sweep_is_whole_on_disk_after_each_step_at_a_cost_in_proportion() {
     assert_eq!(observer.found.into_inner().unwrap(), Vec::from_iter(1..=100));
     assert!(observer.summarised.into_inner().unwrap().iter().sum::<usize>() <= 8 * 100);
     assert!(!folder.path().join("steps-begun.jsonl").exists());
+}
+
+/// Puts a file where the third step's folder is about to go.
+struct Obstacle<'a>(&'a Path);
+
+impl Observer for Obstacle<'_> {
+    fn observe(&self, event: Event) {
+        if let Event::Plan { label: label @ "step-003", .. } = event {
+            std::fs::write(self.0.join(label), "").unwrap();
+        }
+    }
+
+    fn is_cancelled(&self) -> bool {
+        false
+    }
+}
+
+#[test]
+fn a_sweep_that_cannot_write_a_step_keeps_those_before_it() {
+    let (backend, folder) = (Simulated::at(fixed(2, 1)), tempfile::tempdir().unwrap());
+    let engine = Engine { backend: &backend, observer: &Obstacle(folder.path()) };
+    let measured = engine.sweep(&spec("concurrency=1,2,3,4 requests=4"), Destination::Folder(folder.path())).unwrap();
+    assert!(measured.fault.is_some());
+    let summary = as_json(&measured.result);
+    assert_eq!((column(&summary, "/requests/ok"), &summary["partial"]), (vec![json!(4); 2], &json!(true)));
+    assert_eq!(std::fs::read_to_string(folder.path().join("summary.json")).unwrap().parse::<Value>().unwrap(), summary);
+}
+
+#[test]
+fn the_journal_brings_back_no_step_that_is_listed_or_set_aside() {
+    let (backend, folder) = (Simulated::at(fixed(2, 1)), tempfile::tempdir().unwrap());
+    engine(&backend).sweep(&spec("concurrency=1,2,3 requests=1"), Destination::Folder(folder.path())).unwrap();
+    let Saved::Series(mut manifest) = Saved::read(&Folder::open(folder.path()).unwrap()).unwrap() else { panic!() };
+    let begun = manifest.steps.clone();
+    manifest.steps.truncate(1);
+    manifest.outages.push(StepOutage { folder: "step-002".to_owned(), seconds: 1.0, failed: 1, is_over: true });
+    manifest.add_unlisted(begun);
+    assert_eq!(Vec::from_iter(manifest.steps.iter().map(|step| &step.folder)), ["step-001", "step-003"]);
+}
+
+#[test]
+fn a_settings_file_that_was_already_in_the_folder_is_kept() {
+    let (backend, folder) = (Simulated::at(fixed(2, 1)), tempfile::tempdir().unwrap());
+    let path = folder.path().join("settings.toml");
+    std::fs::write(&path, "# mine").unwrap();
+    engine(&backend).sweep(&spec("concurrency=1,2 requests=1"), Destination::Folder(folder.path())).unwrap();
+    assert_eq!(std::fs::read_to_string(path).unwrap(), "# mine");
 }
 
 fn expect_bracketed(capacity: &serde_json::Value, truth: f64) {
