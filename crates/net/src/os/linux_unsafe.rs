@@ -1,4 +1,4 @@
-//! All of tokenlag's `unsafe`: Linux calls that no maintained crate wraps safely.
+//! All of tokenlag's `unsafe`: Linux calls that no maintained crate wraps safely, and a hint to the cache.
 #![allow(unsafe_code)]
 
 use std::ops::Range;
