@@ -72,7 +72,11 @@ fn connections_outlive_a_step_and_a_turn() {
     retried(|| {
         // Each step and each turn is one request.
         for study in ["sweep -i 20,21,22,23,24,25,26,27,28,29,30,31 -c 1 -n 1", "ab --vary input-tokens=20,30 -n 12"] {
-            let mock = Mock::healthy(Setup::default());
+            // A connection is not reused in its first 100 ms, so the study must last longer than that.
+            let mock = Mock::start(|request, peer| {
+                pause(20);
+                peer.chat(request, request.cap());
+            });
             tokenlag(format!("{study} {} {BARE} -o 2 --no-server-metrics", mock.url)).run().exits(0);
             let connections: Vec<_> = mock.requests().iter().map(|request| request.connection).collect();
             let (last, earlier) = connections.split_last().unwrap();
