@@ -21,7 +21,8 @@ fn shortening(command: &str, line: &str) -> Option<&'static str> {
         "run" if names_another_host => "--dry-run --requests 3",
         _ if names_another_host => panic!("only `run` can be tried without its server: {line}"),
         "run" | "sweep" | "ab" => "--requests 2 --warmup 0",
-        "capacity" => "--budget 2s",
+        // No machine can prove that percentile in that time.
+        "capacity" => "--budget 2s --percentile 99.99",
         "fit" if line.contains("localhost") => "--budget 1ms",
         "watch" => "--every 100ms --requests 2",
         "sim" => "--port 0 --log sim.jsonl",
