@@ -31,7 +31,7 @@ fn shortening(command: &str, line: &str) -> Option<&'static str> {
 }
 
 /// The commands that do not exit with 0. Cut short, these have too few requests to decide their limits.
-const UNDECIDED: [&str; 17] = [
+const UNDECIDED: [&str; 18] = [
     "sweep localhost:8000 --concurrency 1,2,4,8,16,32 --duration 20s",
     "sweep --config batch-4",
     "capacity localhost:8000/v1/rerank",
@@ -45,6 +45,7 @@ const UNDECIDED: [&str; 17] = [
     "ab --vary url=localhost:8000,localhost:8001 --concurrency 4 --max-regression",
     "watch localhost:8000 localhost:8001 --every 5m --slo",
     "capacity localhost:8000 --trace agents.jsonl",
+    "capacity localhost:8000 --trace gateway.jsonl",
     "run localhost:8000 --trace gateway.jsonl --speed 2 --slo",
     "report week",
     "run --config chat.toml",
