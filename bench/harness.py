@@ -1,13 +1,15 @@
 """What the benchmarks share: running a process on one core, and measuring what it used."""
 
+import argparse
 import json
 import math
 import os
 import resource
 import subprocess
+import tempfile
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import chdir, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,8 @@ from typing import Any
 CORES = sorted(os.sched_getaffinity(0))
 SERVER_CORE, CLIENT_CORE = CORES[0], CORES[-1]
 resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+
+BARE = "--model sim --no-probe --warmup 0"
 
 Figures = dict[str, float]
 
@@ -72,6 +76,17 @@ def spinners(count: int) -> Iterator[None]:
             spinner.wait()
 
 
+@contextmanager
+def simulator(program: str, flags: str) -> Iterator[str]:
+    command = pinned(SERVER_CORE, [program, "sim", "--port", 0, "--prefix-cache-tokens", 0, *flags.split()])
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
+        assert server.stdout
+        try:
+            yield server.stdout.readline().strip()
+        finally:
+            server.terminate()
+
+
 def percentile(values: Iterable[float], share: float) -> float:
     ordered = sorted(values)
     return ordered[max(math.ceil(share * len(ordered)) - 1, 0)]
@@ -87,3 +102,16 @@ def read_lines(name: str) -> list[Any]:
 
 def show(name: str, figures: Figures) -> None:
     print(name, *(f"{key}={value:.3f}" for key, value in figures.items()), flush=True)
+
+
+def main(description: str, *benchmarks: Callable[[str], None]) -> None:
+    """Runs those that the command line names, each in a folder of its own."""
+    named = {benchmark.__name__: benchmark for benchmark in benchmarks}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("program", help="the path of a release build")
+    parser.add_argument("names", nargs="*", help=f"some of {', '.join(named)}; by default all")
+    args = parser.parse_args()
+    program = os.path.abspath(args.program)
+    for name in args.names or named:
+        with tempfile.TemporaryDirectory() as folder, chdir(folder):
+            named[name](program)

@@ -1,7 +1,6 @@
 #!/usr/bin/env python3
 """Measures tokenlag at the ends of its range: many streams, huge prompts, long runs, big files and TLS."""
 
-import argparse
 import asyncio
 import json
 import multiprocessing
@@ -9,27 +8,11 @@ import os
 import socket
 import ssl
 import subprocess
-import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import chdir, contextmanager
 from datetime import datetime
 from pathlib import Path
 
-from harness import SERVER_CORE, Usage, percentile, pinned, read_json, read_lines, run, show, spinners
-
-BARE = "--model sim --no-probe --warmup 0"
-
-
-@contextmanager
-def simulator(program: str, flags: str) -> Iterator[str]:
-    command = pinned(SERVER_CORE, [program, "sim", "--port", 0, "--prefix-cache-tokens", 0, *flags.split()])
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
-        assert server.stdout
-        try:
-            yield server.stdout.readline().strip()
-        finally:
-            server.terminate()
+from harness import BARE, SERVER_CORE, Usage, main, percentile, read_json, read_lines, run, show, simulator, spinners
 
 
 def measure(program: str, url: str, flags: str, out: str, poll_s: float = 0.02) -> Usage:
@@ -176,17 +159,5 @@ def tls(program: str) -> None:
         )
 
 
-def main() -> None:
-    benchmarks = {benchmark.__name__: benchmark for benchmark in (streams, prompts, duration, files, tls)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("program", help="the path of a release build")
-    parser.add_argument("names", nargs="*", help=f"some of {', '.join(benchmarks)}; by default all")
-    args = parser.parse_args()
-    program = os.path.abspath(args.program)
-    for name in args.names or benchmarks:
-        with tempfile.TemporaryDirectory() as folder, chdir(folder):
-            benchmarks[name](program)
-
-
 if __name__ == "__main__":
-    main()
+    main(__doc__, streams, prompts, duration, files, tls)
