@@ -24,7 +24,7 @@ pub trait Deliverable {
 
     fn save(&self, page: &Page, folder: &Folder) -> Result<()> {
         folder.write_json(SUMMARY, self.summary())?;
-        folder.write(REPORT, &html::render(page))
+        folder.write(REPORT, &html::render(page).each_ref().map(|part| part.as_bytes()))
     }
 }
 

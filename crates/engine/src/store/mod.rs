@@ -100,7 +100,7 @@ impl Folder {
         &self.0
     }
 
-    pub fn write(&self, name: &str, parts: &[String]) -> Result<()> {
+    pub fn write(&self, name: &str, parts: &[impl AsRef<[u8]>]) -> Result<()> {
         let path = self.0.join(name);
         replace(&path, parts).with_context(|| format!("cannot write {}", path.display()))
     }

@@ -1,5 +1,7 @@
 //! A page as one HTML file that needs no network.
 
+use std::borrow::Cow;
+
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use serde_json::json;
 
@@ -10,21 +12,14 @@ use crate::show::terminal::Tone;
 
 /// The browser itself then keeps the report from fetching anything. Images are allowed for the charts' export.
 const POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:";
+const PLOTLY: &str = include_str!(concat!(env!("OUT_DIR"), "/plotly.html"));
+const SCRIPT: &str = concat!("<script>", include_str!("report.js"), "</script>\n");
 
 /// The file's parts in their order. The chart library is megabytes long, so it is not copied into the rest.
-pub fn render(page: &Page) -> [String; 3] {
+pub fn render(page: &Page) -> [Cow<'static, str>; 3] {
     let has_charts =
         page.sections.iter().flat_map(|section| &section.blocks).any(|block| matches!(block, Block::Charts(_)));
-    let library = if has_charts { plotly_script() } else { String::new() };
-    [document(page).into_string(), library, format!("<script>{}</script>\n", include_str!("report.js"))]
-}
-
-fn plotly_script() -> String {
-    // The crate's second script typesets mathematics, which no report has.
-    let mut scripts = plotly::Plot::offline_js_sources();
-    let end = b"</script>";
-    scripts.truncate(memchr::memmem::find(scripts.as_bytes(), end).map_or(0, |at| at + end.len()));
-    scripts
+    [document(page).into_string().into(), if has_charts { PLOTLY } else { "" }.into(), SCRIPT.into()]
 }
 
 fn document(page: &Page) -> Markup {
