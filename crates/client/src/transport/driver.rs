@@ -226,10 +226,8 @@ impl<T> Driver<T> {
         self.context.reader.check_clock();
         for event in self.events.iter().filter(|event| event.token() != Poller::ALARM) {
             let ready = Ready { key: event.token().0, closing: event.is_read_closed() || event.is_error() };
-            match self.slots.get(ready.key).and_then(|slot| slot.active.as_ref()) {
-                Some(active) if active.exchange.awaits_output() => self.ready_queue.hurry(ready),
-                _ => take_ordinary(&mut self.ready_queue, ready),
-            }
+            let take = if self.ready_queue.awaits_output(ready.key) { ReadyQueue::hurry } else { take_ordinary };
+            take(&mut self.ready_queue, ready);
         }
     }
 
@@ -286,6 +284,7 @@ impl<T> Driver<T> {
     /// Opens the connection as far as it will go, and sends the request once it is open.
     fn write(&mut self, key: usize) {
         let Slot { connection, route, active: Some(active), .. } = &mut self.slots[key] else { return };
+        self.ready_queue.set_awaiting_output(key, true);
         match connection.open(&self.routes[*route], &mut self.context) {
             Ok(false) => {}
             Ok(true) => {
@@ -315,6 +314,7 @@ impl<T> Driver<T> {
         }
         active.free_request(connection);
         let exchange = &mut active.exchange;
+        self.ready_queue.set_awaiting_output(key, exchange.awaits_output());
         match (exchange.ending(), flow) {
             (Some(ending), _) => self.finish(key, ending),
             (None, Ok(Flow::Closed)) => {
@@ -355,6 +355,7 @@ impl<T> Driver<T> {
     fn finish(&mut self, key: usize, ending: Ending) {
         let slot = &mut self.slots[key];
         let active = slot.active.take();
+        self.ready_queue.set_awaiting_output(key, false);
         if active.as_ref().is_some_and(|active| active.exchange.leaves_connection_usable())
             && !slot.connection.has_unwritten()
             && self.pools[slot.route].reuse() != Reuse::Never

@@ -19,9 +19,20 @@ pub struct ReadyQueue {
     this_round: VecDeque<Ready>,
     /// Kept apart, so that a round has an end however much arrives during it.
     next_round: BTreeMap<usize, bool>,
+    /// By key. Asking each connection would wait for memory that has left the cache.
+    awaiting_output: Vec<bool>,
 }
 
 impl ReadyQueue {
+    pub fn set_awaiting_output(&mut self, key: usize, is_awaiting: bool) {
+        self.awaiting_output.resize(self.awaiting_output.len().max(key + 1), false);
+        self.awaiting_output[key] = is_awaiting;
+    }
+
+    pub fn awaits_output(&self, key: usize) -> bool {
+        self.awaiting_output.get(key) == Some(&true)
+    }
+
     pub fn hurry(&mut self, ready: Ready) {
         if !self.is_put_off(ready) {
             self.urgent.push_back(ready);
