@@ -15,12 +15,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from servers import PREFILL_BOUND_DYNAMO, ROOT, SMALL_BATCH_DYNAMO, serving, summary_of
+from servers import PREFILL_BOUND_DYNAMO, ROOT, SMALL_BATCH_DYNAMO, Setup, serving, summary_of
 
 
 @dataclass(frozen=True)
 class Server:
-    command: str
+    setup: Setup
     flags: str
     budget: str
     searches: int
@@ -30,7 +30,7 @@ class Server:
 SERVERS = {
     "dynamo-prefill": Server(PREFILL_BOUND_DYNAMO, "-i 100-2500 -o 20-200 --slo ttft=450ms,tpot=40ms", "5m", 3, "6m"),
     "dynamo-batch": Server(SMALL_BATCH_DYNAMO, "-i 100-1500 -o 10-100 --slo ttft=600ms,tpot=40ms", "5m", 3, "40m"),
-    "llama": Server("llama", "-i 32-96 -o 8-16 --slo ttft=1500ms,tpot=200ms --percentile 90", "15m", 1, "6m"),
+    "llama": Server(Setup("llama"), "-i 32-96 -o 8-16 --slo ttft=1500ms,tpot=200ms --percentile 90", "15m", 1, "6m"),
 }
 # The long runs are this factor under and over the median estimate. Those of a lone search are at its range's ends.
 STRADDLE = 1.08
@@ -48,7 +48,7 @@ class Bench:
 
     def searches(self, name: str) -> None:
         server = SERVERS[name]
-        with serving(server.command, self.port, self.out / f"{name}.log") as target:
+        with serving(server.setup, self.port, self.out / f"{name}.log") as target:
             search = f"capacity {target} {server.flags} --budget {server.budget}"
             found = [self.measured(f"{name}-{seed}", f"{search} --seed {seed}") for seed in range(server.searches)]
             middle = statistics.median(each["capacity"]["estimate"] for each in found)
@@ -74,7 +74,7 @@ class Bench:
         sides = []
         for slots in (1, 4):
             names = [f"slots-{slots}-{repeat}" for repeat in range(3)]
-            with serving(f"llama -np {slots}", self.port, self.out / f"slots-{slots}.log") as target:
+            with serving(Setup(f"llama -np {slots}"), self.port, self.out / f"slots-{slots}.log") as target:
                 for name in names:
                     self.measured(name, f"run {target} -c 4 -n 24 -i 48 -o 12")
             sides.append(",".join(names))

@@ -15,7 +15,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from servers import PREFILL_BOUND_DYNAMO, SMALL_BATCH_DYNAMO, serving, summary_of
+from servers import (
+    A100,
+    H100,
+    KV_BOUND_DYNAMO,
+    PREFILL_BOUND_DYNAMO,
+    SMALL_BATCH_DYNAMO,
+    SMALL_GPU,
+    Setup,
+    serving,
+    summary_of,
+)
 
 FIGURES = [(metric, percentile) for metric in ("ttft_ms", "tpot_ms") for percentile in ("p50", "p99")]
 
@@ -30,7 +40,7 @@ class Case:
 
 @dataclass(frozen=True)
 class Server:
-    command: str
+    setup: Setup
     workload: str
     cases: list[Case]
     budget: str = "2m"
@@ -49,6 +59,12 @@ MOCK_CASES = [
     Case("long-replies", 0.1, "-i 100-2500 -o 400-800"),
     Case("shared-prefix", 0.5, "-i 1100-2500 -o 20-200 --prefix-tokens 1000"),
 ]
+VLLM_CASES = [
+    *MOCK_CASES[:4],
+    Case("long-prompts", 0.07, "-i 5000-11000 -o 20-200"),
+    Case("long-replies", 0.2, "-i 100-2500 -o 400-800"),
+    Case("shared-prefix", 0.5, "-i 1100-2500 -o 20-200 --prefix-tokens 1000"),
+]
 SHORT = "-i 32-160 -o 8-24"
 REAL_CASES = [
     *(Case(f"rate-{percent}", percent / 100, SHORT) for percent in (30, 55, 80)),
@@ -56,19 +72,26 @@ REAL_CASES = [
     Case("long-replies", 0.3, "-i 16-64 -o 40-80"),
 ]
 PREFILL_BOUND = Server(PREFILL_BOUND_DYNAMO, MIXED, MOCK_CASES)
+VLLM = {
+    "vllm-small": Server(SMALL_GPU, MIXED, VLLM_CASES, "2m", 40, 32),
+    "vllm-a100": Server(A100, MIXED, VLLM_CASES, "2m", 40, 96),
+    "vllm-h100": Server(H100, MIXED, VLLM_CASES, "2m", 40, 128),
+}
 SERVERS = {
+    **VLLM,
+    **{f"{name}-interval": replace(own, setup=own.setup.with_stream_interval(10)) for name, own in VLLM.items()},
+    "vllm-a100-busy": replace(VLLM["vllm-a100"], setup=replace(A100, is_host_busy=True)),
     "dynamo-prefill": PREFILL_BOUND,
     "dynamo-batch": Server(SMALL_BATCH_DYNAMO, MIXED, MOCK_CASES, "2m", 45, 12),
-    "dynamo-kv": Server("dynamo --num-gpu-blocks-override 512", MIXED, MOCK_CASES, "2m", 45, 28),
+    "dynamo-kv": Server(KV_BOUND_DYNAMO, MIXED, MOCK_CASES, "2m", 45, 28),
     "dynamo-two": replace(
         PREFILL_BOUND,
-        command=f"{PREFILL_BOUND.command} --num-workers 2",
+        setup=Setup(f"{PREFILL_BOUND_DYNAMO.command} --num-workers 2"),
         cases=MOCK_CASES[1:3],
         saturating_streams=128,
         twice="dynamo-prefill",
     ),
-    "llama": Server("llama", SHORT, REAL_CASES, "5m", 75, 6),
-    "vllm": Server("vllm --max-num-seqs 8", SHORT, REAL_CASES, "5m", 75, 10),
+    "llama": Server(Setup("llama"), SHORT, REAL_CASES, "5m", 75, 6),
 }
 
 
@@ -92,14 +115,14 @@ class Bench:
         if not server.twice:
             yield "fit", f"fit {server.workload} --budget {server.budget}"
         for case in server.cases:
-            yield case.name, f"run {self.case_flags(name, case)}"
+            yield case.name, f"run {self.case_flags(name, case)} --no-server-metrics"
 
     def measure(self, name: str) -> None:
         folder = self.out / name
         folder.mkdir(parents=True, exist_ok=True)
         if all((folder / part).exists() for part, _ in self.commands(name)):
             return
-        with serving(SERVERS[name].command, self.port, folder / "server.log") as target:
+        with serving(SERVERS[name].setup, self.port, folder / "server.log") as target:
             for part, flags in self.commands(name):
                 if not (folder / part).exists():
                     self.tokenlag(f"{flags} {target} --out", folder / part)

@@ -5,29 +5,68 @@ import os
 import signal
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
-PREFILL_BOUND_DYNAMO = (
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A server as `scripts/serve` starts it."""
+
+    command: str
+    # The costs of vLLM's timer, where they are not its defaults.
+    gpu: dict[str, float] = field(default_factory=dict)
+    # The true values that a fit should find.
+    settings: dict[str, int] = field(default_factory=dict)
+    # Whether another process keeps one core busy.
+    is_host_busy: bool = False
+
+    def with_stream_interval(self, tokens: int) -> "Setup":
+        command, settings = f"{self.command} --stream-interval {tokens}", self.settings | {"stream-interval": tokens}
+        return replace(self, command=command, settings=settings)
+
+
+def vllm(seqs: int, tokens: int, kv_tokens: int, **gpu: float) -> Setup:
+    settings = {"max-num-seqs": seqs, "max-num-batched-tokens": tokens, "kv-cache-tokens": kv_tokens}
+    command = f"vllm --max-num-seqs {seqs} --max-num-batched-tokens {tokens}"
+    return Setup(command, gpu | {"kv_tokens": kv_tokens}, settings | {"stream-interval": 1})
+
+
+SMALL_GPU = vllm(64, 1024, 36_000, weights_ms=20, token_us=120, tile_tokens=128, context_ns=180, pair_ns=6)
+A100 = vllm(256, 2048, 400_000)
+H100 = vllm(1024, 8192, 1_000_000, weights_ms=6.5, token_us=30, context_ns=45, pair_ns=1.2, sample_us=6)
+PREFILL_BOUND_DYNAMO = Setup(
     "dynamo --max-num-seqs 48 --max-num-batched-tokens 2048 --no-enable-prefix-caching --num-gpu-blocks-override 4096"
 )
-SMALL_BATCH_DYNAMO = "dynamo --max-num-seqs 8 --max-num-batched-tokens 512"
+SMALL_BATCH_DYNAMO = Setup("dynamo --max-num-seqs 8 --max-num-batched-tokens 512")
+KV_BOUND_DYNAMO = Setup("dynamo --num-gpu-blocks-override 512")
 
 
 @contextmanager
-def serving(command: str, port: int, log: Path) -> Iterator[str]:
-    """Runs `scripts/serve` with `command`, and gives the flags that aim tokenlag at it."""
-    kind, *flags = command.split()
-    with log.open("w") as out:
-        serve: list[str | Path] = [ROOT / "scripts" / "serve", kind, str(port), *flags]
-        process = subprocess.Popen(serve, stdout=out, stderr=out, start_new_session=True)
+def running(command: list[str | Path], log: Path, variables: dict[str, str]) -> Iterator[None]:
+    with log.open("a") as out:
+        process = subprocess.Popen(command, stdout=out, stderr=out, env=os.environ | variables, start_new_session=True)
     try:
-        yield f"127.0.0.1:{port} --wait 10m --no-server-metrics"
+        yield
     finally:
         os.killpg(process.pid, signal.SIGTERM)
         process.wait()
+
+
+@contextmanager
+def serving(setup: Setup, port: int, log: Path) -> Iterator[str]:
+    """Runs the server, and gives the flags that aim tokenlag at it."""
+    kind, *flags = setup.command.split()
+    variables = {"PACED_GPU": json.dumps(setup.gpu), "PACED_GPU_LOG": str(log.with_suffix(".steps.csv"))}
+    with ExitStack() as processes:
+        processes.enter_context(running([ROOT / "scripts" / "serve", kind, str(port), *flags], log, variables))
+        if setup.is_host_busy:
+            processes.enter_context(running(["sh", "-c", "while :; do :; done"], log, {}))
+        yield f"127.0.0.1:{port} --wait 10m"
 
 
 def summary_of(binary: Path, folder: Path, flags: str, *paths: str | Path) -> Any:
