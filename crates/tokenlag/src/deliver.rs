@@ -8,7 +8,7 @@ use tokenlag_core::studies::series::SeriesSummary;
 use tokenlag_engine::spec::Format;
 use tokenlag_engine::store::{Folder, REPORT, SUMMARY, SavedRun};
 use tokenlag_engine::{ClientFault, Measured, Silent, Watched};
-use tokenlag_fit::prediction::{FitSummary, Prediction};
+use tokenlag_model::prediction::{FitSummary, Prediction};
 
 use crate::exit::Exit;
 use crate::show::{self, Page, html, pages, terminal};

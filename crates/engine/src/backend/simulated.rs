@@ -17,7 +17,7 @@ use tokenlag_core::plan::prompt::Calibration;
 use tokenlag_core::plan::server::Server;
 use tokenlag_core::secrets::Secrets;
 use tokenlag_core::time::{Nanos, SECOND};
-use tokenlag_sim::model::{Balancer, Fleet, Model, PrefixCache, Replica, Speed, USUAL_CACHE_TOKENS};
+use tokenlag_model::scheduler::{Balancer, Fleet, Model, PrefixCache, Replica, Speed, USUAL_CACHE_TOKENS};
 
 use super::simulated_wire::SimulatedWire;
 use super::{Backend, KnownServer, Link, Scrape, Targets};

@@ -14,7 +14,7 @@ use tokenlag_core::plan::Planned;
 use tokenlag_core::record::Outcome;
 use tokenlag_core::record::reply::{Chunks, Observed};
 use tokenlag_core::time::{Nanos, to_ms};
-use tokenlag_sim::model::{Block, Fleet, Job, Routed, Token};
+use tokenlag_model::scheduler::{Block, Fleet, Job, Routed, Token};
 
 use super::SimulatedServer;
 

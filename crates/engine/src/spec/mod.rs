@@ -37,7 +37,7 @@ use tokenlag_core::spec::slo::{Rule, Slo};
 use tokenlag_core::spec::workload::{ThinkTime, TooLong};
 use tokenlag_core::studies::compare::Allowance;
 use tokenlag_core::studies::search::Axis;
-use tokenlag_sim::model::Balancer;
+use tokenlag_model::scheduler::Balancer;
 
 /// What was asked, with no defaults filled in. It holds secrets, so it has no `Debug`.
 ///

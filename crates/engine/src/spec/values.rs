@@ -17,7 +17,7 @@ use tokenlag_core::spec::workload::{LongPause, ThinkTime, TooLong};
 use tokenlag_core::studies::compare::Allowance;
 use tokenlag_core::studies::search::Axis;
 use tokenlag_core::time::parse_span;
-use tokenlag_sim::model::Balancer;
+use tokenlag_model::scheduler::Balancer;
 
 use super::{ArrivalLaw, Format};
 

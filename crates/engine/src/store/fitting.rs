@@ -7,7 +7,7 @@ use serde_json::Value;
 use tokenlag_core::analysis::earliest::Earliest;
 use tokenlag_core::record::manifest::{Manifest, Provenance};
 use tokenlag_core::record::{Outcome, Record};
-use tokenlag_fit::model::ServerModel;
+use tokenlag_model::model::ServerModel;
 
 use super::saved::read_versioned;
 use super::{FIT, Folder, MODEL, RECORDS, Saved};

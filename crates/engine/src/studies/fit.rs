@@ -14,10 +14,10 @@ use tokenlag_core::spec::settings::{Load, Pace, Settings};
 use tokenlag_core::spec::workload::Workload;
 use tokenlag_core::text::{count, span};
 use tokenlag_core::time::{MILLISECOND, Nanos, from_s, to_s};
-use tokenlag_fit::learn::{MOST_CHUNKS, learn};
-use tokenlag_fit::model::ServerModel;
-use tokenlag_fit::prediction::FitSummary;
-use tokenlag_fit::probes::{Allowance, MOST_STREAMS, Prober};
+use tokenlag_model::learn::{MOST_CHUNKS, learn};
+use tokenlag_model::model::ServerModel;
+use tokenlag_model::prediction::FitSummary;
+use tokenlag_model::probes::{Allowance, MOST_STREAMS, Prober};
 
 use super::Measured;
 use crate::backend::Backend;

@@ -11,8 +11,8 @@ use tokenlag_core::spec::workload::{Conversation, ThinkTime, Workload};
 use tokenlag_core::studies::search::Axis;
 use tokenlag_core::text::count;
 use tokenlag_core::time::LONGEST_S;
-use tokenlag_fit::prediction::{Lean, Likeness, Simulation};
-use tokenlag_sim::model::{Balancer, Profile};
+use tokenlag_model::prediction::{Lean, Likeness, Simulation};
+use tokenlag_model::scheduler::{Balancer, Profile};
 
 use crate::backend::Simulated;
 use crate::segment::Sink;

@@ -10,8 +10,8 @@ use tokenlag_core::spec::slo::{Slo, SloMetric};
 use tokenlag_core::spec::workload::{TooLong, Workload};
 use tokenlag_core::studies::replicas::Replicas;
 use tokenlag_core::studies::search::Axis;
-use tokenlag_fit::model::ServerModel;
-use tokenlag_fit::prediction::{
+use tokenlag_model::model::ServerModel;
+use tokenlag_model::prediction::{
     AtLoad, Boundary, FitSummary, Lean, Likeness, OfferedLoad, PredictedCapacity, PredictedVerdict, Prediction, Reach,
     ThisRun, metrics,
 };

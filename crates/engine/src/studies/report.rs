@@ -7,7 +7,7 @@ use tokenlag_core::record::manifest::Provenance;
 use tokenlag_core::spec::settings::Settings;
 use tokenlag_core::studies::compare::ComparisonSummary;
 use tokenlag_core::studies::series::{Kind, SeriesSummary};
-use tokenlag_fit::prediction::FitSummary;
+use tokenlag_model::prediction::FitSummary;
 
 use super::Watched;
 use crate::Engine;

@@ -11,9 +11,9 @@ use tokenlag_core::studies::search::{Axis, Baseline, Conclusion, Estimate, LONE_
 use tokenlag_core::studies::series::{Kind, Searched};
 use tokenlag_core::text::{count, span, three_digits};
 use tokenlag_core::time::{Nanos, from_s, to_s};
-use tokenlag_fit::prediction::{Lean, Likeness};
-use tokenlag_fit::probes::Allowance;
-use tokenlag_sim::model::Balancer;
+use tokenlag_model::prediction::{Lean, Likeness};
+use tokenlag_model::probes::Allowance;
+use tokenlag_model::scheduler::Balancer;
 
 use super::fit::PAUSE_BETWEEN_PROBES;
 use super::forecaster::{Deployment, Forecaster, aimed_at_likeness};

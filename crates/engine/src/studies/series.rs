@@ -11,7 +11,7 @@ use tokenlag_core::studies::search::TrialResult;
 use tokenlag_core::studies::series::{Kind, SeriesManifest, SeriesSummary, Step, StepEntry, StepOutage};
 use tokenlag_core::text::counted;
 use tokenlag_core::time::{MILLISECOND, Nanos, from_s, to_s};
-use tokenlag_fit::probes::Allowance;
+use tokenlag_model::probes::Allowance;
 
 use super::Measured;
 use super::fit::Probed;

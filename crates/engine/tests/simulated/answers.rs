@@ -7,7 +7,7 @@ use tokenlag_core::analysis::verdict::Verdict;
 use tokenlag_core::studies::series::SeriesSummary;
 use tokenlag_engine::backend::{Simulated, SimulatedServer};
 use tokenlag_engine::store::Destination;
-use tokenlag_sim::model::{Hardware, Speed, Unevenness};
+use tokenlag_model::scheduler::{Hardware, Speed, Unevenness};
 
 use crate::harness::{engine, run, spec};
 use crate::population::{LimitedBy, Server};

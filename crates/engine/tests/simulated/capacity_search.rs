@@ -6,7 +6,7 @@ use tokenlag_core::studies::search::{Conclusion, TrialResult, bracket};
 use tokenlag_core::time::to_s;
 use tokenlag_engine::backend::{Backend, Simulated};
 use tokenlag_engine::store::Destination;
-use tokenlag_sim::model::{Hardware, Speed};
+use tokenlag_model::scheduler::{Hardware, Speed};
 
 use crate::harness::{engine, spec};
 

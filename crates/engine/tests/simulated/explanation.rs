@@ -6,7 +6,7 @@ use tokenlag_core::record::Record;
 use tokenlag_core::spec::hardware::HardwareAndPrices;
 use tokenlag_core::time::MILLISECOND;
 use tokenlag_engine::backend::{Simulated, SimulatedServer};
-use tokenlag_sim::model::{Hardware, Model, Speed, Unevenness};
+use tokenlag_model::scheduler::{Hardware, Model, Speed, Unevenness};
 
 use crate::harness::{run, spec};
 

@@ -5,9 +5,9 @@ use tokenlag_core::time::to_s;
 use tokenlag_engine::Engine;
 use tokenlag_engine::backend::{Backend, Simulated, SimulatedServer};
 use tokenlag_engine::store::Destination;
-use tokenlag_fit::findings::Findings;
-use tokenlag_fit::model::ServerModel;
-use tokenlag_sim::model::{
+use tokenlag_model::findings::Findings;
+use tokenlag_model::model::ServerModel;
+use tokenlag_model::scheduler::{
     Admission, Balancer, Batching, Costs, Curve, Fleet, Mixing, PrefixCache, Profile, Replica, Scheduler,
 };
 

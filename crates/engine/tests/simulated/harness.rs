@@ -8,7 +8,7 @@ use tokenlag_engine::backend::Simulated;
 use tokenlag_engine::spec::Key;
 use tokenlag_engine::store::{Destination, SavedRun};
 use tokenlag_engine::{Engine, Event, Observer, RunSpec, Silent};
-use tokenlag_sim::model::Speed;
+use tokenlag_model::scheduler::Speed;
 
 /// From keys as in `rate=5 requests=100 no-probe=true`. The server is `sim` unless a `url` or `vary` is given.
 pub fn spec(keys: &str) -> RunSpec {

@@ -3,7 +3,7 @@
 use tokenlag_core::analysis::verdict::Verdict;
 use tokenlag_engine::backend::Simulated;
 use tokenlag_engine::store::Destination;
-use tokenlag_sim::model::{Hardware, Speed};
+use tokenlag_model::scheduler::{Hardware, Speed};
 
 use crate::harness::*;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use tokenlag_core::time::Nanos;
-use tokenlag_sim::model::{Batching, Gauges, Job, Model, Token};
+use tokenlag_model::scheduler::{Batching, Gauges, Job, Model, Token};
 
 /// Delivers each token of an engine at the time that `when` gives it.
 struct Delayed<F> {

@@ -5,10 +5,10 @@ use std::sync::LazyLock;
 use tokenlag_core::analysis::sample::Metric;
 use tokenlag_core::analysis::verdict::Verdict;
 use tokenlag_engine::backend::Simulated;
-use tokenlag_fit::model::ServerModel;
-use tokenlag_fit::prediction::Prediction;
-use tokenlag_fit::quirk::Quirk;
-use tokenlag_sim::model::{Admission, Balancer};
+use tokenlag_model::model::ServerModel;
+use tokenlag_model::prediction::Prediction;
+use tokenlag_model::quirk::Quirk;
+use tokenlag_model::scheduler::{Admission, Balancer};
 
 use crate::fit::{MIXED, alone, gpu, probed, serving};
 use crate::harness::*;
@@ -95,7 +95,7 @@ fn a_load_past_saturation_has_no_percentile() {
     let saturated = run(&alone(&gpu(|_| {})), &spec(&format!("{MIXED} concurrency=60 requests=4000"))).0;
     let most = saturated.summary.throughput.requests_per_s.unwrap();
     let steps = predict(&MODEL, &format!("rate={},{} {SLO}", most * 0.5, most * 1.05)).steps;
-    let seen = |step: &tokenlag_fit::prediction::AtLoad| {
+    let seen = |step: &tokenlag_model::prediction::AtLoad| {
         (step.sustainable, step.metrics["ttft_ms"].p50.is_some(), step.slo.as_ref().unwrap().verdict)
     };
     assert_eq!(

@@ -7,10 +7,10 @@ use rand_chacha::ChaCha8Rng;
 use tokenlag_core::record::{Outcome, Record};
 use tokenlag_core::time::{MILLISECOND, SECOND};
 use tokenlag_engine::backend::{Simulated, SimulatedServer};
-use tokenlag_fit::learn::learn;
-use tokenlag_fit::model::ServerModel;
-use tokenlag_fit::quirk::Quirk;
-use tokenlag_sim::model::{Balancer, Batching, Costs, Model, Profile, Token, Unevenness};
+use tokenlag_model::learn::learn;
+use tokenlag_model::model::ServerModel;
+use tokenlag_model::quirk::Quirk;
+use tokenlag_model::scheduler::{Balancer, Batching, Costs, Model, Profile, Token, Unevenness};
 
 use crate::fit::{MIXED, alone, gpu, probed, serving};
 use crate::oddities::{delayed, shared};
@@ -56,7 +56,7 @@ fn prefill_that_runs_apart_from_decoding_is_said() {
     let Profile { scheduler, costs } = gpu(|_| {});
     let costs =
         Costs { intake_per_token: 4e-5, prefill_step: 0.0, prefill_per_token: 0.0, prefill_per_pair: 0.0, ..costs };
-    let scheduler = tokenlag_sim::model::Scheduler { step_tokens: None, ..scheduler };
+    let scheduler = tokenlag_model::scheduler::Scheduler { step_tokens: None, ..scheduler };
     assert_eq!(defeating(&fit_of(Batching::new(Profile { scheduler, costs }))), Quirk::SplitPrefill);
 }
 

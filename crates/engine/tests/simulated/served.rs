@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 use tokenlag_core::time::{Nanos, to_ms};
 use tokenlag_engine::backend::{Simulated, SimulatedServer};
-use tokenlag_sim::model::{Gauges, Hardware, Job, Model, Speed, Token};
+use tokenlag_model::scheduler::{Gauges, Hardware, Job, Model, Speed, Token};
 
 /// Times are on the simulated clock.
 #[derive(Clone, Copy)]

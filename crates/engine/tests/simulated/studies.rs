@@ -8,7 +8,7 @@ use tokenlag_engine::backend::{Simulated, SimulatedServer};
 use tokenlag_engine::spec::Command;
 use tokenlag_engine::store::Destination;
 use tokenlag_engine::{Engine, RunSpec};
-use tokenlag_sim::model::{Hardware, Speed};
+use tokenlag_model::scheduler::{Hardware, Speed};
 
 use crate::harness::{Collector, engine, fixed, spec};
 

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde_json::Value;
 use tokenlag_engine::backend::{Simulated, SimulatedServer};
 use tokenlag_engine::store::Destination;
-use tokenlag_sim::model::{Hardware, Speed, Unevenness};
+use tokenlag_model::scheduler::{Hardware, Speed, Unevenness};
 
 use crate::harness::{engine, fixed, run, spec};
 use crate::served::{Log, as_json, fired, logged, ms};

@@ -144,7 +144,7 @@ impl EventLoop {
         self.proceed(key, then)
     }
 
-    fn deliver(&mut self, token: crate::model::Token) -> io::Result<()> {
+    fn deliver(&mut self, token: tokenlag_model::scheduler::Token) -> io::Result<()> {
         let Some(&key) = self.connection_of_job.get(&token.job) else { return Ok(()) };
         let Connection { reply: Some(reply), outbox, .. } = &mut self.connections[key] else { return Ok(()) };
         let then = reply.add(token, outbox);

@@ -1,6 +1,6 @@
 //! Prometheus metrics, under vLLM's names so that its dashboards work unchanged.
 
-use crate::model::Gauges;
+use tokenlag_model::scheduler::Gauges;
 
 #[derive(Default)]
 pub struct Counters {

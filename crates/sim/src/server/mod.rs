@@ -20,8 +20,8 @@ use std::thread::JoinHandle;
 use serde::{Deserialize, Serialize};
 use tokenlag_net::Nanos;
 
-use crate::model::{Speed, USUAL_CACHE_TOKENS, Unevenness};
 use event_loop::EventLoop;
+use tokenlag_model::scheduler::{Speed, USUAL_CACHE_TOKENS, Unevenness};
 
 pub struct Config {
     pub address: SocketAddr,

@@ -7,7 +7,7 @@ use tokenlag_net::Nanos;
 
 use super::request::ReplyOptions;
 use super::{Fault, LogLine};
-use crate::model::{Job, Token};
+use tokenlag_model::scheduler::{Job, Token};
 
 const WORDS: [&str; 7] = [" the", " river", " runs", " past", " an", " old", " mill"];
 const STREAM_HEAD: &[u8] = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n";

@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde_json::Value;
 
-use crate::model::Block;
+use tokenlag_model::scheduler::Block;
 
 const BLOCK_TOKENS: usize = 16;
 const IMAGE_TOKENS: usize = 256;
@@ -108,7 +108,7 @@ pub fn blocks(tokens: &[&str]) -> Vec<Block> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Job, PrefixCache};
+    use tokenlag_model::scheduler::{Job, PrefixCache};
 
     #[test]
     fn only_whole_leading_blocks_hit_and_old_ones_are_evicted() {

@@ -12,7 +12,7 @@ use super::pooling::{Form, Pooling};
 use super::reply::{Reply, error_response, whole_response};
 use super::request::{HttpRequest, ReplyOptions, blocks, prompt_tokens};
 use super::{Config, Fault};
-use crate::model::{Job, Model, PrefixCache};
+use tokenlag_model::scheduler::{Job, Model, PrefixCache};
 
 const CHAT: &str = "/v1/chat/completions";
 

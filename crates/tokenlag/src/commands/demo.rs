@@ -6,7 +6,7 @@ use tokenlag_core::spec::slo::{Slo, SloMetric};
 use tokenlag_engine::spec::{Format, OutputSpec};
 use tokenlag_engine::store::Folder;
 use tokenlag_engine::{Engine, RunSpec};
-use tokenlag_sim::model::{Hardware, Speed};
+use tokenlag_model::scheduler::{Hardware, Speed};
 use tokenlag_sim::server::{Config, Sim};
 
 use crate::deliver::{Deliverable, deliver};

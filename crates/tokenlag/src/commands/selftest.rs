@@ -14,7 +14,7 @@ use tokenlag_engine::input::read_json_lines;
 use tokenlag_engine::spec::OutputSpec;
 use tokenlag_engine::store::{Destination, Folder};
 use tokenlag_engine::{Engine, Measured, RunSpec};
-use tokenlag_sim::model::Speed;
+use tokenlag_model::scheduler::Speed;
 use tokenlag_sim::server::{Config, LogLine, Sim};
 
 use crate::deliver::deliver;

@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use tokenlag_core::time::from_s;
 use tokenlag_engine::store::read_model;
-use tokenlag_fit::model::Fitted;
-use tokenlag_sim::model::{Hardware, Speed, Unevenness};
+use tokenlag_model::model::Fitted;
+use tokenlag_model::scheduler::{Hardware, Speed, Unevenness};
 use tokenlag_sim::server::{Config, Sim};
 
 use crate::cli::SimFlags;

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use tokenlag_core::spec::labels::Labels;
 use tokenlag_engine::store::{Destination, read_model};
-use tokenlag_fit::model::ServerModel;
-use tokenlag_fit::prediction::{self, AtLoad};
+use tokenlag_model::model::ServerModel;
+use tokenlag_model::prediction::{self, AtLoad};
 
 use super::error::attempt;
 use super::{Error, Metric, Percentile, READER, Verdict};

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use tokenlag_sim::model::{Hardware, Speed};
+use tokenlag_model::scheduler::{Hardware, Speed};
 use tokenlag_sim::server::Config;
 
 use crate::command::*;

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use tempfile::TempDir;
-use tokenlag_sim::model::Speed;
+use tokenlag_model::scheduler::Speed;
 use tokenlag_sim::server::{Config, LogLine, Sim};
 
 /// Sends only the planned requests.

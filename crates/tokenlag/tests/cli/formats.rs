@@ -14,8 +14,8 @@ use tokenlag_core::studies::compare::ComparisonSummary;
 use tokenlag_core::studies::selftest::SelftestSummary;
 use tokenlag_core::studies::series::{SeriesManifest, SeriesSummary};
 use tokenlag_core::studies::watch::{WatchManifest, WatchSummary};
-use tokenlag_fit::model::ServerModel;
-use tokenlag_fit::prediction::{FitSummary, Prediction};
+use tokenlag_model::model::ServerModel;
+use tokenlag_model::prediction::{FitSummary, Prediction};
 
 use crate::command::*;
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 use tokenlag::{Measurement, Metric, Model, Verdict};
-use tokenlag_sim::model::{Hardware, Speed};
+use tokenlag_model::scheduler::{Hardware, Speed};
 use tokenlag_sim::server::Config;
 
 use crate::command::*;

@@ -1,7 +1,7 @@
 //! Sweeps, capacity searches and the demo.
 
 use serde_json::{Value, json};
-use tokenlag_sim::model::{Hardware, Speed};
+use tokenlag_model::scheduler::{Hardware, Speed};
 use tokenlag_sim::server::{Config, Fault};
 
 use crate::command::*;

@@ -7,8 +7,8 @@ use tokenlag_core::spec::workload::Workload;
 use tokenlag_core::studies::compare::ranking::{Amount, Entrant, Point};
 use tokenlag_core::studies::search::Axis;
 use tokenlag_core::studies::series::SeriesSummary;
-use tokenlag_fit::model::ServerModel;
-use tokenlag_fit::prediction::{AtLoad, Prediction};
+use tokenlag_model::model::ServerModel;
+use tokenlag_model::prediction::{AtLoad, Prediction};
 
 use super::side::{Cell, Side};
 use crate::Engine;

@@ -12,7 +12,7 @@ use tokenlag_core::spec::workload::Workload;
 use tokenlag_core::studies::compare::ranking::{Point, pairs, shared};
 use tokenlag_core::studies::compare::{CellKey, Profile, SideFacts};
 use tokenlag_core::studies::series::{Kind, SeriesManifest, SeriesSummary};
-use tokenlag_fit::model::ServerModel;
+use tokenlag_model::model::ServerModel;
 
 use super::source::{Source, Sources};
 use crate::Observer;

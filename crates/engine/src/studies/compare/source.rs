@@ -8,7 +8,7 @@ use tokenlag_core::record::manifest::Provenance;
 use tokenlag_core::spec::labels::Labels;
 use tokenlag_core::spec::slo::Slo;
 use tokenlag_core::studies::series::SeriesManifest;
-use tokenlag_fit::model::ServerModel;
+use tokenlag_model::model::ServerModel;
 
 use crate::Observer;
 use crate::store::{Folder, MODEL, Saved, gather, read_model, results_inside};

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 use tokenlag_core::analysis::sample::Metric;
 use tokenlag_core::stats::PERCENTILES;
-use tokenlag_fit::model::Pair;
-use tokenlag_fit::prediction::AtLoad;
+use tokenlag_model::model::Pair;
+use tokenlag_model::prediction::AtLoad;
 
 use super::{BLUE, Chart, GREY, ORANGE, axis, colour, dots, fitting_axis, limit_lines, line, load_title, tail_of};
 

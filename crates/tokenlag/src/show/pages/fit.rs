@@ -1,9 +1,9 @@
 //! The page of a fit.
 
 use tokenlag_core::text::{count, counted, figure, percent};
-use tokenlag_fit::findings::ServerLimit;
-use tokenlag_fit::model::Fitted;
-use tokenlag_fit::prediction::FitSummary;
+use tokenlag_model::findings::ServerLimit;
+use tokenlag_model::model::Fitted;
+use tokenlag_model::prediction::FitSummary;
 
 use super::prediction::{NOT_DESCRIBED, sheet, steps_table};
 use crate::show::charts;

@@ -9,8 +9,8 @@ use tokenlag_core::spec::limits::MOST_REPLICAS;
 use tokenlag_core::stats::{Distribution, PERCENTILES};
 use tokenlag_core::studies::replicas::Replicas;
 use tokenlag_core::text::{count, counted, figure, percent, round_figure};
-use tokenlag_fit::prediction::{AtLoad, PredictedCapacity, Prediction};
-use tokenlag_sim::model::Balancer;
+use tokenlag_model::prediction::{AtLoad, PredictedCapacity, Prediction};
+use tokenlag_model::scheduler::Balancer;
 
 use super::tone_of;
 use crate::show::charts::{self, tail_of};

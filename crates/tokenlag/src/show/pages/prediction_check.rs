@@ -4,7 +4,7 @@ use tokenlag_core::analysis::sample::Metric;
 use tokenlag_core::stats::{PERCENTILES, median};
 use tokenlag_core::studies::series::SeriesSummary;
 use tokenlag_core::text::percent;
-use tokenlag_fit::prediction::Prediction;
+use tokenlag_model::prediction::Prediction;
 
 use super::prediction::NOT_DESCRIBED;
 use crate::show::charts::tail_of;

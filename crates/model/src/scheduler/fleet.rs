@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
-use tokenlag_net::Nanos;
+use tokenlag_core::time::Nanos;
 
 use super::{Block, Job, Model, PrefixCache, Token};
 

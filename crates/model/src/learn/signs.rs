@@ -1,9 +1,9 @@
 //! Looks in the records for what one batching engine would not do.
 
+use crate::scheduler::Curve;
 use tokenlag_core::analysis::steps::Stream;
 use tokenlag_core::record::{Outcome, Record};
 use tokenlag_core::stats::{count_up_to, median, nearest_rank, sorted};
-use tokenlag_sim::model::Curve;
 
 use super::history::{Decode, History};
 use super::unqueued::Unqueued;

@@ -11,3 +11,4 @@ pub mod model;
 pub mod prediction;
 pub mod probes;
 pub mod quirk;
+pub mod scheduler;

@@ -2,12 +2,12 @@
 //!
 //! Simulating those two, and not scaling one result, lets a range grow as it should near capacity.
 
+use crate::scheduler::{Balancer, Batching, Fleet, PrefixCache, Profile, Replica};
 use tokenlag_core::analysis::sample::Metric;
 use tokenlag_core::spec::slo::Objective;
 use tokenlag_core::spec::workload::Workload;
 use tokenlag_core::stats::Interval;
 use tokenlag_core::text::count;
-use tokenlag_sim::model::{Balancer, Batching, Fleet, PrefixCache, Profile, Replica};
 
 use crate::model::{Fitted, ServerModel};
 

@@ -14,8 +14,8 @@ mod structure;
 mod tuning;
 mod unqueued;
 
+use crate::scheduler::Curve;
 use tokenlag_core::record::Record;
-use tokenlag_sim::model::Curve;
 
 use crate::model::{Fitted, Probed};
 use crate::quirk::Quirk;

@@ -1,7 +1,7 @@
 //! Tunes the costs of a profile until its replay matches the records, by damped Gauss-Newton steps.
 
+use crate::scheduler::{Costs, Curve, Profile, Scheduler};
 use tokenlag_core::stats::{median, nearest_rank, sorted};
-use tokenlag_sim::model::{Costs, Curve, Profile, Scheduler};
 
 use super::least_squares::{LeastSquares, dot, robust_weight};
 use super::replay::{ERROR_SCALE, Errors, Replay, losses};

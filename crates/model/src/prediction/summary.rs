@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::scheduler::Balancer;
 use serde::{Deserialize, Serialize};
 use tokenlag_core::analysis::verdict::Verdict;
 use tokenlag_core::plan::server::Server;
@@ -12,7 +13,6 @@ use tokenlag_core::spec::workload::Workload;
 use tokenlag_core::stats::{Distribution, Interval};
 use tokenlag_core::studies::replicas::Replicas;
 use tokenlag_core::studies::search::Axis;
-use tokenlag_sim::model::Balancer;
 
 use crate::model::ServerModel;
 

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use crate::scheduler::Curve;
 use tokenlag_core::analysis::steps::Stream;
 use tokenlag_core::plan::Planned;
 use tokenlag_core::record::{Outcome, Record};
 use tokenlag_core::stats::{median, sorted};
-use tokenlag_sim::model::Curve;
 
 use super::shapes::SHORT_TOKENS;
 

@@ -1,8 +1,8 @@
 //! Reads the findings off a fitted profile, with ranges from the ties and the folds.
 
+use crate::scheduler::{Admission, Batching, Costs, Job, Mixing, Model, Profile};
 use tokenlag_core::stats::{Interval, mean, nearest_rank, sorted, student};
 use tokenlag_core::time::to_s;
-use tokenlag_sim::model::{Admission, Batching, Costs, Job, Mixing, Model, Profile};
 
 use super::history::History;
 use super::holdout::Holdout;

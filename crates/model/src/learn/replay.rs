@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use crate::scheduler::{Batching, Job, Model, Opening, Profile};
 use tokenlag_core::analysis::steps::Stream;
 use tokenlag_core::time::{Nanos, from_s, to_s};
-use tokenlag_sim::model::{Batching, Job, Model, Opening, Profile};
 
 use super::history::History;
 

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 
-use tokenlag_net::Nanos;
+use tokenlag_core::time::Nanos;
 
 use super::{Gauges, Job, Model, Token};
 

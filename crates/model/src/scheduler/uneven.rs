@@ -1,6 +1,6 @@
 //! Makes any model pause now and then, or grow slower, by giving it a clock that does.
 
-use tokenlag_net::Nanos;
+use tokenlag_core::time::Nanos;
 
 use super::{Gauges, Job, Model, Token};
 
@@ -84,7 +84,7 @@ impl Model for Uneven {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Speed;
+    use crate::scheduler::Speed;
 
     const MS: Nanos = 1_000_000;
 

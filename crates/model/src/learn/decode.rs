@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::scheduler::Curve;
 use tokenlag_core::stats::{mean, median};
-use tokenlag_sim::model::Curve;
 
 use super::history::Decode;
 use super::least_squares::{LeastSquares, dot, robust_weight};

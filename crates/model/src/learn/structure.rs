@@ -1,7 +1,7 @@
 //! Chooses the scheduler whose replay matches the records best, one trait at a time.
 
+use crate::scheduler::{Admission, Costs, Mixing, Scheduler};
 use tokenlag_core::stats::median;
-use tokenlag_sim::model::{Admission, Costs, Mixing, Scheduler};
 
 use super::history::{Decode, History};
 use super::replay::losses;

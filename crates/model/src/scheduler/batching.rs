@@ -4,7 +4,7 @@
 
 use std::collections::VecDeque;
 
-use tokenlag_net::Nanos;
+use tokenlag_core::time::Nanos;
 
 use super::profile::Work;
 use super::{Admission, Gauges, Job, Mixing, Model, Opening, Profile, Token};

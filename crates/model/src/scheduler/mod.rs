@@ -15,7 +15,7 @@ pub use hardware::Hardware;
 pub use profile::{Admission, Costs, Curve, Mixing, Profile, Scheduler, Work};
 pub use uneven::Unevenness;
 
-use tokenlag_net::Nanos;
+use tokenlag_core::time::Nanos;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Speed {

@@ -1,7 +1,7 @@
 //! Fits the costs again without a quarter of the records, and predicts that quarter. Each is left out in turn.
 
+use crate::scheduler::{Curve, Profile};
 use tokenlag_core::stats::{median, nearest_rank, sorted};
-use tokenlag_sim::model::{Curve, Profile};
 
 use super::decode;
 use super::history::History;

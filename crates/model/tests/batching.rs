@@ -1,7 +1,7 @@
 //! The batching model's schedules, worked out by hand.
 
-use tokenlag_net::Nanos;
-use tokenlag_sim::model::{
+use tokenlag_core::time::Nanos;
+use tokenlag_model::scheduler::{
     Admission, Balancer, Batching, Block, Fleet, Hardware, Job, Mixing, Model, Opening, PrefixCache, Profile, Replica,
     Scheduler,
 };
