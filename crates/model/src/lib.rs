@@ -5,6 +5,7 @@
 //!
 //! This crate is internal to tokenlag and makes no promise of stability.
 
+pub mod capacity;
 pub mod findings;
 pub mod learn;
 pub mod model;

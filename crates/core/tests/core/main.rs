@@ -17,7 +17,6 @@ mod records;
 mod replay;
 mod runs;
 mod sameness;
-mod search_limits;
 mod secrets;
 mod splits;
 mod streams;

@@ -1,13 +1,11 @@
 //! SLO verdicts.
 
-use serde_json::json;
 use tokenlag_core::analysis::sample::Sample;
 use tokenlag_core::analysis::summary::Summary;
 use tokenlag_core::analysis::verdict::Verdict::{self, *};
 use tokenlag_core::analysis::verdict::{Assumption, Judgement, LimitResult};
 use tokenlag_core::record::Outcome;
 use tokenlag_core::spec::slo::{Rule, Slo};
-use tokenlag_core::studies::search::{Axis, Estimate};
 
 use crate::intervals::queue_waits;
 use crate::runs::{Run, correlated};
@@ -234,18 +232,6 @@ fn limits_are_judged_at_their_own_percentiles_and_errors_by_their_share() {
     assert_eq!(slo.limits.iter().map(|limit| limit.verdict).collect::<Vec<_>>(), [Pass, Fail, Pass, Pass]);
     assert_eq!(slo.limits[3].beside_limit(), "errors 0.6% (limit 2%)");
     assert_eq!(["errors=0.7%", "errors=0.1%"].map(|slo| judge(&run, slo).verdict), [Undecided, Fail]);
-}
-
-#[test]
-fn failures_at_any_load_leave_no_estimate_of_the_capacity() {
-    let estimate = |failures: u64| {
-        let trial = json!({"load": 9.0, "verdict": "undecided", "strain": 0.9, "risk": 0.0, "requests": 300,
-            "failures": failures, "seconds": 30.0, "typical_s": 1.0, "spoiled": false});
-        let modelled = Estimate { load: 10.0, range: [9.0, 11.0].into(), is_modelled: true };
-        let (trials, slo) = ([serde_json::from_value(trial).unwrap()], Slo::parse("ttft.p90=1s,errors=1%").unwrap());
-        Estimate::of(Some(modelled), &trials, Axis::Rate, &slo).map(|own| own.load)
-    };
-    assert_eq!([2, 9].map(estimate), [Some(10.0), None]);
 }
 
 #[test]

@@ -13,7 +13,7 @@ use tokenlag_core::spec::workload::Workload;
 use tokenlag_core::stats::{mean, normal};
 use tokenlag_core::studies::search::{Axis, Estimate};
 use tokenlag_core::time::LONGEST_S;
-use tokenlag_model::prediction::{Boundary, Calibration, Correction, Replayed};
+use tokenlag_model::capacity::{Boundary, Calibration, Correction, Replayed};
 
 use super::forecaster::{Deployment, Forecaster};
 use crate::spec::LoadSpec;

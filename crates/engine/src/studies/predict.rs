@@ -10,10 +10,11 @@ use tokenlag_core::spec::slo::{Slo, SloMetric};
 use tokenlag_core::spec::workload::{TooLong, Workload};
 use tokenlag_core::studies::replicas::Replicas;
 use tokenlag_core::studies::search::Axis;
+use tokenlag_model::capacity::Boundary;
 use tokenlag_model::model::ServerModel;
 use tokenlag_model::prediction::{
-    AtLoad, Boundary, FitSummary, Lean, Likeness, OfferedLoad, PredictedCapacity, PredictedVerdict, Prediction, Reach,
-    ThisRun, metrics,
+    AtLoad, FitSummary, Lean, Likeness, OfferedLoad, PredictedCapacity, PredictedVerdict, Prediction, Reach, ThisRun,
+    metrics,
 };
 
 use super::capacity::axis_and_start;

@@ -7,6 +7,7 @@ use tokenlag_core::record::manifest::Provenance;
 use tokenlag_core::spec::settings::Settings;
 use tokenlag_core::studies::compare::ComparisonSummary;
 use tokenlag_core::studies::series::{Kind, SeriesSummary};
+use tokenlag_model::capacity;
 use tokenlag_model::prediction::FitSummary;
 
 use super::Watched;
@@ -82,7 +83,7 @@ impl Engine<'_> {
                     );
                 }
                 let steps = folder.read_steps(&manifest, &scoring, observer)?;
-                Report::Series(Box::new(SeriesSummary::new(&manifest, steps, scoring.slo.as_ref())))
+                Report::Series(Box::new(SeriesSummary::new(&manifest, steps, scoring.slo.as_ref(), capacity::estimate)))
             }
             Saved::Ab(manifest) => {
                 let first = manifest.arms.first().map(|arm| folder.step(&arm.folder)?.manifest()).transpose()?;

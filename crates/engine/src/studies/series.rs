@@ -11,6 +11,7 @@ use tokenlag_core::studies::search::TrialResult;
 use tokenlag_core::studies::series::{Kind, SeriesManifest, SeriesSummary, Step, StepEntry, StepOutage};
 use tokenlag_core::text::counted;
 use tokenlag_core::time::{MILLISECOND, Nanos, from_s, to_s};
+use tokenlag_model::capacity;
 use tokenlag_model::probes::Allowance;
 
 use super::Measured;
@@ -260,7 +261,7 @@ impl<'a> Series<'a> {
     }
 
     fn summary(&self) -> SeriesSummary {
-        SeriesSummary::new(&self.manifest, self.steps.clone(), self.manifest.settings.slo.as_ref())
+        SeriesSummary::new(&self.manifest, self.steps.clone(), self.manifest.settings.slo.as_ref(), capacity::estimate)
     }
 
     fn save(&mut self) -> Result<(), ClientFault> {

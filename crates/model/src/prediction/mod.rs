@@ -1,15 +1,11 @@
-//! Predictions: what they hold, how simulations become figures with ranges, and the search for a boundary.
+//! Predictions: what they hold, and how simulations become figures with ranges.
 
-mod boundary;
-mod calibration;
 mod likeness;
 mod simulation;
 mod summary;
 
-pub use boundary::Boundary;
-pub use calibration::{Calibration, Correction, Replayed};
 pub use likeness::{Lean, Likeness, Reach};
-pub use simulation::{Simulation, metrics};
+pub use simulation::{Simulation, judged_ms, metrics};
 pub use summary::{
     AtLoad, FitSummary, OfferedLoad, PredictedCapacity, PredictedThroughput, PredictedVerdict, Prediction, ThisRun,
 };

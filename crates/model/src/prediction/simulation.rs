@@ -145,7 +145,7 @@ fn chance(by_part: impl Iterator<Item = Option<f64>>) -> f64 {
 }
 
 /// A success that lacks the figure meets its limit.
-pub(super) fn judged_ms(sample: &Sample, metric: SloMetric) -> f64 {
+pub fn judged_ms(sample: &Sample, metric: SloMetric) -> f64 {
     metric.value(sample).unwrap_or(0.0)
 }
 

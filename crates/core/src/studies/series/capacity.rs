@@ -12,6 +12,9 @@ use crate::studies::replicas::Replicas;
 use crate::studies::search::{Axis, Conclusion, Estimate, TrialResult, bracket, drift, fails_too_often};
 use crate::text::{percent, round_figure, three_digits};
 
+/// Gives the capacity from what a model said, if there was one, and from the trials.
+pub type Estimator = fn(Option<Estimate>, &[TrialResult], Axis, &Slo) -> Option<Estimate>;
+
 /// What a search saves besides its steps.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
@@ -70,12 +73,18 @@ impl Searched {
 }
 
 impl Capacity {
-    pub(super) fn new(searched: &Searched, steps: &[Step], slo: &Slo, settings: &Settings) -> Self {
+    pub(super) fn new(
+        searched: &Searched,
+        steps: &[Step],
+        slo: &Slo,
+        settings: &Settings,
+        estimator: Estimator,
+    ) -> Self {
         let Searched { over, conclusion, target_rate, .. } = *searched;
         let results: Vec<TrialResult> = steps.iter().filter_map(|step| step.entry.finding).collect();
         let (passed, failed) = bracket(&results);
         let best = steps.iter().rfind(|step| step.proves(passed));
-        let estimate = Estimate::of(searched.modelled, &results, over, slo)
+        let estimate = estimator(searched.modelled, &results, over, slo)
             .filter(|estimate| estimate.load > 0.0 && conclusion != Some(Conclusion::NoLoadPasses));
         let widening = (1.0 + drift(&searched.lone_ms).unwrap_or(0.0)).sqrt();
         let tidy = |load: f64| if over == Axis::Concurrency { load.round() } else { three_digits(load) };

@@ -5,7 +5,7 @@ mod explanation;
 mod step;
 mod sweep;
 
-pub use capacity::{Capacity, Searched};
+pub use capacity::{Capacity, Estimator, Searched};
 pub use explanation::SeriesExplanation;
 pub use step::{Step, StepEntry};
 pub use sweep::{could_show_knee, next_own_load};
@@ -146,7 +146,7 @@ impl SeriesSummary {
             .or(self.steps.iter().max_by_key(|step| step.summary.all.requests.total))
     }
 
-    pub fn new(manifest: &SeriesManifest, mut steps: Vec<Step>, slo: Option<&Slo>) -> Self {
+    pub fn new(manifest: &SeriesManifest, mut steps: Vec<Step>, slo: Option<&Slo>, estimator: Estimator) -> Self {
         let (command, capacity, verdict) = match &manifest.kind {
             Kind::Sweep { loads, workloads } => {
                 for workload in 0..workloads.len() {
@@ -155,7 +155,7 @@ impl SeriesSummary {
                 ("sweep", None, slo.map(|_| sweep::verdict(&steps, workloads.len(), loads.is_empty())))
             }
             Kind::Capacity(searched) => {
-                let capacity = slo.map(|slo| Capacity::new(searched, &steps, slo, &manifest.settings));
+                let capacity = slo.map(|slo| Capacity::new(searched, &steps, slo, &manifest.settings, estimator));
                 let verdict = capacity.as_ref().map(Capacity::verdict);
                 ("capacity", capacity, verdict)
             }

@@ -12,6 +12,7 @@ use tokenlag_core::spec::workload::Workload;
 use tokenlag_core::studies::compare::ranking::{Point, pairs, shared};
 use tokenlag_core::studies::compare::{CellKey, Profile, SideFacts};
 use tokenlag_core::studies::series::{Kind, SeriesManifest, SeriesSummary};
+use tokenlag_model::capacity;
 use tokenlag_model::model::ServerModel;
 
 use super::source::{Source, Sources};
@@ -127,7 +128,7 @@ impl Reader<'_> {
         let is_search = matches!(manifest.kind, Kind::Capacity(_));
         if is_search {
             let steps = folder.read_steps(manifest, &Scoring::of(&manifest.settings), self.observer)?;
-            let search = SeriesSummary::new(manifest, steps, manifest.settings.slo.as_ref());
+            let search = SeriesSummary::new(manifest, steps, manifest.settings.slo.as_ref(), capacity::estimate);
             self.side.searches.push((path.display().to_string(), search));
         }
         let has_same_slo = manifest.settings.slo.as_ref().map(Slo::describe) == self.slo.map(Slo::describe);

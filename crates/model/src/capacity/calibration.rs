@@ -7,8 +7,7 @@ use tokenlag_core::analysis::sample::Sample;
 use tokenlag_core::spec::slo::{Objective, Slo};
 use tokenlag_core::stats::{mean, sorted};
 
-use super::Likeness;
-use super::simulation::judged_ms;
+use crate::prediction::{Likeness, judged_ms};
 
 /// Standard errors as logarithms. The least in speed also stands for the chance in the model's own long runs.
 const LEAST_SPEED_ERROR: f64 = 0.025;

@@ -6,7 +6,8 @@ use tokenlag_core::analysis::verdict::Verdict;
 use tokenlag_core::spec::file::FileFacts;
 use tokenlag_core::spec::slo::Slo;
 use tokenlag_core::spec::workload::{Source, Workload};
-use tokenlag_core::studies::search::{Axis, Baseline, Search, TrialResult};
+use tokenlag_core::studies::search::{Axis, TrialResult};
+use tokenlag_model::capacity::{Baseline, Search};
 
 #[test]
 fn no_trial_offers_more_than_twice_the_highest_load_so_far_whatever_the_trials_show() {

@@ -1,15 +1,17 @@
 //! Judges one trial as its requests come in, so that it can end as soon as it is decided.
 
-use super::trial::{Axis, Trial, TrialResult, settling_s, worst_limit_ratio};
-use super::{Estimate, Search};
-use crate::analysis::backlog::Backlog;
-use crate::analysis::judging::Conditions;
-use crate::analysis::sample::Sample;
-use crate::analysis::verdict::{Assumption, LimitResult, Verdict};
-use crate::record::Outcome;
-use crate::spec::settings::Pace;
-use crate::spec::slo::{Rule, Slo};
-use crate::stats::{median, trials_needed};
+use tokenlag_core::analysis::backlog::Backlog;
+use tokenlag_core::analysis::judging::Conditions;
+use tokenlag_core::analysis::sample::Sample;
+use tokenlag_core::analysis::verdict::{Assumption, LimitResult, Verdict};
+use tokenlag_core::record::Outcome;
+use tokenlag_core::spec::settings::Pace;
+use tokenlag_core::spec::slo::{Rule, Slo};
+use tokenlag_core::stats::{median, trials_needed};
+use tokenlag_core::studies::search::{Axis, Estimate, TrialResult, worst_limit_ratio};
+
+use super::search::Search;
+use super::trial::{Trial, settling_s};
 
 /// The first look for a failure, and the growth in requests from each to the next.
 const FIRST_FAIL_LOOK: usize = 8;
