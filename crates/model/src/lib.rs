@@ -10,6 +10,7 @@ pub mod findings;
 pub mod learn;
 pub mod model;
 pub mod prediction;
+pub mod predictor;
 pub mod probes;
 pub mod quirk;
 pub mod scheduler;

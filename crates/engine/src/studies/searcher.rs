@@ -11,15 +11,14 @@ use tokenlag_core::studies::search::{Axis, Conclusion, Estimate, LONE_REPEATS};
 use tokenlag_core::studies::series::{Kind, Searched};
 use tokenlag_core::text::{count, span, three_digits};
 use tokenlag_core::time::{Nanos, from_s, to_s};
-use tokenlag_model::capacity::{Baseline, Search, SequentialTest};
-use tokenlag_model::prediction::{Lean, Likeness};
+use tokenlag_model::capacity::{Baseline, Guide, Search, SequentialTest};
+use tokenlag_model::prediction::{Deployment, Forecaster, Lean, Likeness};
 use tokenlag_model::probes::Allowance;
 use tokenlag_model::scheduler::Balancer;
 
 use super::fit::PAUSE_BETWEEN_PROBES;
-use super::forecaster::{Deployment, Forecaster, aimed_at_likeness};
-use super::guide::Guide;
 use super::series::{Series, StepEnd};
+use super::simulated_runs::{SimulatedRuns, aimed_at_likeness};
 use crate::backend::Simulated;
 use crate::recorder::StopRules;
 use crate::spec::RunSpec;
@@ -94,10 +93,11 @@ impl Searcher<'_, '_> {
         };
         let backend = Simulated::unwatched(likeness.fleet(Lean::FITTED, 1, Balancer::default()));
         let resolved = aimed_at_likeness(self.spec).resolve_at(self.base.load.pace)?;
-        let mut forecaster = Forecaster::open(&backend, &Silent, resolved, Balancer::default())?;
+        let mut runs = SimulatedRuns::open(&backend, &Silent, resolved)?;
+        let mut forecaster = Forecaster::new(&mut runs, Balancer::default());
         forecaster.effort = GUIDE_EFFORT;
         let server = Deployment { likeness, lean: Lean::FITTED, replicas: 1 };
-        let mut guide = Guide::new(forecaster, server, &self.spec.load, &self.base, &self.slo, axis);
+        let mut guide = Guide::new(forecaster, server, &self.base, &self.slo, axis);
         search.modelled = self.consult(|| guide.estimate());
         self.say_what_is_expected(&search);
         self.trials(search, Some(guide))

@@ -3,13 +3,14 @@
 mod boundary;
 mod calibration;
 mod estimate;
+mod guide;
 mod search;
 mod sequential;
 mod trial;
 mod trial_curves;
 
 pub use boundary::Boundary;
-pub use calibration::{Calibration, Correction, Replayed};
 pub use estimate::estimate;
+pub use guide::Guide;
 pub use search::{Baseline, Search};
 pub use sequential::SequentialTest;

@@ -13,10 +13,10 @@ use tokenlag_core::spec::workload::Workload;
 use tokenlag_core::stats::{mean, normal};
 use tokenlag_core::studies::search::{Axis, Estimate};
 use tokenlag_core::time::LONGEST_S;
-use tokenlag_model::capacity::{Boundary, Calibration, Correction, Replayed};
 
-use super::forecaster::{Deployment, Forecaster};
-use crate::spec::LoadSpec;
+use super::boundary::Boundary;
+use super::calibration::{Calibration, Correction, Replayed};
+use crate::prediction::{Deployment, Forecaster};
 
 /// The ratio between neighbouring loads of the curve.
 const GRID: f64 = 1.025;
@@ -29,7 +29,6 @@ const MOST_FAILED: f64 = 0.05;
 pub struct Guide<'a> {
     forecaster: Forecaster<'a>,
     server: Deployment<'a>,
-    load: &'a LoadSpec,
     base: Settings,
     slo: Slo,
     axis: Axis,
@@ -41,19 +40,11 @@ pub struct Guide<'a> {
 }
 
 impl<'a> Guide<'a> {
-    pub fn new(
-        forecaster: Forecaster<'a>,
-        server: Deployment<'a>,
-        load: &'a LoadSpec,
-        base: &Settings,
-        slo: &Slo,
-        axis: Axis,
-    ) -> Self {
+    pub fn new(forecaster: Forecaster<'a>, server: Deployment<'a>, base: &Settings, slo: &Slo, axis: Axis) -> Self {
         let base = Settings { timeout_s: LONGEST_S, ..base.clone() };
         Self {
             forecaster,
             server,
-            load,
             base,
             slo: slo.clone(),
             axis,
@@ -79,7 +70,8 @@ impl<'a> Guide<'a> {
         let mut tried: Option<[f64; 2]> = None;
         let mut slowness = self.trials.last().map_or(0.0, |trial| trial.slowness.ln());
         for replay in 1..=REPLAYS {
-            let pace = self.load.pace(self.axis, load.pace.amount() * self.stretch(slowness.exp()))?;
+            let amount = load.pace.amount() * self.stretch(slowness.exp());
+            let pace = self.forecaster.with_load(&self.base, self.axis, amount)?.load.pace;
             // Sessions that time cut short must be cut here too.
             let duration_s =
                 load.duration_s.filter(|_| load.requests.is_none()).map(|seconds| seconds / slowness.exp());
@@ -141,8 +133,7 @@ impl<'a> Guide<'a> {
     fn meets(&mut self, load: f64, correction: &Correction) -> Result<bool> {
         let place = load.log(GRID).round() as i32;
         if !self.curve.contains_key(&place) {
-            let pace = self.load.pace(self.axis, GRID.powi(place))?;
-            let settings = Settings { load: self.load.at(pace, &self.base.workload), ..self.base.clone() };
+            let settings = self.forecaster.with_load(&self.base, self.axis, GRID.powi(place))?;
             let simulation = self.forecaster.sustained(&settings, self.server)?;
             let figures =
                 simulation.and_then(|long| self.slo.objectives().map(|own| long.percentile_ms(own)).collect());

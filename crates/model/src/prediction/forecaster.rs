@@ -1,31 +1,31 @@
-//! Sends loads through the run loop to simulated likenesses of a fitted server.
+//! Chooses the simulated runs that stand for a load on a fitted server.
 
 use std::ops::RangeInclusive;
 
-use anyhow::{Result, bail, ensure};
-use tokenlag_client::load::Control;
-use tokenlag_core::record::Record;
+use anyhow::Result;
 use tokenlag_core::spec::settings::{Load, Pace, Settings, Warmup};
 use tokenlag_core::spec::slo::Slo;
 use tokenlag_core::spec::workload::{Conversation, ThinkTime, Workload};
 use tokenlag_core::studies::search::Axis;
-use tokenlag_core::text::count;
-use tokenlag_core::time::LONGEST_S;
-use tokenlag_model::prediction::{Lean, Likeness, Simulation};
-use tokenlag_model::scheduler::{Balancer, Profile};
 
-use crate::backend::Simulated;
-use crate::segment::Sink;
-use crate::session::Session;
-use crate::spec::{Resolved, RunSpec, TargetSpec};
-use crate::{Engine, Observer};
+use super::likeness::{Lean, Likeness};
+use super::simulation::Simulation;
+use crate::scheduler::{Balancer, Fleet, Profile};
 
 /// A long run has about so many output tokens, within these numbers of requests.
 const LONG_RUN: (f64, [f64; 2]) = (1.5e6, [3000.0, 15_000.0]);
 /// It also has this many times the requests that are in flight, so that its start is forgotten.
 const TURNOVERS: f64 = 14.0;
 const MOST_THINKING_SLOTS: u32 = 2048;
-const MOST_REQUESTS: u64 = 5_000_000;
+
+/// The run loop on a simulated clock, so that a prediction takes every load that a run does.
+pub trait RunLoop {
+    /// So much of the kind of load that `axis` varies, with the defaults that a run would have.
+    fn load(&self, axis: Axis, amount: f64, workload: &Workload) -> Result<Load>;
+
+    /// Sends `fleet` the requests that a run with `settings` would send.
+    fn run(&mut self, settings: &Settings, fleet: Fleet) -> Result<Simulation>;
+}
 
 /// One server, or several alike behind a balancer.
 #[derive(Clone, Copy)]
@@ -36,8 +36,7 @@ pub struct Deployment<'a> {
 }
 
 pub struct Forecaster<'a> {
-    pub session: Session<'a>,
-    backend: &'a Simulated,
+    run_loop: &'a mut dyn RunLoop,
     balancer: Balancer,
     /// How many long runs' worth to simulate for the fitted server, and for the ends of a range.
     pub effort: f64,
@@ -46,45 +45,18 @@ pub struct Forecaster<'a> {
     saturations: Vec<(Workload, Profile, u32, f64)>,
 }
 
-#[derive(Default)]
-struct Collecting {
-    simulation: Simulation,
-    requests: u64,
-}
-
-impl Sink for Collecting {
-    fn take(&mut self, record: Record, control: &Control) {
-        self.simulation.add(&record);
-        self.requests += 1;
-        if self.requests > MOST_REQUESTS {
-            control.cancel();
-        }
-    }
-}
-
 /// Whether it can go on for ever, and so has a long run.
 pub fn is_steady(settings: &Settings) -> bool {
     settings.load.pace.is_steady() && settings.workload.rows_to_end(settings.load.pace).is_none()
 }
 
-/// The same requests, for the simulated server.
-pub fn aimed_at_likeness(spec: &RunSpec) -> RunSpec {
-    let target = TargetSpec { urls: vec!["sim".to_owned()], timeout_s: Some(LONGEST_S), ..TargetSpec::default() };
-    let mut spec = RunSpec { target, ..spec.clone() };
-    (spec.workload.tokenizer, spec.workload.text) = (None, None);
-    spec.workload.salt = Some(0);
-    spec
-}
-
 impl<'a> Forecaster<'a> {
-    pub fn open(
-        backend: &'a Simulated,
-        observer: &'a dyn Observer,
-        resolved: Resolved,
-        balancer: Balancer,
-    ) -> Result<Self> {
-        let session = Session::open(Engine { backend, observer }, resolved, &[])?;
-        Ok(Self { session, backend, balancer, effort: 1.0, range_effort: 1.0, saturations: Vec::new() })
+    pub fn new(run_loop: &'a mut dyn RunLoop, balancer: Balancer) -> Self {
+        Self { run_loop, balancer, effort: 1.0, range_effort: 1.0, saturations: Vec::new() }
+    }
+
+    pub fn with_load(&self, settings: &Settings, axis: Axis, amount: f64) -> Result<Settings> {
+        Ok(Settings { load: self.run_loop.load(axis, amount, &settings.workload)?, ..settings.clone() })
     }
 
     /// A load at which the server is about as busy as it can be, and those among which to seek its capacity.
@@ -106,19 +78,9 @@ impl<'a> Forecaster<'a> {
     }
 
     fn simulate(&mut self, settings: &Settings, on: Deployment, is_steady: bool) -> Result<Simulation> {
-        self.backend.restart(on.likeness.fleet(on.lean, on.replicas, self.balancer));
-        let mut collecting = Collecting::default();
-        let end = self.session.send(self.session.setup.whole(settings), 0, &mut collecting)?;
-        if let Some(fault) = end.fault {
-            bail!(fault);
-        }
-        ensure!(
-            collecting.requests <= MOST_REQUESTS,
-            "this load takes more than the limit of {} simulated requests; shorten it, or predict one replica's share",
-            count(MOST_REQUESTS)
-        );
-        collecting.simulation.settle(is_steady, settings.workload.context_tokens);
-        Ok(collecting.simulation)
+        let mut simulation = self.run_loop.run(settings, on.likeness.fleet(on.lean, on.replicas, self.balancer))?;
+        simulation.settle(is_steady, settings.workload.context_tokens);
+        Ok(simulation)
     }
 
     fn long_run(&mut self, settings: &Settings, on: Deployment, effort: f64) -> Result<Simulation> {
