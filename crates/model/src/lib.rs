@@ -12,5 +12,5 @@ pub mod model;
 pub mod prediction;
 pub mod predictor;
 pub mod probes;
-pub mod quirk;
 pub mod scheduler;
+pub mod unmodelled;

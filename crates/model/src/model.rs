@@ -9,9 +9,9 @@ use tokenlag_core::spec::workload::Workload;
 use tokenlag_core::stats::Interval;
 
 use crate::findings::Findings;
-use crate::quirk::Quirk;
+use crate::unmodelled::UnmodelledBehaviour;
 
-const MOST_CURVE_POINTS: usize = 1000;
+const MAX_CURVE_POINTS: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
@@ -27,7 +27,7 @@ pub struct ServerModel {
     /// Why its probes ended early, if they did.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shortfall: Option<String>,
-    pub quirks: Vec<Quirk>,
+    pub quirks: Vec<UnmodelledBehaviour>,
     /// `None` if the model does not describe the server.
     pub fitted: Option<Fitted>,
 }
@@ -98,9 +98,9 @@ impl ServerModel {
 
     /// The requests in flight at which the server starts to refuse more.
     pub fn sheds_at(&self) -> Option<u32> {
-        self.quirks
-            .iter()
-            .find_map(|quirk| if let Quirk::Shedding { in_flight, .. } = quirk { Some(*in_flight) } else { None })
+        self.quirks.iter().find_map(|quirk| {
+            if let UnmodelledBehaviour::Shedding { in_flight, .. } = quirk { Some(*in_flight) } else { None }
+        })
     }
 
     /// Why there is no model, and what qualifies one.
@@ -124,7 +124,7 @@ fn validate_costs(costs: &Costs) -> Result<(), String> {
     expect("a cost in seconds", prefill.into_iter().chain(others), 0.0..=3600.0)?;
     expect("a share", [costs.overlap, costs.shared_context_saving], 0.0..=1.0)?;
     for points in [&costs.decode_by_streams.0, &costs.decode_by_context.0] {
-        expect("the number of points in a decode curve", [points.len()], 1..=MOST_CURVE_POINTS)?;
+        expect("the number of points in a decode curve", [points.len()], 1..=MAX_CURVE_POINTS)?;
         expect("a decode cost in seconds", points.iter().map(|[_, seconds]| *seconds), 0.0..=3600.0)?;
         if !points.is_sorted_by(|[x0, y0], [x1, y1]| x0 < x1 && y0 <= y1) {
             return Err("the points of a decode curve must rise from left to right".to_owned());

@@ -11,7 +11,7 @@ use tokenlag_core::studies::search::Axis;
 
 use crate::capacity::Boundary;
 use crate::prediction::{
-    AtLoad, Deployment, Forecaster, Lean, OfferedLoad, PredictedCapacity, PredictedVerdict, Reach, ThisRun, is_steady,
+    AtLoad, Bias, Deployment, Forecaster, OfferedLoad, PredictedCapacity, PredictedVerdict, Reach, ThisRun, is_steady,
     meets, metrics,
 };
 
@@ -67,11 +67,11 @@ impl<'a> Predictor<'a> {
         let mut this_run = None;
         if self.has_end && is_steady(settings) && fitted.is_some() {
             // A few requests decide a short run's tail, and any change of speed reshuffles them.
-            let leans = [-1.0, -0.6, -0.3, 0.3, 0.6, 1.0].map(|lean| Deployment { lean: Lean(lean), ..slow });
+            let biases = [-1.0, -0.6, -0.3, 0.3, 0.6, 1.0].map(|bias| Deployment { bias: Bias(bias), ..slow });
             let others =
-                leans.into_iter().map(|on| forecaster.replay(settings, on).map(Some)).collect::<Result<Vec<_>>>()?;
+                biases.into_iter().map(|on| forecaster.replay(settings, on).map(Some)).collect::<Result<Vec<_>>>()?;
             let fitted = forecaster.replay(settings, on)?;
-            this_run = Some(ThisRun { metrics: metrics(&slow.likeness, Some(&fitted), &others) });
+            this_run = Some(ThisRun { metrics: metrics(&slow.bounds, Some(&fitted), &others) });
         }
         Ok(AtLoad {
             load: OfferedLoad {
@@ -80,7 +80,7 @@ impl<'a> Predictor<'a> {
             },
             workload: settings.workload.clone(),
             sustainable: fitted.is_some(),
-            metrics: metrics(&slow.likeness, fitted.as_ref(), &others),
+            metrics: metrics(&slow.bounds, fitted.as_ref(), &others),
             throughput,
             this_run,
             slo: settings.slo.as_ref().map(judge),
@@ -161,13 +161,13 @@ impl<'a> Predictor<'a> {
 fn extremes<'a>(on: Deployment<'a>, reach: Option<Reach>, workload: &Workload) -> ([Deployment<'a>; 2], Vec<String>) {
     // A load that is not sustained has all the streams that the server will take.
     let [input, output] = workload.mean_tokens();
-    let in_flight = f64::from(on.likeness.saturating_streams(on.lean, workload));
+    let in_flight = f64::from(on.bounds.saturating_streams(on.bias, workload));
     let context_tokens = in_flight * (input + output / 2.0);
     let reach = reach.unwrap_or(Reach { prompt_tokens: [input; 2].into(), in_flight, context_tokens });
-    let likeness = on.likeness.reaching(reach);
-    let mut cautions = likeness.cautions(reach);
-    cautions.extend(likeness.cache_caution(workload));
-    ([Lean::QUICK, Lean::SLOW].map(|lean| Deployment { likeness, lean, ..on }), cautions)
+    let bounds = on.bounds.reaching(reach);
+    let mut cautions = bounds.cautions(reach);
+    cautions.extend(bounds.cache_caution(workload));
+    ([Bias::QUICK, Bias::SLOW].map(|bias| Deployment { bounds, bias, ..on }), cautions)
 }
 
 fn two_digits(value: f64) -> f64 {

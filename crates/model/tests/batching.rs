@@ -2,8 +2,8 @@
 
 use tokenlag_core::time::Nanos;
 use tokenlag_model::scheduler::{
-    Admission, Balancer, Batching, Block, Fleet, Hardware, Job, Mixing, Model, Opening, PrefixCache, Profile, Replica,
-    Scheduler,
+    Admission, Balancer, Batching, Block, Fleet, Hardware, Job, Mixing, Model, PrefixCache, Profile, Replica,
+    Scheduler, SharedPrefix,
 };
 
 const MS: Nanos = 1_000_000;
@@ -29,7 +29,7 @@ fn times(profile: Profile, jobs: &[(i64, u32, u32, u32)]) -> Vec<Vec<i64>> {
     };
     for (id, &(at_ms, prompt_tokens, cached_tokens, output_tokens)) in (0..).zip(jobs) {
         run_until(&mut model, at_ms * MS);
-        let opening = Opening { key: 1, tokens: cached_tokens };
+        let opening = SharedPrefix { key: 1, tokens: cached_tokens };
         model.submit(Job { id, prompt_tokens, cached_tokens, opening, output_tokens }, at_ms * MS);
     }
     run_until(&mut model, Nanos::MAX);

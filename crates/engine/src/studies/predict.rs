@@ -7,11 +7,11 @@ use tokenlag_core::spec::slo::{Slo, SloMetric};
 use tokenlag_core::spec::workload::TooLong;
 use tokenlag_core::studies::search::Axis;
 use tokenlag_model::model::ServerModel;
-use tokenlag_model::prediction::{Deployment, FitSummary, Forecaster, Lean, Likeness, Prediction};
+use tokenlag_model::prediction::{Bias, Deployment, FitSummary, Forecaster, ModelBounds, Prediction};
 use tokenlag_model::predictor::Predictor;
 
 use super::capacity::axis_and_start;
-use super::simulated_runs::{SimulatedRuns, aimed_at_likeness};
+use super::simulated_runs::{SimulatedRuns, aimed_at_model};
 use crate::backend::Simulated;
 use crate::spec::ClassSpec;
 use crate::spec::{Command, RunSpec};
@@ -48,7 +48,7 @@ impl Engine<'_> {
             steps: Vec::new(),
             capacity: None,
         };
-        let Some(likeness) = Likeness::of(model) else { return Ok(prediction) };
+        let Some(bounds) = ModelBounds::of(model) else { return Ok(prediction) };
         let spec = &with_defaults(spec, model);
         let has_load = !(spec.load.rates.is_empty() && spec.load.concurrency.is_empty() && spec.load.speeds.is_empty());
         let (axis, _) = axis_and_start(spec)?;
@@ -62,7 +62,7 @@ impl Engine<'_> {
         let cells = if has_load { resolved.known_cells()? } else { resolved.cells(&[resolved.settings.load.pace]) };
         ensure!(cells.len() <= MOST_STEPS, "there are more loads and lengths than the limit of {MOST_STEPS}");
 
-        let backend = Simulated::unwatched(likeness.fleet(Lean::FITTED, 1, prediction.balancer));
+        let backend = Simulated::unwatched(bounds.fleet(Bias::FITTED, 1, prediction.balancer));
         let observer = Muted(self.observer);
         let mut runs = SimulatedRuns::open(&backend, &observer, resolved)?;
         let mut fitted = Vec::new();
@@ -70,7 +70,7 @@ impl Engine<'_> {
             cell.validate(false).map_err(|why| anyhow!(why))?;
             fitted.push(runs.session.fitted(cell)?);
         }
-        let fleet = Deployment { likeness, lean: Lean::FITTED, replicas: prediction.replicas };
+        let fleet = Deployment { bounds, bias: Bias::FITTED, replicas: prediction.replicas };
         let has_end = spec.load.requests.is_some() || spec.load.duration_s.is_some();
         let mut predictor = Predictor { forecaster: Forecaster::new(&mut runs, prediction.balancer), has_end, fleet };
         let slo = fitted[0].slo.as_ref();
@@ -119,7 +119,7 @@ impl Engine<'_> {
 
 /// Aimed at the simulated server, and with the fit's lengths where `spec` gives none.
 fn with_defaults(spec: &RunSpec, model: &ServerModel) -> RunSpec {
-    let mut spec = aimed_at_likeness(&spec.with_preset());
+    let mut spec = aimed_at_model(&spec.with_preset());
     let workload = &mut spec.workload;
     workload.context_tokens = workload.context_tokens.or(model.workload.context_tokens);
     if workload.dataset.is_some() || workload.trace.is_some() || !workload.classes.is_empty() {

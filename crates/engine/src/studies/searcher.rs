@@ -12,13 +12,13 @@ use tokenlag_core::studies::series::{Kind, Searched};
 use tokenlag_core::text::{count, span, three_digits};
 use tokenlag_core::time::{Nanos, from_s, to_s};
 use tokenlag_model::capacity::{Baseline, Guide, Search, SequentialTest};
-use tokenlag_model::prediction::{Deployment, Forecaster, Lean, Likeness};
+use tokenlag_model::prediction::{Bias, Deployment, Forecaster, ModelBounds};
 use tokenlag_model::probes::Allowance;
 use tokenlag_model::scheduler::Balancer;
 
 use super::fit::PAUSE_BETWEEN_PROBES;
 use super::series::{Series, StepEnd};
-use super::simulated_runs::{SimulatedRuns, aimed_at_likeness};
+use super::simulated_runs::{SimulatedRuns, aimed_at_model};
 use crate::backend::Simulated;
 use crate::recorder::StopRules;
 use crate::spec::RunSpec;
@@ -81,7 +81,7 @@ impl Searcher<'_, '_> {
         let Some(probed) = self.series.fit(&settings, budget)? else { return Ok(None) };
         search.probed_streams = Some(probed.most_streams.max(1));
 
-        let Some(likeness) = Likeness::of(&probed.model.result) else {
+        let Some(bounds) = ModelBounds::of(&probed.model.result) else {
             let quirk = probed.model.result.quirks.iter().find(|quirk| quirk.defeats_model());
             let why = quirk.map(|quirk| quirk.symptom()).unwrap_or_default();
             self.engine.observer.note(&format!("The search goes on without a model. {why}"));
@@ -91,12 +91,12 @@ impl Searcher<'_, '_> {
             search.start = start.or(first_rate.filter(|_| axis == Axis::Rate));
             return self.trials(search, None);
         };
-        let backend = Simulated::unwatched(likeness.fleet(Lean::FITTED, 1, Balancer::default()));
-        let resolved = aimed_at_likeness(self.spec).resolve_at(self.base.load.pace)?;
+        let backend = Simulated::unwatched(bounds.fleet(Bias::FITTED, 1, Balancer::default()));
+        let resolved = aimed_at_model(self.spec).resolve_at(self.base.load.pace)?;
         let mut runs = SimulatedRuns::open(&backend, &Silent, resolved)?;
         let mut forecaster = Forecaster::new(&mut runs, Balancer::default());
         forecaster.effort = GUIDE_EFFORT;
-        let server = Deployment { likeness, lean: Lean::FITTED, replicas: 1 };
+        let server = Deployment { bounds, bias: Bias::FITTED, replicas: 1 };
         let mut guide = Guide::new(forecaster, server, &self.base, &self.slo, axis);
         search.modelled = self.consult(|| guide.estimate());
         self.say_what_is_expected(&search);

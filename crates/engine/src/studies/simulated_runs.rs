@@ -41,7 +41,7 @@ impl Sink for Collecting {
 }
 
 /// The same requests, for the simulated server.
-pub fn aimed_at_likeness(spec: &RunSpec) -> RunSpec {
+pub fn aimed_at_model(spec: &RunSpec) -> RunSpec {
     let target = TargetSpec { urls: vec!["sim".to_owned()], timeout_s: Some(LONGEST_S), ..TargetSpec::default() };
     let mut spec = RunSpec { target, ..spec.clone() };
     (spec.workload.tokenizer, spec.workload.text) = (None, None);

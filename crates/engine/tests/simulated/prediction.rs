@@ -7,8 +7,8 @@ use tokenlag_core::analysis::verdict::Verdict;
 use tokenlag_engine::backend::Simulated;
 use tokenlag_model::model::ServerModel;
 use tokenlag_model::prediction::Prediction;
-use tokenlag_model::quirk::Quirk;
 use tokenlag_model::scheduler::{Admission, Balancer};
+use tokenlag_model::unmodelled::UnmodelledBehaviour;
 
 use crate::fit::{MIXED, alone, gpu, probed, serving};
 use crate::harness::*;
@@ -138,7 +138,8 @@ fn a_range_widens_beyond_the_probes_and_says_why() {
 
 #[test]
 fn a_load_that_would_be_shed_is_not_sustained() {
-    let shedding = ServerModel { quirks: vec![Quirk::Shedding { refused: 9, in_flight: 8 }], ..MODEL.clone() };
+    let shedding =
+        ServerModel { quirks: vec![UnmodelledBehaviour::Shedding { refused: 9, in_flight: 8 }], ..MODEL.clone() };
     let sustained = |model| predict(model, "rate=1,5").steps.iter().map(|step| step.sustainable).collect::<Vec<_>>();
     assert_eq!([sustained(&MODEL), sustained(&shedding)], [[true, true], [true, false]]);
 }

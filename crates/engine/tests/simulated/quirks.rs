@@ -9,8 +9,8 @@ use tokenlag_core::time::{MILLISECOND, SECOND};
 use tokenlag_engine::backend::{Simulated, SimulatedServer};
 use tokenlag_model::learn::learn;
 use tokenlag_model::model::ServerModel;
-use tokenlag_model::quirk::Quirk;
 use tokenlag_model::scheduler::{Balancer, Batching, Costs, Model, Profile, Token, Unevenness};
+use tokenlag_model::unmodelled::UnmodelledBehaviour;
 
 use crate::fit::{MIXED, alone, gpu, probed, serving};
 use crate::oddities::{delayed, shared};
@@ -25,7 +25,7 @@ fn plain() -> Batching {
 }
 
 /// The one quirk that leaves `model` with no prediction.
-fn defeating(model: &ServerModel) -> Quirk {
+fn defeating(model: &ServerModel) -> UnmodelledBehaviour {
     let prediction = predict(model, "rate=1");
     assert!(
         !prediction.describes && prediction.at_load.is_none() && !prediction.warnings.is_empty(),
@@ -39,7 +39,11 @@ fn defeating(model: &ServerModel) -> Quirk {
 fn several_tokens_a_step_are_predicted() {
     let speculating = gpu(|scheduler| scheduler.tokens_per_step = 2.5);
     let (model, _) = probed(&alone(&speculating), MIXED);
-    assert!(matches!(model.quirks[..], [Quirk::SeveralTokens { tokens: 2.35..2.6 }]), "{:?}", model.quirks);
+    assert!(
+        matches!(model.quirks[..], [UnmodelledBehaviour::SeveralTokens { tokens: 2.35..2.6 }]),
+        "{:?}",
+        model.quirks
+    );
     expect_like(&alone(&speculating), &model, &format!("{MIXED} rate=6 requests=1500"), "", 0.08);
 }
 
@@ -57,7 +61,7 @@ fn prefill_that_runs_apart_from_decoding_is_said() {
     let costs =
         Costs { intake_per_token: 4e-5, prefill_step: 0.0, prefill_per_token: 0.0, prefill_per_pair: 0.0, ..costs };
     let scheduler = tokenlag_model::scheduler::Scheduler { step_tokens: None, ..scheduler };
-    assert_eq!(defeating(&fit_of(Batching::new(Profile { scheduler, costs }))), Quirk::SplitPrefill);
+    assert_eq!(defeating(&fit_of(Batching::new(Profile { scheduler, costs }))), UnmodelledBehaviour::SplitPrefill);
 }
 
 #[test]
@@ -65,12 +69,12 @@ fn another_tenant_is_said_and_a_busy_one_leaves_no_prediction() {
     let beside = |every| fit_of(shared(plain(), 3000, move || every));
     let light = beside(SECOND);
     assert!(
-        matches!(light.quirks[..], [Quirk::Pauses { share: 0.08..0.2 }]) && light.fitted.is_some(),
+        matches!(light.quirks[..], [UnmodelledBehaviour::Pauses { share: 0.08..0.2 }]) && light.fitted.is_some(),
         "{:?}",
         light.quirks
     );
     let busy = beside(330 * MILLISECOND);
-    assert!(matches!(defeating(&busy), Quirk::Pauses { .. }), "{:?}", busy.quirks);
+    assert!(matches!(defeating(&busy), UnmodelledBehaviour::Pauses { .. }), "{:?}", busy.quirks);
 }
 
 #[test]
@@ -80,16 +84,16 @@ fn drift_widens_the_ranges_and_much_drift_leaves_no_prediction() {
         probed(&Simulated::new([SimulatedServer::new("sim", model)]), MIXED).0
     };
     let slight = drifting(0.002);
-    assert!(matches!(slight.quirks[..], [Quirk::Drift { change: 0.1..0.25 }]), "{:?}", slight.quirks);
+    assert!(matches!(slight.quirks[..], [UnmodelledBehaviour::Drift { change: 0.1..0.25 }]), "{:?}", slight.quirks);
     let bounds = predict(&slight, "concurrency=1").at_load.unwrap().metrics["tpot_ms"].bounds("p50");
     assert!(bounds.low < Some(10.2) && bounds.high > Some(12.6), "{bounds:?}");
-    assert!(matches!(defeating(&drifting(0.02)), Quirk::Drift { .. }));
+    assert!(matches!(defeating(&drifting(0.02)), UnmodelledBehaviour::Drift { .. }));
 }
 
 #[test]
 fn a_proxy_that_buffers_is_said() {
     let flushed = |token: Token| (token.at / (250 * MILLISECOND) + 1) * 250 * MILLISECOND;
-    assert!(matches!(defeating(&fit_of(delayed(plain(), flushed))), Quirk::Buffered { .. }));
+    assert!(matches!(defeating(&fit_of(delayed(plain(), flushed))), UnmodelledBehaviour::Buffered { .. }));
 }
 
 #[test]
@@ -119,10 +123,10 @@ fn refusals_under_load_are_said_with_the_load_at_which_they_begin() {
     records.extend(refusals);
     records.sort_by(|a, b| a.sent_s.partial_cmp(&b.sent_s).unwrap());
     let (fitted, quirks) = learn(&records);
-    assert_eq!((fitted.is_some(), quirks), (true, vec![Quirk::Shedding { refused, in_flight: 16 }]));
+    assert_eq!((fitted.is_some(), quirks), (true, vec![UnmodelledBehaviour::Shedding { refused, in_flight: 16 }]));
 }
 
 #[test]
 fn too_short_a_budget_is_said() {
-    assert_eq!(defeating(&probed(&alone(&gpu(|_| {})), "budget=1s").0), Quirk::TooFewRecords);
+    assert_eq!(defeating(&probed(&alone(&gpu(|_| {})), "budget=1s").0), UnmodelledBehaviour::TooFewRecords);
 }

@@ -7,16 +7,16 @@ use tokenlag_core::analysis::sample::Sample;
 use tokenlag_core::spec::slo::{Objective, Slo};
 use tokenlag_core::stats::{mean, sorted};
 
-use crate::prediction::{Likeness, judged_ms};
+use crate::prediction::{ModelBounds, judged_ms};
 
 /// Standard errors as logarithms. The least in speed also stands for the chance in the model's own long runs.
-const LEAST_SPEED_ERROR: f64 = 0.025;
-const LEAST_TAIL_ERROR: f64 = 0.02;
+const MIN_SPEED_ERROR: f64 = 0.025;
+const MIN_TAIL_ERROR: f64 = 0.02;
 /// A correction may itself be off by this share of it at another load.
 const CARRIED_ERROR: f64 = 0.3;
 /// A model that needs a larger correction, as a logarithm, does not describe the server.
-const MOST_SPEED_CORRECTION: f64 = 0.5;
-const MOST_TAIL_CORRECTION: f64 = 1.2;
+const MAX_SPEED_CORRECTION: f64 = 0.5;
+const MAX_TAIL_CORRECTION: f64 = 1.2;
 /// A trial that the model puts further past a limit than this is a queue that grows, and shows only the speed.
 const MOST_LIMIT_RATIO: f64 = 2.5;
 /// A figure counts as at most this many times its limit, and so does a failed request.
@@ -53,17 +53,17 @@ pub struct Calibration {
 
 impl Calibration {
     /// `None` if the model is too far from the trials.
-    pub fn of(likeness: &Likeness, slo: &Slo, trials: &[Replayed]) -> Option<Self> {
-        let speed = speed(likeness, trials);
+    pub fn of(bounds: &ModelBounds, slo: &Slo, trials: &[Replayed]) -> Option<Self> {
+        let speed = speed(bounds, trials);
         let is_near = |trial: &&Replayed| {
             slo.objectives().all(|objective| {
                 tail(&figures(trial, objective), objective, 1) <= (MOST_LIMIT_RATIO * objective.limit_ms).ln()
             })
         };
         let near: Vec<&Replayed> = trials.iter().filter(is_near).collect();
-        let tails: Vec<Factor> = slo.objectives().map(|objective| tail_factor(likeness, objective, &near)).collect();
+        let tails: Vec<Factor> = slo.objectives().map(|objective| tail_factor(bounds, objective, &near)).collect();
         let describes =
-            speed.log.abs() <= MOST_SPEED_CORRECTION && tails.iter().all(|tail| tail.log.abs() <= MOST_TAIL_CORRECTION);
+            speed.log.abs() <= MAX_SPEED_CORRECTION && tails.iter().all(|tail| tail.log.abs() <= MAX_TAIL_CORRECTION);
         describes.then_some(Self { speed, tails })
     }
 
@@ -77,10 +77,10 @@ impl Calibration {
     }
 }
 
-fn speed(likeness: &Likeness, trials: &[Replayed]) -> Factor {
+fn speed(bounds: &ModelBounds, trials: &[Replayed]) -> Factor {
     let seconds: f64 = trials.iter().map(|trial| trial.seconds).sum();
     if seconds <= 0.0 {
-        return Factor { log: 0.0, error: (likeness.speed_error() / 2.0).hypot(LEAST_SPEED_ERROR) };
+        return Factor { log: 0.0, error: (bounds.speed_error() / 2.0).hypot(MIN_SPEED_ERROR) };
     }
     let weighted = |value: &dyn Fn(f64) -> f64| {
         trials.iter().map(|trial| value(trial.slowness.ln()) * trial.seconds).sum::<f64>() / seconds
@@ -88,8 +88,8 @@ fn speed(likeness: &Likeness, trials: &[Replayed]) -> Factor {
     let log = weighted(&|own| own);
     // The spread is not divided by the number of trials, since it may be drift, or a model that is off at some loads.
     let spread = weighted(&|own| (own - log).powi(2)).sqrt();
-    let carried = CARRIED_ERROR * log.abs().max(likeness.speed_error()) / trials.len() as f64;
-    Factor { log, error: spread.hypot(carried).hypot(LEAST_SPEED_ERROR) }
+    let carried = CARRIED_ERROR * log.abs().max(bounds.speed_error()) / trials.len() as f64;
+    Factor { log, error: spread.hypot(carried).hypot(MIN_SPEED_ERROR) }
 }
 
 /// Measured and simulated at the trial's speed, as logarithms.
@@ -108,9 +108,9 @@ fn tail(figures: &[[f64; 2]], objective: Objective, side: usize) -> f64 {
     mean(slowest_first.skip((beyond / 2.0) as usize).take((beyond as usize).max(4))).unwrap_or(f64::NEG_INFINITY)
 }
 
-fn tail_factor(likeness: &Likeness, objective: Objective, trials: &[&Replayed]) -> Factor {
+fn tail_factor(bounds: &ModelBounds, objective: Objective, trials: &[&Replayed]) -> Factor {
     let all: Vec<[f64; 2]> = trials.iter().flat_map(|trial| figures(trial, objective)).collect();
-    let unseen = (likeness.bias_in(objective) / 2.0).hypot(LEAST_TAIL_ERROR);
+    let unseen = (bounds.error_in(objective) / 2.0).hypot(MIN_TAIL_ERROR);
     if all.len() < 2 * BLOCKS {
         return Factor { log: 0.0, error: unseen };
     }
@@ -124,5 +124,5 @@ fn tail_factor(likeness: &Likeness, objective: Objective, trials: &[&Replayed]) 
     let chance = (mean(others.iter().map(|own| (own - centre).powi(2))).unwrap_or(0.0) * (BLOCKS - 1) as f64).sqrt();
     // Until several requests lie beyond the percentile, the fit's own error still counts.
     let unseen = unseen / (1.0 + objective.allowed_misses() * all.len() as f64).sqrt();
-    Factor { log, error: chance.hypot(CARRIED_ERROR * log).hypot(unseen).hypot(LEAST_TAIL_ERROR) }
+    Factor { log, error: chance.hypot(CARRIED_ERROR * log).hypot(unseen).hypot(MIN_TAIL_ERROR) }
 }

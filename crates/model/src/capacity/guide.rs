@@ -22,9 +22,9 @@ use crate::prediction::{Deployment, Forecaster};
 const GRID: f64 = 1.025;
 /// A trial is replayed this often to find the speed at which the model takes as long as the server did.
 const REPLAYS: usize = 4;
-const MOST_REPLAYED: usize = 30_000;
+const MAX_REPLAYED: usize = 30_000;
 /// The model has no failures, so it can't replay a trial with a larger share of them.
-const MOST_FAILED: f64 = 0.05;
+const MAX_FAILED: f64 = 0.05;
 
 pub struct Guide<'a> {
     forecaster: Forecaster<'a>,
@@ -56,9 +56,9 @@ impl<'a> Guide<'a> {
 
     /// Takes the requests of a trial, in the order of its plan.
     pub fn learn(&mut self, load: &Load, workload: &Workload, measured: &[Sample]) -> Result<()> {
-        let mut measured = measured[..measured.len().min(MOST_REPLAYED)].to_vec();
+        let mut measured = measured[..measured.len().min(MAX_REPLAYED)].to_vec();
         measured.sort_by(|a, b| a.due_s.total_cmp(&b.due_s));
-        let ([first, .., last], Some(..MOST_FAILED)) =
+        let ([first, .., last], Some(..MAX_FAILED)) =
             (&measured[..], mean(measured.iter().map(|sample| f64::from(!sample.is_ok()))))
         else {
             return Ok(());
@@ -100,7 +100,7 @@ impl<'a> Guide<'a> {
 
     /// `None` if the model has no capacity, or the trials show that it does not describe the server.
     pub fn estimate(&mut self) -> Result<Option<Estimate>> {
-        let Some(calibration) = Calibration::of(&self.server.likeness, &self.slo, &self.trials) else {
+        let Some(calibration) = Calibration::of(&self.server.bounds, &self.slo, &self.trials) else {
             return Ok(None);
         };
         let Some(load) = self.capacity(&calibration.moved([0.0; 2]))? else { return Ok(None) };

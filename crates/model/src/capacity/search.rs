@@ -34,13 +34,13 @@ const DOUBTFUL_TIMES: u64 = 12;
 /// How much further off the next trial goes after one that was undecided.
 const RETREAT: f64 = 0.15;
 /// With this few requests in flight on average they hardly ever meet, so a lower rate would not help.
-const FEWEST_IN_FLIGHT: f64 = 0.02;
+const MIN_IN_FLIGHT: f64 = 0.02;
 /// No trial offers more than this many times the highest load so far, since the server may be someone's own.
 const LONGEST_STEP: f64 = 2.0;
 /// The share of the budget for which a scouting trial may replay a trace.
 const REPLAY_SHARE: f64 = 0.125;
-const MOST_LOAD: f64 = 1e6;
-const MOST_TRIALS: usize = 80;
+const MAX_LOAD: f64 = 1e6;
+const MAX_TRIALS: usize = 80;
 /// Each trial that is meant to pass may take this share of the risk that is left.
 const ALPHA_SHARE: f64 = 0.4;
 
@@ -76,16 +76,16 @@ impl Search {
         let (low, high) = (passed.unwrap_or(0.0), ceiling.or(failed).unwrap_or(f64::INFINITY));
         let left_s = self.left_s(spent_s);
         let is_narrow = |ratio: f64| high <= low * ratio || self.axis == Axis::Concurrency && high - low <= 1.0;
-        if ceiling.is_some() && (is_narrow(1.5) || high <= self.load_for(FEWEST_IN_FLIGHT)) {
+        if ceiling.is_some() && (is_narrow(1.5) || high <= self.load_for(MIN_IN_FLIGHT)) {
             return Err(Conclusion::ClientLimit);
         } else if passed.is_none()
             && failed.is_some()
-            && (self.baseline.is_hopeless || high <= self.load_for(FEWEST_IN_FLIGHT))
+            && (self.baseline.is_hopeless || high <= self.load_for(MIN_IN_FLIGHT))
         {
             return Err(Conclusion::NoLoadPasses);
         } else if is_narrow(TARGET_RATIO) {
             return Err(Conclusion::Bracketed);
-        } else if left_s < self.baseline.latency_s || self.results.len() >= MOST_TRIALS {
+        } else if left_s < self.baseline.latency_s || self.results.len() >= MAX_TRIALS {
             return Err(Conclusion::BudgetSpent);
         }
 
@@ -180,7 +180,7 @@ impl Search {
             (true, true) if high.is_infinite() => highest * LONGEST_STEP.sqrt(),
             (true, true) => (below * above).sqrt(),
             (true, false) => below * LONGEST_STEP,
-            (false, true) => (above / 2.0).max(self.load_for(FEWEST_IN_FLIGHT)),
+            (false, true) => (above / 2.0).max(self.load_for(MIN_IN_FLIGHT)),
             (false, false) => highest,
         };
         let load = self.tidy(low, load, high)?;
@@ -254,7 +254,7 @@ impl Search {
         {
             distance = (furthest + RETREAT).min(furthest.midpoint(distance_of(known)));
         }
-        let load = (estimate.load * (sign * distance).exp()).max(self.load_for(FEWEST_IN_FLIGHT));
+        let load = (estimate.load * (sign * distance).exp()).max(self.load_for(MIN_IN_FLIGHT));
         let is_too_long = to_pass && fewest_to_pass(load * 1.005) > self.rate(load) * seconds;
         let load = if is_too_long { load.min(self.least_doubtful(estimate) / 1.005) } else { load };
         let load = self.tidy(low, load, high).filter(|&load| distance_of(known) - distance_of(load) > 0.015)?;
@@ -307,7 +307,7 @@ impl Search {
             .map(|found| found.load)
             .collect();
         let lowest = invalid.iter().copied().reduce(f64::min).filter(|_| invalid.len() > 1);
-        lowest.or(self.results.iter().any(|found| found.load >= MOST_LOAD).then_some(MOST_LOAD))
+        lowest.or(self.results.iter().any(|found| found.load >= MAX_LOAD).then_some(MAX_LOAD))
     }
 
     /// Rounds `load` to a number that people can quote, strictly between the bounds, if there is one.
@@ -315,12 +315,12 @@ impl Search {
     fn tidy(&self, low: f64, load: f64, high: f64) -> Option<f64> {
         let highest = self.results.iter().map(|found| found.load).reduce(f64::max);
         let probed = self.probed_streams.filter(|_| self.start.is_none()).map(|streams| self.load_for(streams.into()));
-        let load = load.min(highest.or(probed).map_or(MOST_LOAD, |highest| highest * LONGEST_STEP));
+        let load = load.min(highest.or(probed).map_or(MAX_LOAD, |highest| highest * LONGEST_STEP));
         let load = match self.axis {
             Axis::Concurrency => load.round().min(high.ceil() - 1.0).max(low.floor() + 1.0),
             _ => three_digits(load),
         };
-        Some(load.min(MOST_LOAD)).filter(|&load| low < load && load < high)
+        Some(load.min(MAX_LOAD)).filter(|&load| low < load && load < high)
     }
 
     /// One request in flight. A trace starts at its own speed, or as near to one that fits the budget as that allows.

@@ -6,7 +6,7 @@ use tokenlag_core::studies::search::Axis;
 
 /// A trial can pass only after this many typical request times, when the server has long since filled.
 const SETTLING_LATENCIES: f64 = 6.0;
-const MOST_SETTLING_LATENCIES: f64 = 400.0;
+const MAX_SETTLING_LATENCIES: f64 = 400.0;
 /// The growth in requests from one look at a margin to the next.
 const LOOK_GROWTH: f64 = 1.25;
 
@@ -17,7 +17,7 @@ const LOOK_GROWTH: f64 = 1.25;
 /// feedback, the longer a server can look well before it tips over.
 pub fn settling_s(axis: Axis, typical_s: f64, lone_s: f64) -> [f64; 2] {
     let slowdown = if axis == Axis::Concurrency { 1.0 } else { (typical_s / lone_s).max(1.0) };
-    [1, 3].map(|power| typical_s * (SETTLING_LATENCIES * slowdown.powi(power)).min(MOST_SETTLING_LATENCIES))
+    [1, 3].map(|power| typical_s * (SETTLING_LATENCIES * slowdown.powi(power)).min(MAX_SETTLING_LATENCIES))
 }
 
 /// One load to try.

@@ -20,7 +20,7 @@ const CALMER: f64 = 0.8;
 const THROUGHPUT_ERROR: f64 = 0.06;
 const UNDER_THROUGHPUT: f64 = 0.45;
 /// In fewer requests, a server that is only filling looks like a backlog.
-const FEWEST_TO_GROW: u64 = 50;
+const MIN_TO_GROW: u64 = 50;
 
 /// A trial, in logarithms.
 struct Point {
@@ -45,7 +45,7 @@ pub fn likely_loads(results: &[TrialResult], axis: Axis, within: Interval<f64>, 
     let (highest_calm, lowest_over) = (loads(false).reduce(f64::max)?, loads(true).reduce(f64::min)?);
     // One slow request in a short trial is no sign of that.
     let is_plainly_over = |found: &TrialResult| {
-        found.verdict == Verdict::Fail || found.kept_up_with.is_some() && found.requests >= FEWEST_TO_GROW
+        found.verdict == Verdict::Fail || found.kept_up_with.is_some() && found.requests >= MIN_TO_GROW
     };
     if !trials().any(is_plainly_over) && loads(true).filter(|&load| load > highest_calm).count() < 2 {
         return None;

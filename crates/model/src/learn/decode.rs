@@ -13,7 +13,7 @@ const CONTEXT_BAND: f64 = 1.08;
 /// A step that took this many times as long as its like was held up by something else.
 const HELD_UP: f64 = 2.5;
 /// More like steps than this tell no more, since they come in runs that share their noise.
-const MOST_WEIGHT: f64 = 6.0;
+const MAX_WEIGHT: f64 = 6.0;
 const CONTEXT_KNOTS: [f64; 8] = [0.0, 0.06, 0.125, 0.25, 0.4, 0.6, 0.8, 1.0];
 /// How hard neighbouring slopes are pulled together.
 const SMOOTHING: f64 = 0.02;
@@ -35,7 +35,7 @@ fn pools(decodes: &[Decode]) -> Vec<Pool> {
         let usual_s = median(decodes.iter().map(|decode| decode.seconds))?;
         let seconds = mean(decodes.iter().map(|decode| decode.seconds).filter(|&s| s <= HELD_UP * usual_s))?;
         let context = mean(decodes.iter().map(|decode| decode.step.context))?;
-        let weight = (decodes.len() as f64).sqrt().min(MOST_WEIGHT);
+        let weight = (decodes.len() as f64).sqrt().min(MAX_WEIGHT);
         (seconds > 0.0).then_some(Pool { streams: decodes[0].step.streams.into(), context, seconds, weight })
     };
     alike.values().filter_map(pool).collect()

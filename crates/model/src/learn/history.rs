@@ -10,7 +10,7 @@ use tokenlag_core::stats::{count_up_to, median, sorted};
 use super::unqueued::{Unqueued, Wait};
 
 /// The records are cut into at least about this many blocks, which are held out in turn.
-const FEWEST_BLOCKS: usize = 16;
+const MIN_BLOCKS: usize = 16;
 
 pub struct Request {
     pub sent_s: f64,
@@ -131,7 +131,7 @@ impl History {
             busy_until_s = busy_until_s.max(stream.last_s());
             waiting_until_s = waiting_until_s.max(stream.first_s());
         }
-        let most = self.requests.len().div_ceil(FEWEST_BLOCKS).max(1);
+        let most = self.requests.len().div_ceil(MIN_BLOCKS).max(1);
         let (mut block, mut filled) = (0, 0);
         for episode in &self.episodes {
             for place in episode.clone() {

@@ -11,7 +11,7 @@ use super::tuning::Tuner;
 use crate::model::{HeldOut, Pair};
 
 const FOLDS: usize = 4;
-const MOST_PAIRS: usize = 400;
+const MAX_PAIRS: usize = 400;
 
 pub struct Holdout {
     /// One for each fold.
@@ -90,6 +90,6 @@ fn errors(replay: &Replay, predicted: &[Timing]) -> Option<HeldOut> {
         speed_error: shared(&scored, 0.8, |timing| timing.ttft + timing.streaming)?,
         ttft_bias: shared(&scored, 0.8, |timing| timing.ttft)?,
         tpot_bias: shared(&streamed, 0.8, |timing| timing.streaming)?,
-        pairs: streamed.iter().step_by(streamed.len().div_ceil(MOST_PAIRS)).map(pair).collect(),
+        pairs: streamed.iter().step_by(streamed.len().div_ceil(MAX_PAIRS)).map(pair).collect(),
     })
 }

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-const MOST_SWEEPS: usize = 4000;
+const MAX_SWEEPS: usize = 4000;
 
 /// The normal equations, built a row at a time.
 pub struct LeastSquares {
@@ -35,7 +35,7 @@ impl LeastSquares {
     pub fn solve(&self, bounds: impl Fn(usize) -> RangeInclusive<f64>) -> Vec<f64> {
         let mut solution = vec![0.0; self.moments.len()];
         let mut gained = 0.0;
-        for _ in 0..MOST_SWEEPS {
+        for _ in 0..MAX_SWEEPS {
             let mut gain = 0.0;
             for (place, row) in self.gram.iter().enumerate().filter(|(place, row)| row[*place] > 0.0) {
                 let free = solution[place] + (self.moments[place] - dot(row, &solution)) / row[place];

@@ -11,7 +11,7 @@ use crate::findings::{Estimate, Findings, PrefillSpeed, ServerLimit};
 use crate::model::Probed;
 
 /// No cost is claimed more closely than this share of itself.
-const LEAST_ERROR: f64 = 0.01;
+const MIN_ERROR: f64 = 0.01;
 
 pub fn findings(
     history: &History,
@@ -87,7 +87,7 @@ fn jackknife(value: f64, size: f64, holdout: &Holdout, measure: &dyn Fn(&Profile
     let values: Vec<f64> = holdout.profiles.iter().map(measure).collect();
     let (folds, centre) = (values.len(), mean(values.iter().copied()).unwrap_or(value));
     let variance = mean(values.iter().map(|each| (each - centre).powi(2))).unwrap_or(0.0) * (folds - 1) as f64;
-    let reach = (student(folds - 1, 0.025) * variance.sqrt()).max(LEAST_ERROR * size);
+    let reach = (student(folds - 1, 0.025) * variance.sqrt()).max(MIN_ERROR * size);
     Estimate { value, range: [(value - reach).max(0.0), value + reach].into() }
 }
 

@@ -18,7 +18,7 @@ use crate::scheduler::Curve;
 use tokenlag_core::record::Record;
 
 use crate::model::{Fitted, Probed};
-use crate::quirk::Quirk;
+use crate::unmodelled::UnmodelledBehaviour;
 use history::History;
 use holdout::{Holdout, decode_curves};
 use replay::Replay;
@@ -27,13 +27,13 @@ use tuning::Tuner;
 
 /// The most that a fit learns from, since it replays them a thousand times.
 pub const MOST_CHUNKS: usize = 400_000;
-const FEWEST_REQUESTS: usize = 12;
-const FEWEST_DECODES: usize = 40;
+const MIN_REQUESTS: usize = 12;
+const MIN_DECODES: usize = 40;
 /// The most that the model may typically miss a held-out request by.
-const MOST_ERROR: f64 = 0.25;
+const MAX_ERROR: f64 = 0.25;
 
 /// `records` are in the order that they were sent. There is no model if any quirk defeats it.
-pub fn learn(records: &[Record]) -> (Option<Fitted>, Vec<Quirk>) {
+pub fn learn(records: &[Record]) -> (Option<Fitted>, Vec<UnmodelledBehaviour>) {
     let history = History::of(records);
     let mut quirks = signs::in_records(records, &history);
     if quirks.iter().any(|quirk| quirk.defeats_model()) {
@@ -43,24 +43,26 @@ pub fn learn(records: &[Record]) -> (Option<Fitted>, Vec<Quirk>) {
     let Some(((mut fitted, start_error), curves)) =
         curves.and_then(|curves| Some((fit(&history, curves.clone())?, curves)))
     else {
-        quirks.insert(0, Quirk::TooFewRecords);
+        quirks.insert(0, UnmodelledBehaviour::TooFewRecords);
         return (None, quirks);
     };
     quirks.extend(signs::in_steps(&history, &curves));
     // The costs are the mean over the records, and the server that will be met is the one at their end.
-    if let Some(Quirk::Drift { change }) = quirks.iter().find(|quirk| matches!(quirk, Quirk::Drift { .. })) {
+    if let Some(UnmodelledBehaviour::Drift { change }) =
+        quirks.iter().find(|quirk| matches!(quirk, UnmodelledBehaviour::Drift { .. }))
+    {
         fitted.profile.costs = fitted.profile.costs.times((1.0 + change).sqrt());
     }
     let (ttft_error, tpot_error) = (fitted.held_out.ttft_error, fitted.held_out.tpot_error);
-    if start_error.max(tpot_error) > MOST_ERROR {
-        quirks.push(Quirk::PoorFit { ttft_error, tpot_error });
+    if start_error.max(tpot_error) > MAX_ERROR {
+        quirks.push(UnmodelledBehaviour::PoorFit { ttft_error, tpot_error });
     }
     (Some(fitted).filter(|_| !quirks.iter().any(|quirk| quirk.defeats_model())), quirks)
 }
 
 /// With the holdout's `start_error`.
 fn fit(history: &History, curves: [Curve; 2]) -> Option<(Fitted, f64)> {
-    if history.scored().count() < FEWEST_REQUESTS || history.decodes.len() < FEWEST_DECODES {
+    if history.scored().count() < MIN_REQUESTS || history.decodes.len() < MIN_DECODES {
         return None;
     }
     let replay = Replay::new(history);

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use crate::scheduler::{Batching, Job, Model, Opening, Profile};
+use crate::scheduler::{Batching, Job, Model, Profile, SharedPrefix};
 use tokenlag_core::analysis::steps::Stream;
 use tokenlag_core::time::{Nanos, from_s, to_s};
 
@@ -12,7 +12,7 @@ use super::history::History;
 /// Errors below this count by their square, and those above it by their size.
 pub const ERROR_SCALE: f64 = 0.03;
 /// A reply's longest gap counts as at least this many times its TPOT, so that only real pauses are compared.
-const LEAST_PAUSE: f64 = 2.0;
+const MIN_PAUSE: f64 = 2.0;
 const SHORTEST_S: f64 = 1e-6;
 
 /// In seconds.
@@ -68,7 +68,7 @@ impl<'a> Replay<'a> {
         let cached_tokens = if profile.scheduler.caches_prefixes { meant } else { 0 };
         let cached_tokens = cached_tokens.min(stream.prompt_tokens.saturating_sub(1));
         // Records do not name their opening, so those of one length are taken to be the same.
-        let opening = Opening { key: 0, tokens: request.opening_tokens.min(cached_tokens) };
+        let opening = SharedPrefix { key: 0, tokens: request.opening_tokens.min(cached_tokens) };
         let (prompt_tokens, output_tokens) = (stream.prompt_tokens, request.output_tokens);
         Job { id: place as u64, prompt_tokens, cached_tokens, opening, output_tokens }
     }
@@ -120,7 +120,7 @@ impl<'a> Replay<'a> {
     pub fn errors(&self, profile: &Profile) -> Errors {
         let mut errors = Vec::with_capacity(3 * self.seen.len());
         for ((got, seen), stream) in self.timings(profile).iter().zip(&self.seen).zip(&self.history.streams) {
-            let least_gap = LEAST_PAUSE * seen.streaming / (stream.times_s.len() - 1).max(1) as f64;
+            let least_gap = MIN_PAUSE * seen.streaming / (stream.times_s.len() - 1).max(1) as f64;
             errors.extend([
                 log_ratio(got.ttft, seen.ttft),
                 log_ratio(got.streaming, seen.streaming),

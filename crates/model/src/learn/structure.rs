@@ -8,11 +8,11 @@ use super::replay::losses;
 use super::tuning::{Candidate, Slopes, Tuner};
 
 /// A candidate is clearly better only if it lowers the loss by this share, and by this many standard errors.
-const LEAST_GAIN: f64 = 0.02;
-const LEAST_Z: f64 = 2.5;
+const MIN_GAIN: f64 = 0.02;
+const MIN_Z: f64 = 2.5;
 /// Only candidates within this factor of the best loss are worth tuning.
 const PROMISING: f64 = 1.6;
-const MOST_TUNED: usize = 5;
+const MAX_TUNED: usize = 5;
 const MIXINGS: [Mixing; 3] = [Mixing::Mixed, Mixing::Paused, Mixing::PrefillThenDecode];
 /// The KV cache holds more than decoding streams were seen to: prompts in prefill, and room that none fitted in.
 const KV_HEADROOM: [f64; 7] = [1.0, 1.015, 1.03, 1.06, 1.12, 1.25, 1.5];
@@ -97,7 +97,7 @@ fn is_clearly_better(tuner: &Tuner, better: &Candidate, than: &Candidate) -> boo
     let spread = gains.map(|(before, after)| (before - after).powi(2)).sum::<f64>().sqrt();
     let gain = than.loss - better.loss;
     // A trait that only a few requests show can't be many standard errors, but may be most of the loss.
-    gain > LEAST_GAIN * than.loss && (gain > LEAST_Z * spread || gain > 5.0 * LEAST_GAIN * than.loss)
+    gain > MIN_GAIN * than.loss && (gain > MIN_Z * spread || gain > 5.0 * MIN_GAIN * than.loss)
 }
 
 /// The option to keep, and all that replay about as well as the best.
@@ -112,7 +112,7 @@ fn choose(
     ranking.sort_by(|&a, &b| tried[a].loss.total_cmp(&tried[b].loss));
     if let Some(slopes) = slopes {
         let (lowest, is_short) = (tried[ranking[0]].loss, tried.len() <= 3);
-        for &place in ranking.iter().take(MOST_TUNED) {
+        for &place in ranking.iter().take(MAX_TUNED) {
             if is_short || tried[place].loss < PROMISING * lowest {
                 tried[place] = tuner.descend(tried[place].clone(), slopes, 2);
             }

@@ -7,8 +7,8 @@ use super::least_squares::{LeastSquares, dot};
 /// The sizes at which engines change kernel.
 const KERNEL_SIZES: [u32; 4] = [32, 64, 128, 256];
 /// A change of kernel is believed if it takes this share off the errors, with so many requests on each side of it.
-const LEAST_GAIN: f64 = 0.25;
-const FEWEST_A_SIDE: usize = 5;
+const MIN_GAIN: f64 = 0.25;
+const MIN_A_SIDE: usize = 5;
 
 /// One request's wait for its first token.
 pub struct Wait {
@@ -38,11 +38,11 @@ impl Unqueued {
         let (plain, plain_error) = Self::regress(&unqueued, 0);
         let has_both_sides = |&size: &u32| {
             let below = lengths.partition_point(|&tokens| tokens < size.into());
-            below.min(lengths.len() - below) >= FEWEST_A_SIDE
+            below.min(lengths.len() - below) >= MIN_A_SIDE
         };
         let with_change = KERNEL_SIZES.into_iter().filter(has_both_sides).map(|size| Self::regress(&unqueued, size));
         let best = with_change.min_by(|a, b| a.1.total_cmp(&b.1));
-        best.filter(|(_, error)| *error < (1.0 - LEAST_GAIN) * plain_error).map_or(plain, |(best, _)| best)
+        best.filter(|(_, error)| *error < (1.0 - MIN_GAIN) * plain_error).map_or(plain, |(best, _)| best)
     }
 
     /// With the sum of its errors, each as a share.

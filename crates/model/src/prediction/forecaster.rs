@@ -8,7 +8,7 @@ use tokenlag_core::spec::slo::Slo;
 use tokenlag_core::spec::workload::{Conversation, ThinkTime, Workload};
 use tokenlag_core::studies::search::Axis;
 
-use super::likeness::{Lean, Likeness};
+use super::bounds::{Bias, ModelBounds};
 use super::simulation::Simulation;
 use crate::scheduler::{Balancer, Fleet, Profile};
 
@@ -16,7 +16,7 @@ use crate::scheduler::{Balancer, Fleet, Profile};
 const LONG_RUN: (f64, [f64; 2]) = (1.5e6, [3000.0, 15_000.0]);
 /// It also has this many times the requests that are in flight, so that its start is forgotten.
 const TURNOVERS: f64 = 14.0;
-const MOST_THINKING_SLOTS: u32 = 2048;
+const MAX_THINKING_SLOTS: u32 = 2048;
 
 /// The run loop on a simulated clock, so that a prediction takes every load that a run does.
 pub trait RunLoop {
@@ -30,8 +30,8 @@ pub trait RunLoop {
 /// One server, or several alike behind a balancer.
 #[derive(Clone, Copy)]
 pub struct Deployment<'a> {
-    pub likeness: Likeness<'a>,
-    pub lean: Lean,
+    pub bounds: ModelBounds<'a>,
+    pub bias: Bias,
     pub replicas: u32,
 }
 
@@ -64,7 +64,7 @@ impl<'a> Forecaster<'a> {
         Ok(match axis {
             Axis::Rate => self.saturation(settings, on).map(|full| (full, full / 1000.0..=full * 4.0))?,
             Axis::Concurrency => {
-                let streams = on.likeness.saturating_streams(on.lean, &settings.workload);
+                let streams = on.bounds.saturating_streams(on.bias, &settings.workload);
                 let full = f64::from(streams) * f64::from(on.replicas) * 0.6;
                 (full, 1.0..=(full * 30.0).clamp(2000.0, 30_000.0).round())
             }
@@ -78,7 +78,7 @@ impl<'a> Forecaster<'a> {
     }
 
     fn simulate(&mut self, settings: &Settings, on: Deployment, is_steady: bool) -> Result<Simulation> {
-        let mut simulation = self.run_loop.run(settings, on.likeness.fleet(on.lean, on.replicas, self.balancer))?;
+        let mut simulation = self.run_loop.run(settings, on.bounds.fleet(on.bias, on.replicas, self.balancer))?;
         simulation.settle(is_steady, settings.workload.context_tokens);
         Ok(simulation)
     }
@@ -92,7 +92,7 @@ impl<'a> Forecaster<'a> {
             Pace::Closed { concurrency } => concurrency.into(),
             // Streams are slower in company.
             pace => {
-                let reply_s = 3.0 * output * on.likeness.fitted.profile.costs.decode(1.0, input);
+                let reply_s = 3.0 * output * on.bounds.fitted.profile.costs.decode(1.0, input);
                 pace.amount() * (turns * reply_s + (turns - 1.0) * think_s)
             }
         };
@@ -109,18 +109,18 @@ impl<'a> Forecaster<'a> {
     /// The most requests or conversations a second that are finished when there is always another waiting.
     pub fn saturation(&mut self, settings: &Settings, on: Deployment) -> Result<f64> {
         let mut workload = settings.workload.clone();
-        let enough = on.likeness.saturating_streams(on.lean, &workload);
+        let enough = on.bounds.saturating_streams(on.bias, &workload);
         let slots = settings.load.pace.slots().map(|slots| f64::from(slots) / f64::from(on.replicas));
         let thinks = workload.conversation.is_some() && workload.mean_think_s() > 0.0;
         let concurrency = match slots.map(|slots| slots.ceil() as u32) {
             // A conversation keeps its slot while it thinks, so few slots may be the limit.
-            Some(slots) if thinks && slots <= MOST_THINKING_SLOTS => slots,
+            Some(slots) if thinks && slots <= MAX_THINKING_SLOTS => slots,
             // Recorded pauses stay, so it takes as many more sessions as are pausing at any time.
             slots if workload.sessions().is_some() => {
                 let [input, output] = workload.mean_tokens();
-                let reply_s = output * on.likeness.fitted.profile.costs.decode(1.0, input);
+                let reply_s = output * on.bounds.fitted.profile.costs.decode(1.0, input);
                 let sessions = f64::from(enough) * (1.0 + workload.mean_think_s() / reply_s);
-                slots.unwrap_or(u32::MAX).min(sessions as u32).min(MOST_THINKING_SLOTS)
+                slots.unwrap_or(u32::MAX).min(sessions as u32).min(MAX_THINKING_SLOTS)
             }
             slots => {
                 workload.conversation =
@@ -128,7 +128,7 @@ impl<'a> Forecaster<'a> {
                 slots.unwrap_or(enough).min(enough)
             }
         };
-        let profile = on.likeness.profile(on.lean);
+        let profile = on.bounds.profile(on.bias);
         let known =
             self.saturations.iter().find(|known| (&known.0, &known.1, known.2) == (&workload, &profile, concurrency));
         let rate = match known {
@@ -152,12 +152,12 @@ impl<'a> Forecaster<'a> {
             if is_open && settings.load.pace.amount() >= self.saturation(settings, on)? {
                 return Ok(None);
             }
-            self.long_run(settings, on, if on.lean == Lean::FITTED { self.effort } else { self.range_effort })?
+            self.long_run(settings, on, if on.bias == Bias::FITTED { self.effort } else { self.range_effort })?
         } else {
             self.replay(settings, on)?
         };
         let in_flight = simulation.in_flight_at(0.99) / f64::from(on.replicas);
-        let is_shed = on.likeness.model.sheds_at().is_some_and(|limit| in_flight > limit.into());
+        let is_shed = on.bounds.model.sheds_at().is_some_and(|limit| in_flight > limit.into());
         Ok(Some(simulation).filter(|simulation| !(is_shed || is_open && simulation.is_overloaded())))
     }
 
@@ -167,5 +167,5 @@ impl<'a> Forecaster<'a> {
 }
 
 pub fn meets(simulation: Option<&Simulation>, slo: &Slo, on: Deployment) -> bool {
-    simulation.is_some_and(|simulation| simulation.meets(slo, &on.likeness, on.lean))
+    simulation.is_some_and(|simulation| simulation.meets(slo, &on.bounds, on.bias))
 }

@@ -11,7 +11,7 @@ use tokenlag_core::stats::{
 };
 use tokenlag_core::text::percent;
 
-use super::{Lean, Likeness, PredictedThroughput, Reach};
+use super::{Bias, ModelBounds, PredictedThroughput, Reach};
 
 const METRICS: [Metric; 5] = [Metric::Ttft, Metric::TtftFromDue, Metric::Tpot, Metric::E2e, Metric::MaxGap];
 /// The share of a steady load that is left out at its start, while its queues fill.
@@ -103,14 +103,14 @@ impl Simulation {
     }
 
     /// Whether it meets `slo` once each percentile is moved by its errors, the way that the server leans.
-    pub fn meets(&self, slo: &Slo, likeness: &Likeness, Lean(lean): Lean) -> bool {
+    pub fn meets(&self, slo: &Slo, bounds: &ModelBounds, Bias(bias): Bias) -> bool {
         slo.objectives().all(|objective| {
             let values: Vec<f64> = self.samples().map(|sample| judged_ms(sample, objective.metric)).collect();
             let percentile = |values: &[f64]| nearest_rank(&sorted(values.to_vec()), objective.share());
             let chance = if self.is_steady { chance(parts(&values).map(percentile)) } else { 0.0 };
             // The speed's error is in the simulation already, and all are seldom at their worst together.
-            let error = chance.hypot(likeness.bias_in(objective) / 2.0);
-            percentile(&values).is_some_and(|ms| ms * (lean * error).exp() <= objective.limit_ms)
+            let error = chance.hypot(bounds.error_in(objective) / 2.0);
+            percentile(&values).is_some_and(|ms| ms * (bias * error).exp() <= objective.limit_ms)
         })
     }
 
@@ -151,7 +151,7 @@ pub fn judged_ms(sample: &Sample, metric: SloMetric) -> f64 {
 
 /// The figures of `fitted`, with ranges that span `others` too. Each is `None` if it can't sustain the load.
 pub fn metrics(
-    likeness: &Likeness,
+    bounds: &ModelBounds,
     fitted: Option<&Simulation>,
     others: &[Option<Simulation>],
 ) -> BTreeMap<String, Distribution> {
@@ -167,8 +167,9 @@ pub fn metrics(
             let (low, high) = points.fold((value, value), |(low, high), point| (low.min(point), high.max(point)));
             let chance = chance(by_part.iter().map(|part| part[place]));
             // Independent errors, so their logarithms add by squares.
-            let reach =
-                |end: f64| (end / value).ln().hypot(chance).hypot(likeness.bias(metric, PERCENTILES[place].1)).exp();
+            let reach = |end: f64| {
+                (end / value).ln().hypot(chance).hypot(bounds.figure_error(metric, PERCENTILES[place].1)).exp()
+            };
             Interval {
                 low: Some(value / reach(low)),
                 high: (theirs.len() == others.len()).then(|| value * reach(high)),

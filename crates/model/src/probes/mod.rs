@@ -3,9 +3,9 @@
 //! It first climbs to the server's limits: in prompt length, in streams and in context. Then it repeats every kind at
 //! random sizes, between stretches of the user's own workload.
 
+mod running_estimate;
 mod shapes;
 mod sizing;
-mod sketch;
 mod stretches;
 
 use std::collections::VecDeque;
@@ -22,7 +22,7 @@ pub const MOST_STREAMS: u32 = 1024;
 /// The share of the budget that one probe may take, and the times that it may overrun that.
 const PROBE_SHARE: f64 = 0.08;
 const PATIENCE: f64 = 2.5;
-const MOST_CANARIES: usize = 10;
+const MAX_CANARIES: usize = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Kind {
@@ -144,12 +144,12 @@ impl Prober {
 
     /// Very roughly, the most requests of the workload that the server finishes in a second, once some have been sent.
     pub fn full_rate(&self) -> Option<f64> {
-        (self.stretches.sent > 0).then(|| self.stretches.full_rate(&self.sizing.sketch))
+        (self.stretches.sent > 0).then(|| self.stretches.full_rate(&self.sizing.estimate))
     }
 
     /// The most that were seen to be served at once.
     pub fn most_streams(&self) -> u32 {
-        self.sizing.sketch.most_streams
+        self.sizing.estimate.most_streams
     }
 
     /// The largest probe of a kind that fits in its share of the budget, and how long it should take.
@@ -174,7 +174,7 @@ impl Prober {
     fn requests(&self, kind: Kind, size: Size, seconds: f64) -> Option<Vec<Planned>> {
         let sizing = &self.sizing;
         let designed = match kind {
-            Kind::Workload => return self.stretches.next(size.share * seconds * 0.7, &sizing.sketch, self.sent),
+            Kind::Workload => return self.stretches.next(size.share * seconds * 0.7, &sizing.estimate, self.sent),
             Kind::LongerPrompt => sizing.longer_prompt(size),
             Kind::MoreStreams => sizing.more_streams(size),
             Kind::MoreContext => sizing.more_context(size),
@@ -191,12 +191,12 @@ impl Prober {
     }
 
     fn expected_s(&self, kind: Kind, requests: &[Planned]) -> f64 {
-        let sketch = &self.sizing.sketch;
-        let busy_s = sketch.busy_s(requests, self.sizing.batch_limit.unwrap_or(self.sizing.most_at_once));
+        let estimate = &self.sizing.estimate;
+        let busy_s = estimate.busy_s(requests, self.sizing.batch_limit.unwrap_or(self.sizing.most_at_once));
         match (kind, requests.last()) {
             (Kind::MoreContext | Kind::Fill, _) => busy_s * self.fill_slowness,
             (Kind::Workload, Some(last)) => {
-                busy_s.max(last.at_s.unwrap_or(0.0) + sketch.busy_s(std::slice::from_ref(last), 1))
+                busy_s.max(last.at_s.unwrap_or(0.0) + estimate.busy_s(std::slice::from_ref(last), 1))
             }
             _ => busy_s,
         }
@@ -206,13 +206,13 @@ impl Prober {
     pub fn learn(&mut self, probe: &Probe, records: &[Record], seconds: f64) {
         let ((kind, expected_s), sizing) = (self.latest, &mut self.sizing);
         if kind == Kind::Canary {
-            if records.iter().all(|record| sizing.sketch.looks_idle(record)) {
+            if records.iter().all(|record| sizing.estimate.looks_idle(record)) {
                 self.queue.retain(|&kind| kind != Kind::Canary);
             }
             return;
         }
-        let context_before = sizing.sketch.most_context;
-        let seen = sizing.sketch.add(records);
+        let context_before = sizing.estimate.most_context;
+        let seen = sizing.estimate.add(records);
         let follower = match kind {
             Kind::LongerPrompt if !seen.has_failed => {
                 sizing.longest = probe.requests[0].input_tokens;
@@ -220,13 +220,13 @@ impl Prober {
             }
             Kind::MoreStreams | Kind::Burst => {
                 let is_limited = seen.has_queued || seen.has_failed;
-                sizing.batch_limit = is_limited.then_some(sizing.sketch.most_streams.max(1));
+                sizing.batch_limit = is_limited.then_some(sizing.estimate.most_streams.max(1));
                 (!is_limited && kind == Kind::MoreStreams).then_some(kind)
             }
             Kind::MoreContext | Kind::Fill => {
                 self.fill_slowness = (self.fill_slowness * seconds / expected_s.max(1e-3)).clamp(1.0, 20.0);
-                sizing.has_filled_kv |= seen.has_queued && seen.most_streams + 1 < sizing.sketch.most_streams;
-                let has_grown = sizing.sketch.most_context as f64 > 1.25 * context_before as f64;
+                sizing.has_filled_kv |= seen.has_queued && seen.most_streams + 1 < sizing.estimate.most_streams;
+                let has_grown = sizing.estimate.most_context as f64 > 1.25 * context_before as f64;
                 (has_grown && !sizing.has_filled_kv && !seen.has_failed && kind == Kind::MoreContext).then_some(kind)
             }
             Kind::Opening if !seen.has_failed => {
@@ -240,7 +240,7 @@ impl Prober {
             Kind::DropIn => (!std::mem::replace(&mut sizing.has_dropped_longest, true)).then_some(kind),
             _ => None,
         };
-        let canaries = if seen.has_left_work { MOST_CANARIES } else { 0 };
+        let canaries = if seen.has_left_work { MAX_CANARIES } else { 0 };
         for kind in follower.into_iter().chain(std::iter::repeat_n(Kind::Canary, canaries)) {
             self.queue.push_front(kind);
         }

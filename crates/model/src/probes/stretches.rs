@@ -7,7 +7,7 @@ use rand_chacha::ChaCha8Rng;
 use tokenlag_core::plan::{Planned, Requests};
 use tokenlag_core::stats::{nearest_rank, sorted};
 
-use super::sketch::Sketch;
+use super::running_estimate::RunningEstimate;
 
 /// How many of the workload's requests are drawn. Each is sent once at most, since a repeat would hit the cache.
 const SAMPLE: usize = 4000;
@@ -40,15 +40,15 @@ impl Stretches {
     }
 
     /// Very roughly, the most of them that the server finishes in a second.
-    pub fn full_rate(&self, sketch: &Sketch) -> f64 {
+    pub fn full_rate(&self, estimate: &RunningEstimate) -> f64 {
         let mean_tokens = self.requests.iter().map(Planned::tokens).sum::<u64>() / self.requests.len() as u64;
-        let streams = u64::from(sketch.most_streams).min(sketch.most_context / mean_tokens.max(1) + 1);
-        self.requests.len() as f64 / sketch.busy_s(&self.requests, streams as u32)
+        let streams = u64::from(estimate.most_streams).min(estimate.most_context / mean_tokens.max(1) + 1);
+        self.requests.len() as f64 / estimate.busy_s(&self.requests, streams as u32)
     }
 
     /// The next requests, arriving at random for so long. `None` if all have been sent.
-    pub fn next(&self, seconds: f64, sketch: &Sketch, seed: u64) -> Option<Vec<Planned>> {
-        let rate = self.load * self.full_rate(sketch);
+    pub fn next(&self, seconds: f64, estimate: &RunningEstimate, seed: u64) -> Option<Vec<Planned>> {
+        let rate = self.load * self.full_rate(estimate);
         let mut random = ChaCha8Rng::seed_from_u64(seed);
         let times = std::iter::successors(Some(0.0), |at_s| Some(at_s - (1.0 - random.random::<f64>()).ln() / rate));
         let due = times.take_while(|&at_s| at_s <= seconds).zip(self.requests.iter().skip(self.sent));

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use tokenlag_core::time::Nanos;
 
 use super::profile::Work;
-use super::{Admission, Gauges, Job, Mixing, Model, Opening, Profile, Token};
+use super::{Admission, Gauges, Job, Mixing, Model, Profile, SharedPrefix, Token};
 
 const LONGEST_STEP_S: f64 = 1e6;
 
@@ -46,7 +46,7 @@ pub struct Batching {
     /// The oldest first.
     batch: Vec<Stream>,
     /// The openings in the batch, and how many streams have each.
-    openings: Vec<(Opening, u32)>,
+    openings: Vec<(SharedPrefix, u32)>,
     step_ends: Option<Nanos>,
     last_step_end: Nanos,
     last_step_start: Nanos,

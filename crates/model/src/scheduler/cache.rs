@@ -2,7 +2,7 @@
 
 use lru::LruCache;
 
-use super::{Job, Opening};
+use super::{Job, SharedPrefix};
 
 pub const USUAL_CACHE_TOKENS: u64 = 8_000_000;
 
@@ -40,7 +40,7 @@ impl PrefixCache {
                 break;
             }
             if block.reply_tokens == 0 {
-                job.opening = Opening { key: block.key, tokens: job.cached_tokens };
+                job.opening = SharedPrefix { key: block.key, tokens: job.cached_tokens };
             }
         }
         // Backwards, so that a prompt's end is dropped before its start, without which it is of no use.

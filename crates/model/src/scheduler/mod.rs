@@ -40,7 +40,7 @@ impl Speed {
 
 /// The cached start of a prompt, which other prompts may have too.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Opening {
+pub struct SharedPrefix {
     pub key: u64,
     pub tokens: u32,
 }
@@ -52,7 +52,7 @@ pub struct Job {
     /// The part of the prompt that needs no prefill.
     pub cached_tokens: u32,
     /// It is part of `cached_tokens`.
-    pub opening: Opening,
+    pub opening: SharedPrefix,
     /// At least one.
     pub output_tokens: u32,
 }

@@ -13,7 +13,7 @@ use super::shapes::SHORT_TOKENS;
 const SHORTEST_STEP_S: f64 = 0.001;
 
 #[derive(Default)]
-pub struct Sketch {
+pub struct RunningEstimate {
     /// The quickest TTFT of a lone prompt of each length.
     lone_ttft_s: BTreeMap<u32, f64>,
     /// The usual time a token after short prompts, by the most streams of its probe.
@@ -35,7 +35,7 @@ pub struct Outcomes {
     pub has_queued: bool,
 }
 
-impl Sketch {
+impl RunningEstimate {
     pub fn add(&mut self, records: &[Record]) -> Outcomes {
         let streams: Vec<Stream> = records.iter().filter_map(Stream::of).collect();
         let under_way = |at_s: f64| streams.iter().filter(move |s| s.first_s() <= at_s && at_s <= s.last_s());

@@ -4,13 +4,13 @@ use serde::{Deserialize, Serialize};
 use tokenlag_core::text::{counted, figure, percent};
 
 /// Beyond these, a range would be too wide to be of use.
-const MOST_PAUSED_SHARE: f64 = 0.3;
-const MOST_DRIFT: f64 = 0.4;
+const MAX_PAUSED_SHARE: f64 = 0.3;
+const MAX_DRIFT: f64 = 0.4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(tag = "name", rename_all = "snake_case")]
-pub enum Quirk {
+pub enum UnmodelledBehaviour {
     TooFewRecords,
     Buffered { tokens: f64 },
     SplitPrefill,
@@ -23,13 +23,13 @@ pub enum Quirk {
     SeveralTokens { tokens: f64 },
 }
 
-impl Quirk {
+impl UnmodelledBehaviour {
     /// Whether the model does not describe a server that has it.
     pub fn defeats_model(self) -> bool {
         match self {
-            Quirk::Pauses { share } => share > MOST_PAUSED_SHARE,
-            Quirk::Drift { change } => change.ln_1p().abs() > MOST_DRIFT.ln_1p(),
-            Quirk::Shedding { .. } | Quirk::SeveralTokens { .. } => false,
+            UnmodelledBehaviour::Pauses { share } => share > MAX_PAUSED_SHARE,
+            UnmodelledBehaviour::Drift { change } => change.ln_1p().abs() > MAX_DRIFT.ln_1p(),
+            UnmodelledBehaviour::Shedding { .. } | UnmodelledBehaviour::SeveralTokens { .. } => false,
             _ => true,
         }
     }
@@ -37,9 +37,9 @@ impl Quirk {
     /// The share by which it may change the server's speed.
     pub fn speed_error(self) -> f64 {
         match self {
-            Quirk::Pauses { share } => share,
-            Quirk::Drift { change } => change.abs(),
-            Quirk::SeveralTokens { .. } => 0.05,
+            UnmodelledBehaviour::Pauses { share } => share,
+            UnmodelledBehaviour::Drift { change } => change.abs(),
+            UnmodelledBehaviour::SeveralTokens { .. } => 0.05,
             _ => 0.0,
         }
     }
@@ -53,53 +53,53 @@ impl Quirk {
     pub fn sentence(self) -> String {
         let rough = |share: f64| percent((share * 100.0).round() / 100.0);
         match self {
-            Quirk::TooFewRecords => {
+            UnmodelledBehaviour::TooFewRecords => {
                 "Too few streamed replies show the server's steps. Give `tokenlag fit URL` more --budget or tokens, or \
                  fit longer runs."
                     .to_owned()
             }
-            Quirk::Buffered { tokens } => format!(
+            UnmodelledBehaviour::Buffered { tokens } => format!(
                 "Output came about {tokens:.0} tokens at a time, so a proxy or the server buffers it and hides its steps. \
                  Fit the server directly, or turn buffering off."
             ),
-            Quirk::SplitPrefill => {
+            UnmodelledBehaviour::SplitPrefill => {
                 "A long prompt slowed no other stream. Prefill runs apart from decoding, or the URL has many replicas, as \
                  hosted APIs do. Measure it with `tokenlag capacity`."
                     .to_owned()
             }
-            Quirk::Replicas { slowed_share } => format!(
+            UnmodelledBehaviour::Replicas { slowed_share } => format!(
                 "A long prompt slowed only {} of the other streams, so the URL has about {:.0} replicas. Fit one of them, \
                  and predict with --replicas.",
                 rough(slowed_share),
                 // A balancer avoids the replica that has most streams, so the share is a little low.
                 (slowed_share.recip() + 0.25).floor().max(2.0)
             ),
-            Quirk::Failures { share } => {
+            UnmodelledBehaviour::Failures { share } => {
                 format!("{} of requests failed, which the model can't predict. See why with `tokenlag run`.", rough(share))
             }
-            Quirk::PoorFit { ttft_error, tpot_error } => format!(
+            UnmodelledBehaviour::PoorFit { ttft_error, tpot_error } => format!(
                 "On records held out of the fit, the model typically missed TTFT by {} and TPOT by {}. The server may be \
                  shared, as hosted APIs are. Measure it with `tokenlag capacity`.",
                 rough(ttft_error),
                 rough(tpot_error)
             ),
-            Quirk::Pauses { share } => format!(
+            UnmodelledBehaviour::Pauses { share } => format!(
                 "Streams spent {} of their time in pauses that no request of these caused. The server has other \
                  tenants, or its host is busy. Fit it when it is idle.",
                 rough(share)
             ),
-            Quirk::Drift { change } => format!(
+            UnmodelledBehaviour::Drift { change } => format!(
                 "The server's speed drifted: the same step took {} {} at the end than at the start. Predictions are for \
                  its speed at the end. Fit it again once it is steady.",
                 rough(change.abs()),
                 if change > 0.0 { "longer" } else { "less time" }
             ),
-            Quirk::Shedding { refused, in_flight } => format!(
+            UnmodelledBehaviour::Shedding { refused, in_flight } => format!(
                 "The server sheds load: it refused {} with {in_flight} or more in flight. A load that needs more gets no \
                  prediction.",
                 counted(refused, "request")
             ),
-            Quirk::SeveralTokens { tokens } => format!(
+            UnmodelledBehaviour::SeveralTokens { tokens } => format!(
                 "A step gave {} tokens, as with speculative decoding or a proxy that merges chunks. Predictions assume \
                  the same for other text; fit with --dataset to use your own.",
                 figure(tokens)

@@ -12,9 +12,9 @@ use tokenlag_core::text::count;
 use crate::model::{Fitted, ServerModel};
 
 /// No server repeats itself more closely than these shares: in speed, in any one figure, and in TTFT.
-const LEAST_SPEED_ERROR: f64 = 0.02;
-const LEAST_BIAS: f64 = 0.03;
-const LEAST_TTFT_BIAS: f64 = 0.05;
+const MIN_SPEED_ERROR: f64 = 0.02;
+const MIN_BIAS: f64 = 0.03;
+const MIN_TTFT_BIAS: f64 = 0.05;
 /// The share of a KV cache that may be lost to half-empty blocks, which the model does not have.
 const KV_ERROR: f64 = 0.02;
 /// Tokenising runs on the host's processors, whose speed varies far more than an accelerator's.
@@ -30,9 +30,9 @@ const EXTRAPOLATION: f64 = 0.2;
 
 /// From -1 for the quickest server, through 0 for the fitted one, to 1 for the slowest.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Lean(pub f64);
+pub struct Bias(pub f64);
 
-impl Lean {
+impl Bias {
     pub const QUICK: Self = Self(-1.0);
     pub const FITTED: Self = Self(0.0);
     pub const SLOW: Self = Self(1.0);
@@ -49,14 +49,14 @@ pub struct Reach {
 }
 
 #[derive(Clone, Copy)]
-pub struct Likeness<'a> {
+pub struct ModelBounds<'a> {
     pub model: &'a ServerModel,
     pub fitted: &'a Fitted,
     /// As a logarithm.
     extrapolation: f64,
 }
 
-impl<'a> Likeness<'a> {
+impl<'a> ModelBounds<'a> {
     /// `None` if the model does not describe its server.
     pub fn of(model: &'a ServerModel) -> Option<Self> {
         Some(Self { model, fitted: model.fitted.as_ref()?, extrapolation: 0.0 })
@@ -118,11 +118,11 @@ impl<'a> Likeness<'a> {
     }
 
     /// The logarithm of the factor by which a percentile may be off, apart from the server's speed.
-    pub fn bias(&self, metric: Metric, share: f64) -> f64 {
+    pub fn figure_error(&self, metric: Metric, share: f64) -> f64 {
         let held_out = &self.fitted.held_out;
         let (shared, scatter) = match metric {
             Metric::Ttft | Metric::TtftFromDue | Metric::FirstAnswer => {
-                (held_out.ttft_bias.max(LEAST_TTFT_BIAS), held_out.ttft_error)
+                (held_out.ttft_bias.max(MIN_TTFT_BIAS), held_out.ttft_error)
             }
             Metric::Tpot => (held_out.tpot_bias, held_out.tpot_error),
             Metric::E2e => (held_out.speed_error, held_out.tpot_error),
@@ -130,39 +130,39 @@ impl<'a> Likeness<'a> {
         };
         // Single requests' errors cancel out of a median, but they are part of what makes a tail.
         let of_tail = scatter * TAIL_SCATTER * (2.0 * share - 1.0).max(0.0);
-        shared.max(LEAST_BIAS).ln_1p().hypot(of_tail.ln_1p())
+        shared.max(MIN_BIAS).ln_1p().hypot(of_tail.ln_1p())
     }
 
-    pub fn bias_in(&self, objective: Objective) -> f64 {
-        objective.metric.figure().map_or(0.0, |metric| self.bias(metric, objective.share()))
+    pub fn error_in(&self, objective: Objective) -> f64 {
+        objective.metric.figure().map_or(0.0, |metric| self.figure_error(metric, objective.share()))
     }
 
     /// The logarithm of the factor by which the server's speed may be off.
     pub fn speed_error(&self) -> f64 {
         let of_quirks = self.model.quirks.iter().map(|quirk| quirk.speed_error());
-        of_quirks.fold(self.fitted.held_out.speed_error.max(LEAST_SPEED_ERROR), f64::hypot).ln_1p() + self.extrapolation
+        of_quirks.fold(self.fitted.held_out.speed_error.max(MIN_SPEED_ERROR), f64::hypot).ln_1p() + self.extrapolation
     }
 
-    pub fn profile(&self, Lean(lean): Lean) -> Profile {
+    pub fn profile(&self, Bias(bias): Bias) -> Profile {
         let Fitted { profile, findings, .. } = self.fitted;
         let mut scheduler = profile.scheduler;
         // A limit that was not reached may lie just past the probes.
-        if lean >= 1.0 {
+        if bias >= 1.0 {
             scheduler.max_batch = u32::try_from(findings.max_batch.at_least).ok();
             scheduler.kv_tokens = Some((findings.kv_tokens.at_least as f64 * (1.0 - KV_ERROR)).ceil() as u64);
             scheduler.caches_prefixes &= findings.caches_prefixes.is_some();
-        } else if lean <= -1.0 {
+        } else if bias <= -1.0 {
             scheduler.max_batch = findings.max_batch.at_most.and_then(|limit| u32::try_from(limit).ok());
             scheduler.kv_tokens = findings.kv_tokens.at_most;
             scheduler.caches_prefixes |= findings.caches_prefixes.is_none();
         }
-        let mut costs = profile.costs.times((lean * self.speed_error()).exp());
-        costs.intake_per_token *= (lean * TOKENISING_ERROR.ln_1p()).exp();
+        let mut costs = profile.costs.times((bias * self.speed_error()).exp());
+        costs.intake_per_token *= (bias * TOKENISING_ERROR.ln_1p()).exp();
         Profile { scheduler, costs }
     }
 
-    pub fn fleet(&self, lean: Lean, replicas: u32, balancer: Balancer) -> Fleet {
-        let profile = self.profile(lean);
+    pub fn fleet(&self, bias: Bias, replicas: u32, balancer: Balancer) -> Fleet {
+        let profile = self.profile(bias);
         let replica = |_| Replica {
             model: Box::new(Batching::new(profile.clone())),
             cache: PrefixCache::new(profile.cache_tokens()),
@@ -171,8 +171,8 @@ impl<'a> Likeness<'a> {
     }
 
     /// Enough requests in flight to keep one replica as busy as it can be.
-    pub fn saturating_streams(&self, lean: Lean, workload: &Workload) -> u32 {
-        let scheduler = self.profile(lean).scheduler;
+    pub fn saturating_streams(&self, bias: Bias, workload: &Workload) -> u32 {
+        let scheduler = self.profile(bias).scheduler;
         let shared = workload.prefix.filter(|_| scheduler.caches_prefixes).map_or(0, |prefix| prefix.tokens);
         let [input, output] = workload.mean_tokens();
         let own_tokens = (input - f64::from(shared)).max(1.0) + output / 2.0;
