@@ -3,7 +3,7 @@
 use tokenlag_core::time::Nanos;
 use tokenlag_model::scheduler::{
     Admission, Balancer, Batching, Block, Fleet, Hardware, Job, Mixing, Model, PrefixCache, Profile, Replica,
-    Scheduler, SharedPrefix,
+    Reporting, Scheduler, SharedPrefix,
 };
 
 const MS: Nanos = 1_000_000;
@@ -29,8 +29,8 @@ fn times(profile: Profile, jobs: &[(i64, u32, u32, u32)]) -> Vec<Vec<i64>> {
     };
     for (id, &(at_ms, prompt_tokens, cached_tokens, output_tokens)) in (0..).zip(jobs) {
         run_until(&mut model, at_ms * MS);
-        let opening = SharedPrefix { key: 1, tokens: cached_tokens };
-        model.submit(Job { id, prompt_tokens, cached_tokens, opening, output_tokens }, at_ms * MS);
+        let prefix = SharedPrefix { key: 1, tokens: cached_tokens };
+        model.submit(Job { id, prompt_tokens, cached_tokens, prefix, output_tokens }, at_ms * MS);
     }
     run_until(&mut model, Nanos::MAX);
     times
@@ -136,4 +136,66 @@ fn prompts_that_preempt_each_other_still_end() {
     let got = times(thrashing, &[(0, 100, 0, 3), (0, 100, 0, 3)]);
     assert!(got[0][0] < got[1][0] && got[1][0] < got[0][1], "{got:?}");
     assert_eq!([got[0].len(), got[1].len()], [3, 3]);
+}
+
+#[test]
+fn a_chunk_waits_for_the_stream_interval_but_the_first_and_last_tokens_do_not() {
+    let got = times(plain_with(|scheduler| scheduler.stream_interval = 3), &[(0, 10, 0, 6)]);
+    assert_eq!(got, [vec![20, 50, 50, 50, 70, 70]]);
+}
+
+#[test]
+fn a_whole_prompt_overfills_a_step_unless_it_must_fit() {
+    let firsts = |fits_whole_prompts| {
+        let profile = plain_with(|scheduler| {
+            (scheduler.max_batch, scheduler.step_tokens) = (None, Some(100));
+            scheduler.fits_whole_prompts = fits_whole_prompts;
+        });
+        times(profile, &[(0, 10, 0, 1), (1, 60, 0, 1), (1, 60, 0, 1)]).concat()
+    };
+    assert_eq!([false, true].map(firsts), [[20, 150, 150], [20, 90, 160]]);
+}
+
+#[test]
+fn only_whole_blocks_are_cached() {
+    let mut cache = plain_with(|scheduler| scheduler.block_size = 784).prefix_cache();
+    let (job, prompt) = (Job { prompt_tokens: 1000, ..Job::default() }, Block { key: 1, tokens: 900, reply_tokens: 0 });
+    assert_eq!([(); 2].map(|()| cache.look_up_and_store(job, &[prompt]).cached_tokens), [0, 784]);
+}
+
+#[test]
+fn a_front_end_that_takes_one_request_at_a_time_spreads_a_burst() {
+    let mut profile = PLAIN.profile();
+    profile.costs.intake_serial = 0.1;
+    assert_eq!(times(profile, &[(0, 10, 0, 1); 3]).concat(), [120, 220, 320]);
+}
+
+#[test]
+fn the_first_and_last_tokens_alone_give_the_same_figures_as_all() {
+    for (stream_interval, tokens_per_step, kv_tokens) in [(1, 1.0, 300), (1, 2.5, 300), (7, 1.0, 100_000)] {
+        let profile = plain_with(|scheduler| {
+            (scheduler.stream_interval, scheduler.tokens_per_step) = (stream_interval, tokens_per_step);
+            (scheduler.max_batch, scheduler.kv_tokens) = (Some(9), Some(kv_tokens));
+            scheduler.admission = Admission::Prompt;
+        });
+        let figures = |reporting| {
+            let (mut model, mut seen) = (Batching::reporting(profile.clone(), reporting), [[0; 3]; 900]);
+            for id in 0..900 {
+                let (prompt_tokens, output_tokens) = (1 + id * 37 % 50, 1 + id * 53 % 120);
+                model.submit(Job { id: id.into(), prompt_tokens, output_tokens, ..Job::default() }, 0);
+            }
+            while model.next_event().is_some() {
+                model.advance(&mut |token| {
+                    let [first, last, max_gap] = &mut seen[token.job as usize];
+                    match token.number {
+                        1 => *first = token.at,
+                        _ => *max_gap = token.max_gap.unwrap_or(token.at - *last).max(*max_gap),
+                    }
+                    *last = token.at;
+                });
+            }
+            seen
+        };
+        assert!(figures(Reporting::EveryToken) == figures(Reporting::FirstAndLast), "{:?}", profile.scheduler);
+    }
 }

@@ -26,6 +26,7 @@ struct Open {
     /// When it times out, or its server goes down.
     cut_at: Nanos,
     left_queue: Nanos,
+    tokens: u32,
     chunks: Option<Chunks>,
 }
 
@@ -80,17 +81,14 @@ impl<'a> SimulatedWire<'a> {
         // A job's id holds its key, and a serial number that tells it from an earlier job with that key.
         let key = token.job as u32 as usize;
         let Some(open) = self.open.get_mut(key).filter(|open| open.routed.job.id == token.job) else { return };
-        open.left_queue = token.started;
+        (open.left_queue, open.tokens) = (token.started, token.number);
         match &mut open.chunks {
             Some(chunks) => {
                 chunks.gaps_ms.push(to_ms(token.at - chunks.last) as f32);
-                chunks.max_gap = chunks.max_gap.max(token.at - chunks.last);
+                chunks.max_gap = chunks.max_gap.max(token.max_gap.unwrap_or(token.at - chunks.last));
                 chunks.last = token.at;
             }
-            none => {
-                let gaps_ms = Vec::with_capacity(open.routed.job.output_tokens as usize - 1);
-                *none = Some(Chunks { first: token.at, last: token.at, gaps_ms, ..Chunks::default() });
-            }
+            none => *none = Some(Chunks { first: token.at, last: token.at, ..Chunks::default() }),
         }
         if token.number == open.routed.job.output_tokens {
             self.completed.push(key);
@@ -101,7 +99,7 @@ impl<'a> SimulatedWire<'a> {
         let open = self.open.remove(key);
         self.fleet(open.server).release(open.routed, outcome == Outcome::Ok);
         self.cuts.remove(&(open.cut_at, key));
-        let tokens = open.chunks.as_ref().map_or(0, |chunks| chunks.gaps_ms.len() as u32 + 1);
+        let tokens = open.tokens;
         let mut seen = Observed {
             outcome,
             error: (outcome != Outcome::Ok).then(|| "the reply was cut off".to_owned()),
@@ -161,7 +159,16 @@ impl Wire for SimulatedWire<'_> {
             .fold(call.deadline, Nanos::min);
         let routed = self.fleet(call.route).submit(job, &self.blocks(planned), now);
         self.cuts.insert((cut_at, key));
-        self.open.insert(Open { tag, routed, server: call.route, sent: now, cut_at, left_queue: now, chunks: None });
+        self.open.insert(Open {
+            tag,
+            routed,
+            server: call.route,
+            sent: now,
+            cut_at,
+            left_queue: now,
+            tokens: 0,
+            chunks: None,
+        });
     }
 
     fn next_answer(&mut self) -> Option<(InFlight, Answer)> {

@@ -8,7 +8,7 @@ use tokenlag_engine::store::Destination;
 use tokenlag_model::findings::Findings;
 use tokenlag_model::model::ServerModel;
 use tokenlag_model::scheduler::{
-    Admission, Balancer, Batching, Costs, Curve, Fleet, Mixing, PrefixCache, Profile, Replica, Scheduler,
+    Admission, Balancer, Batching, Costs, Curve, Fleet, Mixing, Profile, Replica, Scheduler,
 };
 
 use crate::harness::*;
@@ -17,19 +17,7 @@ pub const MIXED: &str = "input-tokens=100-2500 output-tokens=20-200";
 
 /// Much as vLLM with a small model on a GPU.
 pub fn gpu(change: impl FnOnce(&mut Scheduler)) -> Profile {
-    let mut scheduler = Scheduler {
-        max_batch: Some(24),
-        step_tokens: Some(1024),
-        chunks_prefill: true,
-        small_chunk_tokens: 0,
-        mixing: Mixing::Mixed,
-        plans_ahead: false,
-        kv_tokens: None,
-        admission: Admission::Prompt,
-        caches_prefixes: true,
-        template_tokens: 0,
-        tokens_per_step: 1.0,
-    };
+    let mut scheduler = Scheduler { max_batch: Some(24), step_tokens: Some(1024), ..Scheduler::default() };
     change(&mut scheduler);
     let costs = Costs {
         intake: 0.003,
@@ -45,10 +33,7 @@ pub fn gpu(change: impl FnOnce(&mut Scheduler)) -> Profile {
 }
 
 pub fn serving(profile: &Profile, replicas: usize, balancer: Balancer) -> Simulated {
-    let replica = |_| Replica {
-        model: Box::new(Batching::new(profile.clone())),
-        cache: PrefixCache::new(profile.cache_tokens()),
-    };
+    let replica = |_| Replica { model: Box::new(Batching::new(profile.clone())), cache: profile.prefix_cache() };
     Simulated::new([SimulatedServer::of_fleet("sim", Fleet::new((0..replicas).map(replica).collect(), balancer))])
 }
 

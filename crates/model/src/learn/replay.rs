@@ -70,7 +70,7 @@ impl<'a> Replay<'a> {
         // Records do not name their opening, so those of one length are taken to be the same.
         let opening = SharedPrefix { key: 0, tokens: request.opening_tokens.min(cached_tokens) };
         let (prompt_tokens, output_tokens) = (stream.prompt_tokens, request.output_tokens);
-        Job { id: place as u64, prompt_tokens, cached_tokens, opening, output_tokens }
+        Job { id: place as u64, prompt_tokens, cached_tokens, prefix: opening, output_tokens }
     }
 
     /// Each episode starts on an idle server, as it really did.

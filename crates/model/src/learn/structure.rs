@@ -142,6 +142,7 @@ impl Structure {
             caches_prefixes: true,
             template_tokens: 0,
             tokens_per_step: history.tokens_per_step(),
+            ..Scheduler::default()
         };
         let has_filled_kv = has_filled_kv(history, &tuner.profile(open, &tuner.first_guess(open).knobs).costs);
         // The costs that suit one way of mixing are far from those of another, so each gets its own start.

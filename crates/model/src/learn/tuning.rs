@@ -68,6 +68,7 @@ impl<'a> Tuner<'a> {
             decode_by_streams: self.decode[0].times(knobs[9]),
             decode_by_context: self.decode[1].times(knobs[9]),
             prefill_per_small_token: knobs[10],
+            ..Costs::default()
         };
         Profile { scheduler, costs }
     }

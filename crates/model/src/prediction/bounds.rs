@@ -2,7 +2,7 @@
 //!
 //! Simulating those two, and not scaling one result, lets a range grow as it should near capacity.
 
-use crate::scheduler::{Balancer, Batching, Fleet, PrefixCache, Profile, Replica};
+use crate::scheduler::{Balancer, Batching, Fleet, Profile, Replica, Reporting};
 use tokenlag_core::analysis::sample::Metric;
 use tokenlag_core::spec::slo::Objective;
 use tokenlag_core::spec::workload::Workload;
@@ -164,8 +164,8 @@ impl<'a> ModelBounds<'a> {
     pub fn fleet(&self, bias: Bias, replicas: u32, balancer: Balancer) -> Fleet {
         let profile = self.profile(bias);
         let replica = |_| Replica {
-            model: Box::new(Batching::new(profile.clone())),
-            cache: PrefixCache::new(profile.cache_tokens()),
+            model: Box::new(Batching::reporting(profile.clone(), Reporting::FirstAndLast)),
+            cache: profile.prefix_cache(),
         };
         Fleet::new((0..replicas).map(replica).collect(), balancer)
     }

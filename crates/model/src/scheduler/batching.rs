@@ -6,107 +6,114 @@ use std::collections::VecDeque;
 
 use tokenlag_core::time::Nanos;
 
-use super::profile::Work;
-use super::{Admission, Gauges, Job, Mixing, Model, Profile, SharedPrefix, Token};
+use super::decoding::{Decoding, Pace, Stream};
+use super::{Admission, Gauges, Job, Mixing, Model, Profile, Reporting, SharedPrefix, Token, Work};
 
-const LONGEST_STEP_S: f64 = 1e6;
-
-struct Stream {
-    job: Job,
-    /// When the engine gets it.
-    ready: Nanos,
-    started: Option<Nanos>,
-    produced: u32,
-    /// The tokens that must be prefilled before its next output.
-    unfilled: u32,
-    /// Whether the current step computes its next output.
-    is_due: bool,
-    /// The part of a token that earlier steps have earned.
-    credit: f64,
-}
-
-impl Stream {
-    fn context(&self) -> u64 {
-        u64::from(self.job.prompt_tokens) + u64::from(self.produced)
-    }
-
-    /// The room that it takes in the KV cache.
-    fn claim(&self, admission: Admission) -> u64 {
-        match admission {
-            Admission::WholeReply => u64::from(self.job.prompt_tokens) + u64::from(self.job.output_tokens),
-            Admission::Prompt | Admission::Preempting => self.context(),
-        }
-    }
-}
+const MAX_STEP_S: f64 = 1e6;
 
 pub struct Batching {
     profile: Profile,
     /// Any that were preempted come first, the latest first.
     waiting: VecDeque<Stream>,
-    /// The oldest first.
-    batch: Vec<Stream>,
-    /// The openings in the batch, and how many streams have each.
-    openings: Vec<(SharedPrefix, u32)>,
+    /// Those that the current step prefills. Prompts go in order, so only the last can be left part of the way through.
+    prefilling: Vec<Stream>,
+    decoding: Decoding,
+    /// Whether the current step decodes.
+    is_decoding: bool,
+    /// The prompts and whole replies of all in the batch.
+    reserved_tokens: u64,
+    /// The shared prefixes in the batch, and how many streams have each.
+    prefixes: Vec<(SharedPrefix, u32)>,
+    /// When the front end will have taken in the requests so far.
+    front_end_free: Nanos,
     step_ends: Option<Nanos>,
     last_step_end: Nanos,
     last_step_start: Nanos,
 }
 
+fn whole_tokens(job: &Job) -> u64 {
+    u64::from(job.prompt_tokens) + u64::from(job.output_tokens)
+}
+
 impl Batching {
     pub fn new(profile: Profile) -> Self {
-        let (waiting, batch, openings) = Default::default();
+        Self::reporting(profile, Reporting::EveryToken)
+    }
+
+    pub fn reporting(profile: Profile, reporting: Reporting) -> Self {
+        let (waiting, prefilling, prefixes) = Default::default();
+        let (tokens_per_step, stream_interval) = (profile.scheduler.tokens_per_step, profile.scheduler.stream_interval);
         Self {
             profile,
             waiting,
-            batch,
-            openings,
+            prefilling,
+            decoding: Decoding::new(Pace { tokens_per_step, stream_interval, reporting }),
+            is_decoding: false,
+            reserved_tokens: 0,
+            prefixes,
+            front_end_free: Nanos::MIN,
             step_ends: None,
             last_step_end: Nanos::MIN,
             last_step_start: Nanos::MIN,
         }
     }
 
+    fn running(&self) -> usize {
+        self.decoding.len() + self.prefilling.len()
+    }
+
+    fn context(&self) -> u64 {
+        self.decoding.context() + self.prefilling.iter().map(Stream::context).sum::<u64>()
+    }
+
     /// The tokens that streams in the batch have in common, past the one copy that is stored.
     fn repeated_tokens(&self) -> u64 {
-        self.openings.iter().map(|(opening, streams)| u64::from(opening.tokens) * u64::from(streams - 1)).sum()
+        self.prefixes.iter().map(|(prefix, streams)| u64::from(prefix.tokens) * u64::from(streams - 1)).sum()
     }
 
     /// Below zero when the KV cache is overfull.
     fn kv_room(&self) -> i64 {
-        let Some(limit) = self.profile.scheduler.kv_tokens else { return i64::MAX };
-        let claimed: u64 = self.batch.iter().map(|stream| stream.claim(self.profile.scheduler.admission)).sum();
-        limit.min(1 << 62) as i64 - claimed.saturating_sub(self.repeated_tokens()) as i64
+        let scheduler = &self.profile.scheduler;
+        let Some(limit) = scheduler.kv_tokens else { return i64::MAX };
+        let claimed = if scheduler.admission == Admission::WholeReply { self.reserved_tokens } else { self.context() };
+        // Each stream's last block is half empty on average.
+        let unused = self.running() as u64 * u64::from(scheduler.block_size / 2);
+        limit.min(1 << 62) as i64 - (claimed + unused).saturating_sub(self.repeated_tokens()) as i64
     }
 
     fn enter(&mut self, stream: Stream) {
-        let opening = stream.job.opening;
-        match self.openings.iter_mut().find(|(held, _)| *held == opening) {
+        let prefix = stream.job.prefix;
+        match self.prefixes.iter_mut().find(|(held, _)| *held == prefix) {
             Some((_, streams)) => *streams += 1,
-            None if opening.tokens > 0 => self.openings.push((opening, 1)),
+            None if prefix.tokens > 0 => self.prefixes.push((prefix, 1)),
             None => {}
         }
-        self.batch.push(stream);
+        self.reserved_tokens += whole_tokens(&stream.job);
+        self.prefilling.push(stream);
     }
 
-    fn leave(&mut self, place: usize) -> Stream {
-        let stream = self.batch.remove(place);
-        self.openings.retain_mut(|(opening, streams)| {
-            *streams -= u32::from(*opening == stream.job.opening);
+    /// Frees what a stream that has left the batch held.
+    fn release(&mut self, job: &Job) {
+        self.reserved_tokens -= whole_tokens(job);
+        self.prefixes.retain_mut(|(prefix, streams)| {
+            *streams -= u32::from(*prefix == job.prefix);
             *streams > 0
         });
-        stream
     }
 
     /// Sends the newest streams back to wait, until `tokens` more fit. The `kept` oldest stay even if they do not.
     fn preempt_for(&mut self, tokens: i64, kept: usize) -> bool {
-        let before = self.batch.len();
-        while self.batch.len() > kept && self.kv_room() < tokens {
-            let mut stream = self.leave(self.batch.len() - 1);
+        let before = self.running();
+        while self.running() > kept
+            && self.kv_room() < tokens
+            && let Some(mut stream) = self.prefilling.pop().or_else(|| self.decoding.pop_newest())
+        {
+            self.release(&stream.job);
             let is_kept = self.profile.scheduler.caches_prefixes;
             stream.unfilled = if is_kept { stream.unfilled.max(1) } else { stream.context() as u32 };
             self.waiting.push_front(stream);
         }
-        self.batch.len() < before
+        self.running() < before
     }
 
     /// With a prefix cache, a preempted stream keeps whatever the batch has not yet written over.
@@ -116,7 +123,7 @@ impl Batching {
         }
         let mut room = self.kv_room().max(0) as u64;
         for stream in self.waiting.iter_mut().take_while(|stream| stream.started.is_some()) {
-            let own = stream.context() - u64::from(stream.job.opening.tokens);
+            let own = stream.context() - u64::from(stream.job.prefix.tokens);
             let kept = own.saturating_sub(stream.unfilled.into()).min(room);
             room -= kept;
             stream.unfilled = (own - kept) as u32;
@@ -124,13 +131,20 @@ impl Batching {
     }
 
     /// Moves the first waiting request into the batch, if it may enter. Returns whether it fitted without preempting.
-    fn admit(&mut self, now: Nanos, ready_by: Nanos, may_preempt: bool) -> Option<bool> {
-        let scheduler = self.profile.scheduler;
-        let is_full = scheduler.max_batch.is_some_and(|limit| self.batch.len() >= limit as usize);
+    fn admit(&mut self, now: Nanos, ready_by: Nanos, step_room: i64) -> Option<bool> {
+        let scheduler = &self.profile.scheduler;
+        let is_full = scheduler.max_batch.is_some_and(|limit| self.running() >= limit as usize);
         let next = self.waiting.front().filter(|next| next.ready <= ready_by && !is_full)?;
-        let is_held = self.openings.iter().any(|(held, _)| *held == next.job.opening);
-        let needed = next.claim(scheduler.admission) as i64 - i64::from(is_held) * i64::from(next.job.opening.tokens);
-        let fits = self.batch.is_empty() || needed <= self.kv_room();
+        let is_first = self.prefilling.is_empty();
+        if scheduler.fits_whole_prompts && !is_first && i64::from(next.unfilled) > step_room {
+            return None;
+        }
+        let is_held = self.prefixes.iter().any(|(held, _)| *held == next.job.prefix);
+        let claim = if scheduler.admission == Admission::WholeReply { whole_tokens(&next.job) } else { next.context() };
+        let needed = claim as i64 - i64::from(is_held) * i64::from(next.job.prefix.tokens);
+        let fits = self.running() == 0 || needed <= self.kv_room();
+        // Two prompts that preempted each other before their tokens would go on for ever.
+        let may_preempt = scheduler.admission == Admission::Preempting && is_first;
         let mut stream = self.waiting.pop_front_if(|_| fits || may_preempt)?;
         if !fits {
             self.preempt_for(needed, 0);
@@ -140,53 +154,42 @@ impl Batching {
         Some(fits)
     }
 
-    /// Gives the stream at `place` its part of the step's prefill.
-    fn prefill(&mut self, place: usize, room: &mut i64, work: &mut Work) {
-        let stream = &mut self.batch[place];
-        let chunks = self.profile.scheduler.chunks_prefill;
-        let tokens = if chunks { i64::from(stream.unfilled).min(*room) as u32 } else { stream.unfilled };
+    /// Gives the newest stream its part of the step's prefill, if it is still in prefill.
+    fn prefill(&mut self, room: &mut i64, work: &mut Work) {
+        let (Some(stream), scheduler) = (self.prefilling.last_mut(), &self.profile.scheduler) else { return };
+        let tokens =
+            if scheduler.chunks_prefill { i64::from(stream.unfilled).min(*room) as u32 } else { stream.unfilled };
         let before = stream.context() - u64::from(stream.unfilled);
         work.prompt_tokens += u64::from(tokens);
-        if tokens < self.profile.scheduler.small_chunk_tokens {
+        if tokens < scheduler.small_chunk_tokens {
             work.small_tokens += u64::from(tokens);
         }
         work.token_pairs += f64::from(tokens) * (before as f64 + f64::from(tokens) / 2.0);
         *room -= i64::from(tokens);
         stream.unfilled -= tokens;
-        stream.is_due = stream.unfilled == 0;
     }
 
     fn fill_step(&mut self, now: Nanos, ready_by: Nanos) -> Work {
-        let scheduler = self.profile.scheduler;
+        let (mixing, step_tokens) = (self.profile.scheduler.mixing, self.profile.scheduler.step_tokens);
         let mut may_admit = !self.preempt_for(0, 1);
         self.overwrite_preempted();
-        // Prompts are prefilled in order, so only the newest stream can be part of the way through.
-        let is_midway = self.batch.last().is_some_and(|stream| stream.unfilled > 0);
-        let mut decoding = self.batch.len() - usize::from(is_midway);
-        let taken = if scheduler.mixing == Mixing::Paused { 0 } else { decoding as i64 };
-        let mut room = (scheduler.step_tokens.map_or(i64::MAX, i64::from) - taken).max(1);
+        let taken = if mixing == Mixing::Paused { 0 } else { self.decoding.len() as i64 };
+        let mut room = (step_tokens.map_or(i64::MAX, i64::from) - taken).max(1);
         let mut work = Work::default();
-        if is_midway {
-            self.prefill(decoding, &mut room, &mut work);
-        }
+        self.prefill(&mut room, &mut work);
         while may_admit && room > 0 {
-            // Two prompts that preempted each other before their tokens would go on for ever.
-            let may_preempt = scheduler.admission == Admission::Preempting && work.prompt_tokens == 0;
-            let Some(has_fitted) = self.admit(now, ready_by, may_preempt) else { break };
+            let Some(has_fitted) = self.admit(now, ready_by, room) else { break };
             may_admit = has_fitted;
-            decoding = decoding.min(self.batch.len() - 1);
             work.prompts_begun += 1;
-            self.prefill(self.batch.len() - 1, &mut room, &mut work);
+            self.prefill(&mut room, &mut work);
         }
-        let is_paused = scheduler.mixing == Mixing::Paused && work.prompt_tokens > 0;
-        for (place, stream) in self.batch.iter_mut().enumerate() {
-            if place < decoding {
-                stream.is_due = !is_paused;
-            }
-            if stream.is_due && (place < decoding || scheduler.mixing == Mixing::PrefillThenDecode) {
-                work.streams += 1;
-                work.context += stream.context();
-            }
+        self.is_decoding = mixing != Mixing::Paused || work.prompt_tokens == 0;
+        if self.is_decoding {
+            (work.streams, work.context) = (self.decoding.len() as u32, self.decoding.context());
+        }
+        for stream in self.prefilling.iter().filter(|own| own.unfilled == 0 && mixing == Mixing::PrefillThenDecode) {
+            work.streams += 1;
+            work.context += stream.context();
         }
         work.repeated_context = self.repeated_tokens().min(work.context);
         work
@@ -194,7 +197,7 @@ impl Batching {
 
     fn begin_step(&mut self, mut now: Nanos) {
         let mut ready_by = if self.profile.scheduler.plans_ahead { self.last_step_start } else { now };
-        if self.batch.is_empty() {
+        if self.running() == 0 {
             let Some(next) = self.waiting.front() else { return self.step_ends = None };
             now = now.max(next.ready);
             ready_by = now;
@@ -206,26 +209,28 @@ impl Batching {
 }
 
 fn nanos(seconds: f64) -> Nanos {
-    (seconds.clamp(0.0, LONGEST_STEP_S) * 1e9 + 0.5) as Nanos
+    (seconds.clamp(0.0, MAX_STEP_S) * 1e9 + 0.5) as Nanos
 }
 
 impl Model for Batching {
     fn submit(&mut self, job: Job, at: Nanos) {
-        let costs = &self.profile.costs;
-        let ready = at + nanos(costs.intake + costs.intake_per_token * f64::from(job.prompt_tokens));
+        let (costs, tokens) = (&self.profile.costs, f64::from(job.prompt_tokens));
+        self.front_end_free =
+            self.front_end_free.max(at) + nanos(costs.intake_serial + costs.intake_serial_per_token * tokens);
+        let delay_s = costs.intake + costs.intake_per_token * tokens + costs.intake_per_stream * self.running() as f64;
         let cached_tokens = job.cached_tokens.max(self.profile.scheduler.template_tokens);
         let unfilled = job.prompt_tokens.saturating_sub(cached_tokens).max(1);
         let job = Job { prompt_tokens: job.prompt_tokens.max(1), ..job };
-        let stream = Stream { job, ready, started: None, produced: 0, unfilled, is_due: false, credit: 0.0 };
-        self.waiting.push_back(stream);
+        self.waiting.push_back(Stream::new(job, self.front_end_free + nanos(delay_s), unfilled));
         if self.step_ends.is_none() {
             self.begin_step(self.last_step_end);
         }
     }
 
     fn cancel(&mut self, job: u64) {
-        if let Some(place) = self.batch.iter().position(|stream| stream.job.id == job) {
-            self.leave(place);
+        let prefilling = self.prefilling.extract_if(.., |stream| stream.job.id == job).next();
+        if let Some(stream) = prefilling.or_else(|| self.decoding.cancel(job)) {
+            self.release(&stream.job);
         }
         self.waiting.retain(|stream| stream.job.id != job);
     }
@@ -236,28 +241,28 @@ impl Model for Batching {
 
     fn advance(&mut self, emit: &mut dyn FnMut(Token)) {
         let Some(at) = self.step_ends else { return };
-        let mut has_ended_one = false;
-        for stream in self.batch.iter_mut().filter(|stream| stream.is_due) {
-            stream.credit += if stream.produced == 0 { 1.0 } else { self.profile.scheduler.tokens_per_step };
-            while stream.credit >= 1.0 && stream.produced < stream.job.output_tokens {
-                stream.credit -= 1.0;
-                stream.produced += 1;
-                emit(Token { job: stream.job.id, number: stream.produced, at, started: stream.started.unwrap_or(at) });
+        if self.is_decoding {
+            self.decoding.advance(at, emit);
+            while let Some(stream) = self.decoding.pop_finished(at, emit) {
+                self.release(&stream.job);
             }
-            has_ended_one |= stream.produced >= stream.job.output_tokens;
         }
-        if has_ended_one {
-            while let Some(place) = self.batch.iter().position(|stream| stream.produced >= stream.job.output_tokens) {
-                self.leave(place);
+        if !self.prefilling.is_empty() {
+            let mut prefilling = std::mem::take(&mut self.prefilling);
+            for stream in prefilling.extract_if(.., |stream| stream.unfilled == 0) {
+                if let Some(finished) = self.decoding.join(stream, at, emit) {
+                    self.release(&finished.job);
+                }
             }
+            self.prefilling = prefilling;
         }
         self.last_step_end = at;
         self.begin_step(at);
     }
 
     fn gauges(&self) -> Gauges {
-        let held = self.batch.iter().map(Stream::context).sum::<u64>().saturating_sub(self.repeated_tokens());
+        let held = self.context().saturating_sub(self.repeated_tokens());
         let kv_cache_use = self.profile.scheduler.kv_tokens.map_or(0.0, |limit| (held as f64 / limit as f64).min(1.0));
-        Gauges { running: self.batch.len(), waiting: self.waiting.len(), kv_cache_use }
+        Gauges { running: self.running(), waiting: self.waiting.len(), kv_cache_use }
     }
 }

@@ -21,11 +21,17 @@ pub struct PrefixCache {
     blocks: LruCache<u64, u32>,
     held: u64,
     capacity: u64,
+    block_size: u32,
 }
 
 impl PrefixCache {
     pub fn new(tokens: u64) -> Self {
-        Self { blocks: LruCache::unbounded(), held: 0, capacity: tokens }
+        Self { blocks: LruCache::unbounded(), held: 0, capacity: tokens, block_size: 1 }
+    }
+
+    /// It then gives only whole multiples of `block_size` tokens.
+    pub fn in_blocks_of(self, block_size: u32) -> Self {
+        Self { block_size, ..self }
     }
 
     /// Gives `job` with what the cache had of its prompt, and stores the rest. The last token is always computed.
@@ -40,9 +46,10 @@ impl PrefixCache {
                 break;
             }
             if block.reply_tokens == 0 {
-                job.opening = SharedPrefix { key: block.key, tokens: job.cached_tokens };
+                job.prefix = SharedPrefix { key: block.key, tokens: job.cached_tokens };
             }
         }
+        let job = job.in_whole_blocks(self.block_size);
         // Backwards, so that a prompt's end is dropped before its start, without which it is of no use.
         for block in prompt.iter().rev() {
             let tokens = block.tokens.saturating_add(block.reply_tokens);

@@ -39,7 +39,7 @@ impl Model for Fixed {
     fn advance(&mut self, emit: &mut dyn FnMut(Token)) {
         let Some(Reverse((at, job, number))) = self.due.pop() else { return };
         let Some(&(started, length)) = self.jobs.get(&job) else { return };
-        emit(Token { job, number, at, started });
+        emit(Token { job, number, at, started, max_gap: None });
         if number < length {
             self.due.push(Reverse((at + self.tpot, job, number + 1)));
         } else {

@@ -36,14 +36,10 @@ impl Hardware {
             max_batch: u32::try_from(self.max_batch).ok(),
             step_tokens: Some(PREFILL_STEP_TOKENS),
             chunks_prefill: false,
-            small_chunk_tokens: 0,
             mixing: Mixing::Paused,
-            plans_ahead: false,
             kv_tokens: Some(self.kv_tokens),
             admission: Admission::WholeReply,
-            caches_prefixes: true,
-            template_tokens: 0,
-            tokens_per_step: 1.0,
+            ..Scheduler::default()
         };
         let costs = Costs {
             prefill_step: weights_s,

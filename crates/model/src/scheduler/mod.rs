@@ -2,6 +2,8 @@
 
 mod batching;
 mod cache;
+mod costs;
+mod decoding;
 mod fixed;
 mod fleet;
 mod hardware;
@@ -10,9 +12,10 @@ mod uneven;
 
 pub use batching::Batching;
 pub use cache::{Block, PrefixCache, USUAL_CACHE_TOKENS};
+pub use costs::{Costs, Curve, Work};
 pub use fleet::{Balancer, Fleet, Replica, Routed};
 pub use hardware::Hardware;
-pub use profile::{Admission, Costs, Curve, Mixing, Profile, Scheduler, Work};
+pub use profile::{Admission, Mixing, Profile, Scheduler};
 pub use uneven::Unevenness;
 
 use tokenlag_core::time::Nanos;
@@ -52,9 +55,18 @@ pub struct Job {
     /// The part of the prompt that needs no prefill.
     pub cached_tokens: u32,
     /// It is part of `cached_tokens`.
-    pub opening: SharedPrefix,
+    pub prefix: SharedPrefix,
     /// At least one.
     pub output_tokens: u32,
+}
+
+impl Job {
+    /// Without the cached tokens that fill only a part of a block.
+    pub fn in_whole_blocks(mut self, block_size: u32) -> Self {
+        self.cached_tokens -= self.cached_tokens % block_size;
+        self.prefix.tokens = self.prefix.tokens.min(self.cached_tokens);
+        self
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -65,6 +77,16 @@ pub struct Token {
     pub at: Nanos,
     /// When the job left the queue.
     pub started: Nanos,
+    /// The longest wait for a chunk since the first, if the tokens between were not emitted.
+    pub max_gap: Option<Nanos>,
+}
+
+/// Which of a reply's tokens are emitted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reporting {
+    EveryToken,
+    /// They give all of its figures, at a small part of the cost.
+    FirstAndLast,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::cache::USUAL_CACHE_TOKENS;
+use super::cache::{PrefixCache, USUAL_CACHE_TOKENS};
+use super::costs::Costs;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
@@ -20,6 +21,9 @@ pub struct Scheduler {
     pub step_tokens: Option<u32>,
     /// Whether a prompt is cut to fit a step. If not, a step takes whole prompts until it is full.
     pub chunks_prefill: bool,
+    /// Whether a prompt that is not cut waits for a step with room for all of it, as in TensorRT-LLM.
+    #[serde(default)]
+    pub fits_whole_prompts: bool,
     /// A chunk of fewer tokens than this is computed by a slower kernel.
     pub small_chunk_tokens: u32,
     pub mixing: Mixing,
@@ -28,10 +32,16 @@ pub struct Scheduler {
     pub kv_tokens: Option<u64>,
     pub admission: Admission,
     pub caches_prefixes: bool,
+    /// Only whole blocks of so many tokens are cached.
+    #[serde(default = "one")]
+    pub block_size: u32,
     /// The start of the chat template, which every prompt finds in the cache.
     pub template_tokens: u32,
     /// The mean tokens that a stream gets from a decode step.
     pub tokens_per_step: f64,
+    /// After its first token, a stream's chunk waits for so many.
+    #[serde(default = "one")]
+    pub stream_interval: u32,
 }
 
 /// What the decoding streams do during a prefill.
@@ -60,48 +70,30 @@ pub enum Admission {
     Preempting,
 }
 
-/// In seconds.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-pub struct Costs {
-    /// Spent outside the engine, on the network and in tokenising, so it holds up no other request.
-    pub intake: f64,
-    pub intake_per_token: f64,
-    /// For a step with any prefill.
-    pub prefill_step: f64,
-    pub prefill_per_prompt: f64,
-    pub prefill_per_token: f64,
-    /// On top of that, for each token of a small chunk.
-    pub prefill_per_small_token: f64,
-    /// For the square of a step's prompt tokens.
-    pub prefill_per_token_squared: f64,
-    /// For each token, times the tokens before it in its prompt.
-    pub prefill_per_pair: f64,
-    /// The share of the shorter of prefill and decode that is saved when one step does both.
-    pub overlap: f64,
-    /// A decode takes the sum of these two.
-    pub decode_by_streams: Curve,
-    pub decode_by_context: Curve,
-    /// The share of its cost that context saves when another decoding stream has it too.
-    pub shared_context_saving: f64,
+fn one() -> u32 {
+    1
 }
 
-/// Straight lines through points, from left to right. The last line goes on without end.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-pub struct Curve(pub Vec<[f64; 2]>);
-
-/// What one step computes.
-#[derive(Clone, Copy, Default)]
-pub struct Work {
-    pub prompts_begun: u32,
-    pub prompt_tokens: u64,
-    pub small_tokens: u64,
-    pub token_pairs: f64,
-    pub streams: u32,
-    pub context: u64,
-    /// The part of `context` that repeats another stream's.
-    pub repeated_context: u64,
+impl Default for Scheduler {
+    /// vLLM's rules, with no limit.
+    fn default() -> Self {
+        Self {
+            max_batch: None,
+            step_tokens: None,
+            chunks_prefill: true,
+            fits_whole_prompts: false,
+            small_chunk_tokens: 0,
+            mixing: Mixing::Mixed,
+            plans_ahead: false,
+            kv_tokens: None,
+            admission: Admission::Prompt,
+            caches_prefixes: true,
+            block_size: 1,
+            template_tokens: 0,
+            tokens_per_step: 1.0,
+            stream_interval: 1,
+        }
+    }
 }
 
 impl Profile {
@@ -109,58 +101,8 @@ impl Profile {
     pub fn cache_tokens(&self) -> u64 {
         if self.scheduler.caches_prefixes { self.scheduler.kv_tokens.unwrap_or(USUAL_CACHE_TOKENS) } else { 0 }
     }
-}
 
-impl Curve {
-    pub fn at(&self, x: f64) -> f64 {
-        let points = &self.0;
-        if points.len() < 2 {
-            return points.first().map_or(0.0, |[_, y]| *y);
-        }
-        let right = points.partition_point(|[from, _]| *from < x).clamp(1, points.len() - 1);
-        let ([x0, y0], [x1, y1]) = (points[right - 1], points[right]);
-        y0 + (y1 - y0) * (x - x0) / (x1 - x0)
-    }
-
-    pub fn times(&self, factor: f64) -> Self {
-        Self(self.0.iter().map(|[x, y]| [*x, y * factor]).collect())
-    }
-}
-
-impl Costs {
-    pub fn decode(&self, streams: f64, context: f64) -> f64 {
-        self.decode_by_streams.at(streams) + self.decode_by_context.at(context)
-    }
-
-    pub fn step(&self, work: &Work) -> f64 {
-        let context = work.context as f64 - self.shared_context_saving * work.repeated_context as f64;
-        let decode = if work.streams > 0 { self.decode(work.streams.into(), context) } else { 0.0 };
-        if work.prompt_tokens == 0 {
-            return decode;
-        }
-        let tokens = work.prompt_tokens as f64;
-        let prefill = self.prefill_step
-            + self.prefill_per_prompt * f64::from(work.prompts_begun)
-            + (self.prefill_per_token + self.prefill_per_token_squared * tokens) * tokens
-            + self.prefill_per_small_token * work.small_tokens as f64
-            + self.prefill_per_pair * work.token_pairs;
-        prefill + decode - self.overlap * prefill.min(decode)
-    }
-
-    /// Those of a server that takes `factor` times as long over everything.
-    pub fn times(&self, factor: f64) -> Self {
-        Self {
-            intake: self.intake * factor,
-            intake_per_token: self.intake_per_token * factor,
-            prefill_step: self.prefill_step * factor,
-            prefill_per_prompt: self.prefill_per_prompt * factor,
-            prefill_per_token: self.prefill_per_token * factor,
-            prefill_per_small_token: self.prefill_per_small_token * factor,
-            prefill_per_token_squared: self.prefill_per_token_squared * factor,
-            prefill_per_pair: self.prefill_per_pair * factor,
-            decode_by_streams: self.decode_by_streams.times(factor),
-            decode_by_context: self.decode_by_context.times(factor),
-            ..*self
-        }
+    pub fn prefix_cache(&self) -> PrefixCache {
+        PrefixCache::new(self.cache_tokens()).in_blocks_of(self.scheduler.block_size)
     }
 }

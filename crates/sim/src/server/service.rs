@@ -12,7 +12,7 @@ use super::pooling::{Form, Pooling};
 use super::reply::{Reply, error_response, whole_response};
 use super::request::{HttpRequest, ReplyOptions, blocks, prompt_tokens};
 use super::{Config, Fault};
-use tokenlag_model::scheduler::{Job, Model, PrefixCache};
+use tokenlag_model::scheduler::{Job, Model, PrefixCache, Speed};
 
 const CHAT: &str = "/v1/chat/completions";
 
@@ -36,13 +36,14 @@ pub struct Service {
 
 impl Service {
     pub fn new(config: Config) -> Self {
+        let block_size = if let Speed::Fitted(profile) = &config.speed { profile.scheduler.block_size } else { 1 };
         Self {
             model: config.unevenness.applied_to(config.speed.model()),
             counters: Counters::default(),
             model_name: config.model_name,
             adapters: config.adapters,
             context_tokens: config.context_tokens,
-            cache: PrefixCache::new(config.prefix_cache_tokens),
+            cache: PrefixCache::new(config.prefix_cache_tokens).in_blocks_of(block_size),
             fault_picker: FaultPicker::new(config.faults, config.seed),
             next_id: 0,
             log: config.log.map(BufWriter::new),

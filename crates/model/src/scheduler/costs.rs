@@ -1,0 +1,164 @@
+//! What a request costs the front end, and what a step costs the engine.
+
+use serde::{Deserialize, Serialize};
+
+/// In seconds.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct Costs {
+    /// Spent outside the engine, on the network and in tokenising, so it holds up no other request.
+    pub intake: f64,
+    pub intake_per_token: f64,
+    /// For each running stream, whose chunks a busy front end sends first.
+    #[serde(default)]
+    pub intake_per_stream: f64,
+    /// Spent by a front end that takes in one request at a time.
+    #[serde(default)]
+    pub intake_serial: f64,
+    #[serde(default)]
+    pub intake_serial_per_token: f64,
+    /// For all of a step's tokens, prefilled or decoded. A GPU has a floor, to read the weights, and then a line.
+    #[serde(default)]
+    pub by_tokens: Curve,
+    /// Those tokens are first rounded up to a multiple of this, which gives the curve its stairs.
+    #[serde(default)]
+    pub tile_tokens: u32,
+    /// For a step with any prefill.
+    pub prefill_step: f64,
+    pub prefill_per_prompt: f64,
+    pub prefill_per_token: f64,
+    /// On top of that, for each token of a small chunk.
+    pub prefill_per_small_token: f64,
+    /// For the square of a step's prompt tokens.
+    pub prefill_per_token_squared: f64,
+    /// The most that were seen in a step. Beyond them that square goes on as a straight line.
+    #[serde(default)]
+    pub squared_up_to_tokens: Option<u32>,
+    /// For each token, times the tokens before it in its prompt.
+    pub prefill_per_pair: f64,
+    /// For each stream that decodes beside a prefill, where a slower kernel serves both.
+    #[serde(default)]
+    pub prefill_per_stream: f64,
+    /// The share of the shorter of prefill and decode that is saved when one step does both.
+    pub overlap: f64,
+    /// A decode takes the sum of these two.
+    pub decode_by_streams: Curve,
+    pub decode_by_context: Curve,
+    /// The share of its cost that context saves when another decoding stream has it too.
+    pub shared_context_saving: f64,
+    /// The share by which a step with any prefill takes longer still, at one end of a range.
+    #[serde(skip)]
+    pub prefill_excess: f64,
+}
+
+/// Straight lines through points, from left to right. The last line goes on without end.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct Curve(pub Vec<[f64; 2]>);
+
+/// What one step computes.
+#[derive(Clone, Copy, Default)]
+pub struct Work {
+    pub prompts_begun: u32,
+    pub prompt_tokens: u64,
+    pub small_tokens: u64,
+    pub token_pairs: f64,
+    pub streams: u32,
+    pub context: u64,
+    /// The part of `context` that repeats another stream's.
+    pub repeated_context: u64,
+}
+
+impl Curve {
+    pub fn at(&self, x: f64) -> f64 {
+        let points = &self.0;
+        if points.len() < 2 {
+            return points.first().map_or(0.0, |[_, y]| *y);
+        }
+        let right = points.partition_point(|[from, _]| *from < x).clamp(1, points.len() - 1);
+        let ([x0, y0], [x1, y1]) = (points[right - 1], points[right]);
+        y0 + (y1 - y0) * (x - x0) / (x1 - x0)
+    }
+
+    pub fn times(&self, factor: f64) -> Self {
+        Self(self.0.iter().map(|[x, y]| [*x, y * factor]).collect())
+    }
+}
+
+impl Costs {
+    /// Of a step that does nothing else.
+    pub fn decode(&self, streams: f64, context: f64) -> f64 {
+        self.step(&Work { streams: streams.round().max(1.0) as u32, context: context as u64, ..Work::default() })
+    }
+
+    pub fn step(&self, work: &Work) -> f64 {
+        let all_tokens = work.prompt_tokens + u64::from(work.streams);
+        let shared = self.by_tokens.at(all_tokens.next_multiple_of(self.tile_tokens.max(1).into()) as f64);
+        let streams = f64::from(work.streams);
+        let context = work.context as f64 - self.shared_context_saving * work.repeated_context as f64;
+        let decode = if work.streams > 0 {
+            self.decode_by_streams.at(streams) + self.decode_by_context.at(context)
+        } else {
+            0.0
+        };
+        if work.prompt_tokens == 0 {
+            return shared + decode;
+        }
+        let tokens = work.prompt_tokens as f64;
+        let seen = self.squared_up_to_tokens.map_or(tokens, |most| tokens.min(most.into()));
+        let prefill = self.prefill_step
+            + self.prefill_per_prompt * f64::from(work.prompts_begun)
+            + self.prefill_per_token * tokens
+            + self.prefill_per_token_squared * seen * (2.0 * tokens - seen)
+            + self.prefill_per_small_token * work.small_tokens as f64
+            + self.prefill_per_pair * work.token_pairs
+            + self.prefill_per_stream * streams;
+        (shared + prefill + decode - self.overlap * prefill.min(decode)) * (1.0 + self.prefill_excess)
+    }
+
+    /// Those of a server that takes `factor` times as long over everything.
+    pub fn times(&self, factor: f64) -> Self {
+        Self {
+            intake: self.intake * factor,
+            intake_per_token: self.intake_per_token * factor,
+            intake_per_stream: self.intake_per_stream * factor,
+            intake_serial: self.intake_serial * factor,
+            intake_serial_per_token: self.intake_serial_per_token * factor,
+            by_tokens: self.by_tokens.times(factor),
+            prefill_step: self.prefill_step * factor,
+            prefill_per_prompt: self.prefill_per_prompt * factor,
+            prefill_per_token: self.prefill_per_token * factor,
+            prefill_per_small_token: self.prefill_per_small_token * factor,
+            prefill_per_token_squared: self.prefill_per_token_squared * factor,
+            prefill_per_pair: self.prefill_per_pair * factor,
+            prefill_per_stream: self.prefill_per_stream * factor,
+            decode_by_streams: self.decode_by_streams.times(factor),
+            decode_by_context: self.decode_by_context.times(factor),
+            ..*self
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn prefill(prompt_tokens: u64, streams: u32) -> Work {
+        Work { prompt_tokens, streams, ..Work::default() }
+    }
+
+    #[test]
+    fn a_gpus_step_is_a_floor_and_then_a_line_with_stairs() {
+        let by_tokens = Curve(vec![[128.0, 10.0], [256.0, 10.0], [512.0, 20.0]]);
+        let costs = Costs { by_tokens, tile_tokens: 128, ..Costs::default() };
+        let steps = [(1, 0), (250, 6), (250, 7), (384, 0), (1024, 0)].map(|(prompt, streams)| prefill(prompt, streams));
+        assert_eq!(steps.map(|work| costs.step(&work)), [10.0, 10.0, 15.0, 15.0, 40.0]);
+        assert_eq!([256.0, 257.0].map(|streams| costs.decode(streams, 0.0)), [10.0, 15.0]);
+    }
+
+    #[test]
+    fn a_square_goes_on_as_a_line_beyond_the_tokens_that_were_seen() {
+        let costs = Costs { prefill_per_token_squared: 1.0, squared_up_to_tokens: Some(10), ..Costs::default() };
+        assert_eq!([5, 10, 20, 30].map(|tokens| costs.step(&prefill(tokens, 0))), [25.0, 100.0, 300.0, 500.0]);
+    }
+}
