@@ -3,7 +3,7 @@
 
     bench/capacity.py target/release/tokenlag OUT [PART...]
 
-Results that OUT already holds are kept. All parts take about four hours.
+Results that OUT already holds are kept. All parts take about five hours.
 """
 
 import argparse
@@ -11,29 +11,50 @@ import json
 import math
 import statistics
 import subprocess
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from servers import PREFILL_BOUND_DYNAMO, ROOT, SMALL_BATCH_DYNAMO, Setup, serving, summary_of
+from servers import (
+    A100,
+    H100,
+    KV_BOUND_DYNAMO,
+    PREFILL_BOUND_DYNAMO,
+    ROOT,
+    SMALL_BATCH_DYNAMO,
+    SMALL_GPU,
+    Setup,
+    serving,
+    summary_of,
+)
 
 
 @dataclass(frozen=True)
 class Server:
     setup: Setup
     flags: str
-    budget: str
-    searches: int
-    long_run: str
+    # Those of the long runs, which lie on both sides of the capacity.
+    rates: tuple[float, ...]
+    long_run: str = "5m"
+    budget: str = "5m"
+    searches: int = 2
 
 
+MIXED = "-i 100-2500 -o 20-200"
 SERVERS = {
-    "dynamo-prefill": Server(PREFILL_BOUND_DYNAMO, "-i 100-2500 -o 20-200 --slo ttft=450ms,tpot=40ms", "5m", 3, "6m"),
-    "dynamo-batch": Server(SMALL_BATCH_DYNAMO, "-i 100-1500 -o 10-100 --slo ttft=600ms,tpot=40ms", "5m", 3, "40m"),
-    "llama": Server(Setup("llama"), "-i 32-96 -o 8-16 --slo ttft=1500ms,tpot=200ms --percentile 90", "15m", 1, "6m"),
+    "vllm-small": Server(SMALL_GPU, "-i 100-1000 -o 20-80 --slo ttft=700ms,tpot=80ms", (7.6, 8.2, 8.8, 9.4)),
+    "vllm-a100": Server(A100, f"{MIXED} --slo ttft=1s,tpot=50ms", (4.6, 5.0, 5.4, 5.8)),
+    "vllm-h100": Server(H100, f"{MIXED} --slo ttft=450ms,tpot=25ms", (11, 12, 13, 14)),
+    "dynamo-prefill": Server(PREFILL_BOUND_DYNAMO, f"{MIXED} --slo ttft=450ms,tpot=40ms", (9, 9.6, 10.2, 10.8), "8m"),
+    "dynamo-batch": Server(
+        SMALL_BATCH_DYNAMO, "-i 100-1500 -o 10-100 --slo ttft=600ms,tpot=40ms", (6.5, 7, 7.5, 8), "12m"
+    ),
+    "dynamo-kv": Server(KV_BOUND_DYNAMO, f"{MIXED} --slo ttft=1s,tpot=40ms", (5, 5.4, 5.8, 6.2), "8m"),
+    "llama": Server(
+        Setup("llama"), "-i 32-96 -o 8-16 --slo ttft=1500ms,tpot=200ms --percentile 90", (0.21, 0.44), "6m", "15m", 1
+    ),
 }
-# The long runs are this factor under and over the median estimate. Those of a lone search are at its range's ends.
-STRADDLE = 1.08
 
 
 class Bench:
@@ -46,26 +67,38 @@ class Bench:
             summary_of(self.binary, self.out, f"{flags} --out {name}")
         return json.loads(summary.read_text())
 
-    def searches(self, name: str) -> None:
+    def commands(self, name: str) -> Iterator[tuple[str, str]]:
         server = SERVERS[name]
-        with serving(server.setup, self.port, self.out / f"{name}.log") as target:
-            search = f"capacity {target} {server.flags} --budget {server.budget}"
-            found = [self.measured(f"{name}-{seed}", f"{search} --seed {seed}") for seed in range(server.searches)]
-            middle = statistics.median(each["capacity"]["estimate"] for each in found)
-            loads = found[0]["capacity"]["range"] if len(found) == 1 else [middle / STRADDLE, middle * STRADDLE]
-            rates = [float(f"{load:.3g}") for load in loads]
-            run = f"run {target} {server.flags} --duration {server.long_run} --seed 100"
-            long_runs = [self.measured(f"{name}-at-{rate}", f"{run} --rate {rate}") for rate in rates]
-        ratios = [limit_ratio(each) for each in long_runs]
-        for rate, ratio, each in zip(rates, ratios, long_runs, strict=True):
-            print(f"{name}: {each['requests']['total']} requests at {rate}/s came to {ratio:.2f} times the limit")
-        logs = statistics.linear_regression([math.log(ratio) for ratio in ratios], [math.log(rate) for rate in rates])
-        truth = math.exp(logs.intercept)
-        for each in found:
+        for seed in range(server.searches):
+            yield f"{name}-{seed}", f"capacity {server.flags} --budget {server.budget} --seed {seed}"
+        # With one seed, all would have the same chance bursts, and the error of their result would not average out.
+        for seed, rate in enumerate(server.rates, 100):
+            flags = f"--rate {rate} --duration {server.long_run} --seed {seed} --no-server-metrics"
+            yield f"{name}-at-{rate}", f"run {server.flags} {flags}"
+
+    def measure(self, name: str) -> None:
+        missing = [(part, flags) for part, flags in self.commands(name) if not (self.out / part).exists()]
+        if missing:
+            with serving(SERVERS[name].setup, self.port, self.out / f"{name}.log") as target:
+                for part, flags in missing:
+                    self.measured(part, f"{flags} {target}")
+
+    def compare(self, name: str) -> None:
+        server = SERVERS[name]
+        results = [self.measured(part, flags) for part, flags in self.commands(name)]
+        ratios = [limit_ratio(each) for each in results[server.searches :]]
+        print(
+            f"{name}: the long runs came to",
+            *(f"{r:.2f} at {rate}/s" for r, rate in zip(ratios, server.rates, strict=True)),
+        )
+        line = statistics.linear_regression([math.log(rate) for rate in server.rates], [math.log(r) for r in ratios])
+        truth = math.exp(-line.intercept / line.slope)
+        for each in results[: server.searches]:
             capacity, passed = each["capacity"], each["capacity"]["passed"] or 0
+            low, high = capacity["range"]
             print(
-                f"{name}: estimate {capacity['estimate']} in {capacity['range']}, "
-                f"{capacity['estimate'] / truth - 1:+.1%} from {truth:.3g}; proved {passed / truth:.2f} of it; "
+                f"{name}: estimate {capacity['estimate']}, {capacity['estimate'] / truth - 1:+.1%} from {truth:.3g}; "
+                f"{low} to {high} {'holds' if low <= truth <= high else 'MISSES'} it; proved {passed / truth:.2f} of it; "
                 f"modelled: {capacity['is_modelled']}; checks: {[check['name'] for check in each['checks']]}"
             )
 
@@ -108,7 +141,8 @@ def main() -> None:
         elif part == "slots":
             bench.slots()
         else:
-            bench.searches(part)
+            bench.measure(part)
+            bench.compare(part)
 
 
 if __name__ == "__main__":

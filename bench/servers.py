@@ -4,8 +4,9 @@ import json
 import os
 import signal
 import subprocess
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -55,6 +56,11 @@ def running(command: list[str | Path], log: Path, variables: dict[str, str]) -> 
     finally:
         os.killpg(process.pid, signal.SIGTERM)
         process.wait()
+        # Its children hold the port until they have gone too.
+        with suppress(ProcessLookupError):
+            while True:
+                os.killpg(process.pid, 0)
+                time.sleep(0.2)
 
 
 @contextmanager
