@@ -1,7 +1,7 @@
 //! Recovers an engine's steps. A step sends a token to every decoding stream, so its chunks arrive together.
 
 use crate::record::Record;
-use crate::stats::{nearest_rank, sorted};
+use crate::stats::{median, nearest_rank, sorted};
 
 /// Chunks of one stream are one delivery if they are within this share of its mean gap, kept within these seconds.
 const SAME_DELIVERY: (f64, [f64; 2]) = (0.1, [0.000_05, 0.001]);
@@ -12,6 +12,8 @@ pub struct Stream {
     pub output_tokens: u32,
     /// When each delivery came. There is at least one.
     pub times_s: Vec<f64>,
+    /// How many tokens had come by then.
+    pub tokens: Vec<f32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -32,16 +34,21 @@ impl Stream {
         let (first_s, gaps) = (record.first_s.filter(|_| record.ttft_ms.is_some())?, &record.gaps_ms);
         let (share, [least_s, most_s]) = SAME_DELIVERY;
         let mean_s = gaps.iter().map(|&gap| f64::from(gap) / 1e3).sum::<f64>() / gaps.len().max(1) as f64;
-        let (mut at_s, mut times_s) = (first_s, vec![first_s]);
-        for gap_s in gaps.iter().map(|&gap| f64::from(gap).max(0.0) / 1e3) {
-            at_s += gap_s;
-            if gap_s > (mean_s * share).clamp(least_s, most_s) {
-                times_s.push(at_s);
-            }
-        }
         let prompt_tokens = record.input_tokens.or(record.asked_input_tokens).unwrap_or(1);
         let output_tokens = record.output_tokens.unwrap_or(0).max(gaps.len() as u32 + 1);
-        Some(Self { prompt_tokens, output_tokens, times_s })
+        let (mut at_s, mut times_s, mut tokens) = (first_s, Vec::new(), Vec::new());
+        let gaps_s = [0.0].into_iter().chain(gaps.iter().map(|&gap| f64::from(gap).max(0.0) / 1e3));
+        for (gap_s, so_far) in gaps_s.zip(running_tokens(record, output_tokens)) {
+            at_s += gap_s;
+            match tokens.last_mut().filter(|_| gap_s <= (mean_s * share).clamp(least_s, most_s)) {
+                Some(same_delivery) => *same_delivery = so_far,
+                None => {
+                    times_s.push(at_s);
+                    tokens.push(so_far);
+                }
+            }
+        }
+        Some(Self { prompt_tokens, output_tokens, times_s, tokens })
     }
 
     pub fn first_s(&self) -> f64 {
@@ -67,6 +74,25 @@ impl Stream {
     pub fn tokens_per_step(&self) -> Option<f64> {
         (self.times_s.len() > 1).then(|| f64::from(self.output_tokens - 1) / (self.times_s.len() - 1) as f64)
     }
+}
+
+/// The tokens so far at each chunk. With no running count they are shared out evenly, but for a last chunk that came
+/// early, as the rest of a stream interval does.
+fn running_tokens(record: &Record, output_tokens: u32) -> Vec<f32> {
+    let (gaps, counts) = (&record.gaps_ms, &record.chunk_tokens);
+    if !counts.is_empty() {
+        let each = counts.iter().chain(std::iter::repeat(&1)).take(gaps.len() + 1);
+        let add = |sum: &mut u32, tokens: &u32| {
+            *sum = sum.saturating_add(*tokens).min(output_tokens);
+            Some(*sum as f32)
+        };
+        return each.scan(0, add).collect();
+    }
+    let (later, count) = ((output_tokens - 1) as f32, gaps.len() as f32);
+    let recent = gaps.iter().rev().skip(1).take(5).map(|&gap| f64::from(gap));
+    let last_share = gaps.last().zip(median(recent)).map_or(1.0, |(last, usual)| (last / usual as f32).min(1.0));
+    let each = if later >= 2.0 * count { later / (count - 1.0 + last_share.max(0.0)) } else { later / count };
+    (0..=gaps.len()).map(|place| (1.0 + place as f32 * each.min(later)).min(later + 1.0)).collect()
 }
 
 /// A step ends where a stream gets its next token, or where none gets any for half of a quick step.
@@ -117,6 +143,20 @@ mod tests {
         let counts: Vec<_> = found.iter().map(|step| (step.streams, step.first_tokens, step.context)).collect();
         assert_eq!(counts, [(0, 1, 0.0), (1, 0, 101.0), (1, 1, 102.0), (2, 0, 204.0), (1, 0, 104.0)]);
         assert!(found.iter().all(|step| step.is_whole));
+    }
+
+    #[test]
+    fn each_delivery_has_its_tokens_by_the_servers_count_or_else_by_its_time() {
+        let tokens = |gaps_ms: &[f32], output: u32, counts: &[u32]| {
+            let (first_s, ttft_ms, output_tokens) = (Some(1.0), Some(1.0), Some(output));
+            let (gaps_ms, chunk_tokens) = (gaps_ms.into(), counts.into());
+            Stream::of(&Record { first_s, ttft_ms, output_tokens, gaps_ms, chunk_tokens, ..Record::default() })
+                .unwrap()
+                .tokens
+        };
+        assert_eq!(tokens(&[10.0, 20.0, 10.0], 5, &[1, 1, 2]), [1.0, 2.0, 4.0, 5.0]);
+        assert_eq!(tokens(&[80.0, 80.0, 20.0], 19, &[]), [1.0, 9.0, 17.0, 19.0]);
+        assert_eq!(tokens(&[10.0, 0.0, 10.0], 4, &[]), [1.0, 3.0, 4.0]);
     }
 
     #[test]

@@ -68,6 +68,7 @@ impl Finished {
             outcome: seen.outcome,
             error: clean(&seen.error),
             http_status: seen.http_status,
+            retry_after_s: seen.retry_after.map(to_s),
             target,
             input_tokens,
             output_tokens,
@@ -119,7 +120,8 @@ impl Finished {
                 record.tpot_error_ms = Some(tpot.error_ms).filter(|&ms| ms > 0.0);
             }
             record.max_gap_ms = (!chunks.gaps_ms.is_empty()).then(|| to_ms(chunks.max_gap));
-            record.gaps_ms = seen.chunks.map(|chunks| chunks.gaps_ms).unwrap_or_default();
+            (record.gaps_ms, record.chunk_tokens) =
+                seen.chunks.map(|chunks| (chunks.gaps_ms, chunks.tokens)).unwrap_or_default();
         }
         record
     }

@@ -58,6 +58,8 @@ pub struct Chunks {
     pub first: Nanos,
     pub last: Nanos,
     pub gaps_ms: Vec<f32>,
+    /// See [`Record::chunk_tokens`](super::Record::chunk_tokens).
+    pub tokens: Vec<u32>,
     pub max_gap: Nanos,
     pub read_lag: Nanos,
     pub first_error_bound: Nanos,
@@ -497,6 +499,14 @@ impl State {
         chunks.read_lag = chunks.read_lag.max(lag);
         chunks.any_unstamped |= !stamped;
         let at = chunks.last;
+        let before = self.seen.choices.first().and_then(|only| only.first.map_or(Some(0), |_| only.last.count));
+        if let Some(tokens) = payload.running.zip(before).map(|(now, before)| now.saturating_sub(before))
+            && tokens > 1
+            && self.seen.choices.len() == 1
+        {
+            chunks.tokens.resize(chunks.gaps_ms.len(), 1);
+            chunks.tokens.push(tokens);
+        }
         self.choice(payload.choice).add_chunk(at, payload.text, payload.running, payload.has_answer);
         if !stamped {
             self.bound_latest_chunk();

@@ -82,6 +82,9 @@ pub struct Record {
     pub outcome: Outcome,
     pub error: Option<String>,
     pub http_status: Option<u16>,
+    /// How long the server asked to be left alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry_after_s: Option<f64>,
     /// A position in `servers` of `run.json`.
     #[serde(default)]
     pub target: u16,
@@ -90,6 +93,9 @@ pub struct Record {
     pub class: u8,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub conversation: Option<Turn>,
+    /// In a fit, the number of its probe or saved run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub load: Option<u32>,
 
     pub ttft_ms: Option<f64>,
     pub ttft_from_due_ms: Option<f64>,
@@ -170,6 +176,9 @@ pub struct Record {
     /// The times between output chunks, to the microsecond.
     #[serde(default)]
     pub gaps_ms: Vec<f32>,
+    /// The tokens of each output chunk by the server's running count, up to the last that held several.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub chunk_tokens: Vec<u32>,
 }
 
 fn is_zero(seconds: &f64) -> bool {

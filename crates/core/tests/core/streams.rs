@@ -154,6 +154,15 @@ fn an_empty_delta_is_output_only_when_the_running_count_grows() {
 }
 
 #[test]
+fn the_tokens_of_merged_chunks_are_kept_and_a_plain_stream_lists_none() {
+    let chunk_tokens = |counts: [u32; 5]| {
+        let chunk = |count: u32| (f64::from(count) * 10.0, counted_delta(json!({"content": "a"}), count));
+        replay(Chat, &then(counts.map(chunk).into(), 900.0, end(Chat, counts[4]))).chunk_tokens
+    };
+    assert_eq!([[1, 2, 5, 6, 7], [1, 2, 3, 4, 5]].map(chunk_tokens), [vec![1, 1, 3], vec![]]);
+}
+
+#[test]
 fn a_tool_call_without_arguments_is_not_an_empty_reply() {
     let start = data(json!({"type": "content_block_start", "content_block": {"type": "tool_use", "name": "f"}}));
     let record = replay(Anthropic, &[(100.0, start), (200.0, end(Anthropic, 9))]);
