@@ -127,7 +127,7 @@ impl Probe<'_> {
 
     fn read_settings(&self, target: &mut Target, owner: &str) -> Result<()> {
         let pages = self_description::pages_of(owner).iter();
-        for page in pages.filter(|page| self.may_read_metrics || page.path != self_description::METRICS) {
+        for page in pages.filter(|page| self.may_read_metrics || !page.is_of_metrics()) {
             let request = target.endpoint.request(&target.endpoint.address.beside_root(page.path), None, None);
             let (answer, _) = self.call(&target.endpoint, request, Expect::Document, BRIEF)?;
             let settings = page.read(&answer.document).into_iter();

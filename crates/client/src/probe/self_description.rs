@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 use tokenlag_core::json_size::{MOST_VALUES, has_more_values_than};
-use tokenlag_core::record::reading::labels_of;
+use tokenlag_core::record::reading::{labels_of, values_of};
 
-pub const METRICS: &str = "metrics";
+const VLLM_METRICS: &str = "metrics";
+const TENSORRT_METRICS: &str = "prometheus/metrics";
 
 /// A page beside the API's root, and its fields. Each is a path, with `NAME=` before it if it is known by another name.
 pub struct InfoPage {
@@ -16,7 +17,8 @@ pub struct InfoPage {
 
 const SGLANG: &str = "version tp_size pp_size dp_size ep_size dtype quantization kv_cache_dtype mem_fraction_static \
     max_running_requests max_total_num_tokens chunked_prefill_size max_prefill_tokens schedule_policy \
-    disable_radix_cache attention_backend speculative_algorithm stream_interval";
+    disable_radix_cache attention_backend speculative_algorithm stream_interval page_size \
+    effective_max_running_requests=internal_states/0/effective_max_running_requests_per_dp";
 
 /// `owner` is the one that the server gives its model.
 pub fn pages_of(owner: &str) -> &'static [InfoPage] {
@@ -24,7 +26,7 @@ pub fn pages_of(owner: &str) -> &'static [InfoPage] {
         "vllm" => &[
             InfoPage { path: "version", fields: "version" },
             InfoPage {
-                path: METRICS,
+                path: VLLM_METRICS,
                 fields: "block_size cache_dtype enable_prefix_caching gpu_memory_utilization kv_cache_size_tokens num_gpu_blocks",
             },
         ],
@@ -36,15 +38,32 @@ pub fn pages_of(owner: &str) -> &'static [InfoPage] {
             fields: "version=build_info total_slots n_ctx=default_generation_settings/n_ctx model_path",
         }],
         "library" => &[InfoPage { path: "api/version", fields: "version" }],
-        "tensorrt_llm" => &[InfoPage { path: "version", fields: "version" }],
+        "tensorrt_llm" => &[
+            InfoPage { path: "version", fields: "version" },
+            InfoPage {
+                path: TENSORRT_METRICS,
+                fields: "max_batch_size=trtllm_max_batch_size_static max_num_tokens=trtllm_max_num_tokens_runtime \
+                    num_gpu_blocks=trtllm_kv_cache_max_blocks tokens_per_block=trtllm_kv_cache_tokens_per_block",
+            },
+            InfoPage { path: "server_info", fields: "max_batch_size tokens_per_block" },
+        ],
         _ => &[],
     }
 }
 
 impl InfoPage {
+    pub fn is_of_metrics(&self) -> bool {
+        [VLLM_METRICS, TENSORRT_METRICS].contains(&self.path)
+    }
+
     pub fn read(&self, body: &[u8]) -> BTreeMap<String, String> {
         let page = match self.path {
-            METRICS => labels_of(&String::from_utf8_lossy(body), "vllm_cache_config_info").into_iter().collect(),
+            VLLM_METRICS => labels_of(&String::from_utf8_lossy(body), "vllm_cache_config_info").into_iter().collect(),
+            // A gauge is zero until it has been set.
+            TENSORRT_METRICS => values_of(&String::from_utf8_lossy(body))
+                .filter(|(_, value)| *value >= 1.0)
+                .map(|(name, value)| (name, value as u64))
+                .collect(),
             _ if has_more_values_than(body, MOST_VALUES) => Value::Null,
             _ => serde_json::from_slice(body).unwrap_or_default(),
         };
@@ -79,5 +98,7 @@ mod tests {
         assert_eq!(read("sglang", 0, r#"{"api_key":"k","tp_size":2,"quantization":null}"#), "tp_size=2");
         let metrics = "vllm:cache_config_info{block_size=\"16\",engine=\"0\",num_gpu_blocks=\"None\"} 1.0";
         assert_eq!([read("vllm", 1, metrics), read("vllm", 0, "<html>")], ["block_size=16", ""]);
+        let gauges = "trtllm_kv_cache_max_blocks{dp_rank=\"0\"} 9000.0\ntrtllm_max_num_tokens_runtime 0.0\nother 1";
+        assert_eq!(read("tensorrt_llm", 1, gauges), "num_gpu_blocks=9000");
     }
 }

@@ -2,7 +2,7 @@
 
 mod prometheus;
 
-pub use prometheus::labels_of;
+pub use prometheus::{labels_of, values_of};
 
 use serde::{Deserialize, Serialize};
 

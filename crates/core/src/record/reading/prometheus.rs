@@ -143,6 +143,11 @@ pub fn labels_of<'a>(page: &'a str, name: &str) -> Labels<'a> {
         .unwrap_or_default()
 }
 
+/// The name and value of each line.
+pub fn values_of(page: &str) -> impl Iterator<Item = (String, f64)> {
+    page.lines().filter_map(Line::parse).map(|line| (line.name, line.value))
+}
+
 /// The exporter gives watts, millijoules, percent and MiB.
 fn gpus(lines: &[Line]) -> Option<GpuReading> {
     let series = ["POWER_USAGE", "TOTAL_ENERGY_CONSUMPTION", "GPU_UTIL", "FB_USED"].map(|name| by_gpu(lines, name));
