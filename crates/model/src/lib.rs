@@ -13,4 +13,5 @@ pub mod prediction;
 pub mod predictor;
 pub mod probes;
 pub mod scheduler;
+pub mod settings;
 pub mod unmodelled;
