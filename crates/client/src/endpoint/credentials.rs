@@ -23,6 +23,36 @@ const VENDORS: [(&str, &str); 10] = [
     ("ollama.com", "OLLAMA_API_KEY"),
 ];
 
+/// Others that bill by the token.
+const BILLING_HOSTS: [&str; 14] = [
+    "api.cerebras.ai",
+    "api.cohere.com",
+    "api.deepinfra.com",
+    "api.deepseek.com",
+    "api.fireworks.ai",
+    "api.mistral.ai",
+    "api.moonshot.ai",
+    "api.perplexity.ai",
+    "api.sambanova.ai",
+    "api.together.ai",
+    "api.together.xyz",
+    "api.x.ai",
+    "aiplatform.googleapis.com",
+    "router.huggingface.co",
+];
+
+/// Whether it is a vendor's, where tokens cost money.
+pub fn is_vendors_host(host: &str) -> bool {
+    let host = host.trim_end_matches('.');
+    let is_regional =
+        host.ends_with("-aiplatform.googleapis.com") || host.starts_with("bedrock-") && host.contains(".amazonaws.");
+    is_regional || VENDORS.iter().map(|(vendor, _)| *vendor).chain(BILLING_HOSTS).any(|vendor| is_host_of(vendor, host))
+}
+
+fn is_host_of(vendor: &str, host: &str) -> bool {
+    host == vendor || vendor.starts_with('.') && host.ends_with(vendor)
+}
+
 pub fn vendor_key_variables() -> impl Iterator<Item = &'static str> {
     VENDORS.iter().map(|(_, variable)| *variable)
 }
@@ -123,8 +153,7 @@ pub(super) fn headers(
 
 fn vendor_key(address: &Address, environment: Environment) -> Option<String> {
     let host = Some(address.host()).filter(|_| address.origin().scheme() == "https")?;
-    let owns = |vendor: &str| if vendor.starts_with('.') { host.ends_with(vendor) } else { host == vendor };
-    VENDORS.iter().filter(|(vendor, _)| owns(vendor)).find_map(|(_, variable)| environment(variable))
+    VENDORS.iter().filter(|(vendor, _)| is_host_of(vendor, host)).find_map(|(_, variable)| environment(variable))
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ mod proxy;
 mod tls;
 
 pub use address::Address;
-pub use credentials::{Header, vendor_key_variables};
+pub use credentials::{Header, is_vendors_host, vendor_key_variables};
 pub use tls::{Trust, crypto_provider};
 pub use url::Url;
 
