@@ -23,6 +23,8 @@ pub struct Segment {
     pub warmup_s: Option<f64>,
     /// When the first is due, or `None` for at once.
     pub begin: Option<Nanos>,
+    /// Sending stops for good when a request is due with so many in flight.
+    pub ceiling: Option<u32>,
 }
 
 /// Where a segment's records go.
@@ -46,7 +48,13 @@ pub struct SegmentEnd {
 impl Segment {
     /// With no warm-up, and at once.
     pub fn of(settings: Settings, requests: Requests) -> Self {
-        Self { settings, requests: [Box::new(std::iter::empty()), requests], warmup_s: Some(0.0), begin: None }
+        Self {
+            settings,
+            requests: [Box::new(std::iter::empty()), requests],
+            warmup_s: Some(0.0),
+            begin: None,
+            ceiling: None,
+        }
     }
 }
 
@@ -69,6 +77,7 @@ impl Session<'_> {
             warmup_s: segment.warmup_s,
             begin: segment.begin,
             budget: setup.resolved.budget.clone(),
+            ceiling: segment.ceiling,
             workers: setup.resolved.spec.load.workers,
             origin,
         })?;

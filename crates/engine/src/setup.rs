@@ -57,6 +57,7 @@ impl<'a> Setup<'a> {
             requests: [Phase::Warmup, Phase::Measured].map(|phase| self.requests(phase, settings)),
             warmup_s: Plan::warmup_s(&settings.load, &settings.workload, self.resolved.files.rows()),
             begin: None,
+            ceiling: None,
         }
     }
 

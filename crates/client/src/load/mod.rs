@@ -42,6 +42,8 @@ pub struct RunConfig {
     /// When the first is due, or `None` for at once.
     pub begin: Option<Nanos>,
     pub budget: Arc<TokenBudget>,
+    /// Sending stops for good when a request is due with so many in flight.
+    pub ceiling: Option<u32>,
     /// How many worker threads, or `None` to choose.
     pub workers: Option<usize>,
     pub keep_text: bool,
@@ -59,6 +61,7 @@ pub struct Health {
     pub longest_pause: Nanos,
     pub ran_out_of_sockets: bool,
     pub ran_out_of_tokens: bool,
+    pub reached_ceiling: bool,
 }
 
 impl Health {
@@ -70,6 +73,7 @@ impl Health {
             longest_pause: self.longest_pause.max(later.longest_pause),
             ran_out_of_sockets: self.ran_out_of_sockets || later.ran_out_of_sockets,
             ran_out_of_tokens: self.ran_out_of_tokens || later.ran_out_of_tokens,
+            reached_ceiling: self.reached_ceiling || later.reached_ceiling,
         }
     }
 }

@@ -24,6 +24,7 @@ pub struct Worker<W> {
     keep_text: bool,
     streamed: bool,
     timeout: Nanos,
+    ceiling: usize,
     origin: Nanos,
     /// When each free slot came free, oldest first, or `None` for one not yet used. Absent if there is no limit.
     free_slots: Option<VecDeque<Option<Nanos>>>,
@@ -45,6 +46,7 @@ impl<W: Wire> Worker<W> {
             keep_text: config.keep_text,
             streamed: config.settings.stream,
             timeout: from_s(config.settings.timeout_s),
+            ceiling: config.ceiling.map_or(usize::MAX, |requests| requests as usize),
             origin: config.origin,
             free_slots: slots.map(|slots| vec![None; slots].into()),
             next: None,
@@ -154,8 +156,10 @@ impl<W: Wire> Worker<W> {
             finished.seen = Observed::failure(outcome, "still waiting to be sent when time was up".to_owned());
             return self.end(finished, now);
         }
-        let Some(charge) = self.shared.budget.charge(asked) else {
-            (self.health.ran_out_of_tokens, self.stopped) = (true, true);
+        let has_room = self.shared.in_flight.load(Relaxed) < self.ceiling;
+        let Some(charge) = has_room.then(|| self.shared.budget.charge(asked)).flatten() else {
+            *if has_room { &mut self.health.ran_out_of_tokens } else { &mut self.health.reached_ceiling } = true;
+            self.stopped = true;
             return self.shared.stopped.store(true, Relaxed);
         };
         self.shared.in_flight.fetch_add(1, Relaxed);
