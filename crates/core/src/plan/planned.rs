@@ -75,6 +75,15 @@ impl Planned {
         }
     }
 
+    /// Itself, and the turns that follow if each reply is as long as was asked.
+    pub fn turns(self) -> impl Iterator<Item = Planned> {
+        std::iter::successors(Some(self), |planned| {
+            let later = planned.later_turns.get(usize::from(planned.turn))?;
+            let next = planned.later_turn(planned.turn + 1, planned.input_tokens.saturating_add(planned.output_tokens));
+            Some(next.clipped(0).filter(|_| matches!(later.prompt, Prompt::Appended(_))).unwrap_or(next))
+        })
+    }
+
     /// A later turn, all but an appended message, after a prompt and reply of `history_tokens`.
     pub fn later_turn(&self, turn: u16, history_tokens: u32) -> Planned {
         let later = &self.later_turns[usize::from(turn) - 1];

@@ -186,6 +186,11 @@ fn is_zero(seconds: &f64) -> bool {
 }
 
 impl Record {
+    /// Whether the server said that it has too much to do.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.http_status, Some(429 | 503 | 529))
+    }
+
     /// For a request whose text must reach no file, since a server's error may quote it.
     pub fn without_servers_words(self) -> Self {
         let is_servers = matches!(self.outcome, Outcome::HttpError | Outcome::StreamError);

@@ -1,7 +1,7 @@
 //! What a run or a sweep would send, without contacting any server.
 
 use anyhow::{Result, anyhow, ensure};
-use tokenlag_core::plan::{Phase, Plan, Planned, Prompt};
+use tokenlag_core::plan::{Phase, Plan, Planned};
 use tokenlag_core::spec::settings::{Pace, Settings};
 
 use crate::context::fit_to_context;
@@ -43,16 +43,10 @@ impl Planning {
     /// The measured requests of a step. Later turns are those that follow if each reply is as long as was asked.
     pub fn requests(&self, step: &Settings) -> impl Iterator<Item = Result<Planned>> {
         let conversation = |first: Result<Planned, String>| {
-            std::iter::successors(Some(first.map_err(|fault| anyhow!(fault))), |turn| {
-                next_turn(turn.as_ref().ok()?).map(Ok)
-            })
+            let (turns, fault) =
+                first.map_or_else(|fault| (None, Some(anyhow!(fault))), |first| (Some(first.turns()), None));
+            turns.into_iter().flatten().map(Ok).chain(fault.map(Err))
         };
         Plan::own(Phase::Measured, &step.load, &step.workload, self.files.rows()).flat_map(conversation)
     }
-}
-
-fn next_turn(planned: &Planned) -> Option<Planned> {
-    let later = planned.later_turns.get(usize::from(planned.turn))?;
-    let next = planned.later_turn(planned.turn + 1, planned.input_tokens.saturating_add(planned.output_tokens));
-    Some(next.clipped(0).filter(|_| matches!(later.prompt, Prompt::Appended(_))).unwrap_or(next))
 }
