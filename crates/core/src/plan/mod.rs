@@ -202,9 +202,7 @@ impl Plan {
         let mut written = row.later.take().map(Vec::into_iter);
         let turn = |number| {
             let (text, message_tokens, output_tokens) = match written.as_mut() {
-                Some(written) => written
-                    .next()
-                    .map(|(text, output_tokens)| (Some(text.clone()), estimate_tokens(&text), output_tokens))?,
+                Some(written) => written.next().map(|(text, [message, reply])| (Some(text), message, reply))?,
                 None => {
                     let length = conversation.turn_tokens.or(class.map(|class| class.input_tokens));
                     let message_tokens = length.map_or(row.input_tokens, |length| length.draw(random));

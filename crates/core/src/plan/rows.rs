@@ -24,8 +24,8 @@ pub struct Row {
     /// Equal ids stand for equal text.
     pub block_ids: Vec<u64>,
     pub given: Option<Arc<Content>>,
-    /// The user's further messages, each with its reply's length, if the row is a conversation.
-    pub later: Option<Vec<(String, u32)>>,
+    /// The user's further messages, each with its own length and its reply's, if the row is a conversation.
+    pub later: Option<Vec<(String, [u32; 2])>>,
     /// The further turns, if the row is the first of a recorded session.
     pub session: Vec<LaterTurn>,
     /// Whether its hash ids mean nothing outside its session.
@@ -52,7 +52,7 @@ impl Row {
     /// With `length` in place of each of its own reply lengths.
     pub(super) fn with_output(mut self, length: Length, random: &mut ChaCha8Rng) -> Self {
         (self.output_tokens, self.output_is_cap) = (length.draw(random), false);
-        for (_, tokens) in self.later.iter_mut().flatten() {
+        for (_, [_, tokens]) in self.later.iter_mut().flatten() {
             *tokens = length.draw(random);
         }
         self

@@ -102,8 +102,10 @@ pub fn parse(value: Value, unused: &mut Unused) -> Result<Parsed> {
         Some(_) => Some("ShareGPT dataset"),
         None => None,
     };
-    let with_length =
-        |(text, reply): (String, Option<u32>)| (text, reply.or(length).or(cap).unwrap_or(DEFAULT_OUTPUT_TOKENS));
+    let with_length = |(text, reply): (String, Option<u32>)| {
+        let lengths = [estimate_tokens(&text), reply.or(length).or(cap).unwrap_or(DEFAULT_OUTPUT_TOKENS)];
+        (text, lengths)
+    };
     let row = Row {
         input_tokens: messages.iter().map(|message| estimate_tokens(&message.text())).sum::<u32>().max(1),
         output_tokens,
