@@ -16,6 +16,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::bufread::MultiGzDecoder;
 use serde::de::DeserializeOwned;
 use tokenlag_core::json_size::{MOST_VALUES, has_more_values_than};
 use tokenlag_core::text::count;
@@ -29,21 +30,32 @@ pub fn variable(name: &str) -> Option<String> {
 }
 
 /// Passes UTF-8 through, without any byte-order mark, and converts UTF-16 to it.
-pub fn as_utf8(bytes: impl Read) -> impl Read {
+fn as_utf8(bytes: impl Read) -> impl Read {
     DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
+}
+
+/// The text of a file that may be in gzip or zstd.
+fn unpacked(mut file: BufReader<File>) -> Result<Box<dyn Read + Send>> {
+    Ok(match file.fill_buf()? {
+        [0x1f, 0x8b, ..] => Box::new(as_utf8(MultiGzDecoder::new(file))),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+            Box::new(as_utf8(zstd::Decoder::with_buffer(file)?))
+        }
+        _ => Box::new(as_utf8(file)),
+    })
 }
 
 /// Enough of a file's start to tell what it is.
 pub fn read_head(path: &Path) -> Result<String> {
     let mut head = Vec::new();
-    as_utf8(File::open(path)?).take(16 << 10).read_to_end(&mut head)?;
+    unpacked(BufReader::new(File::open(path)?))?.take(16 << 10).read_to_end(&mut head)?;
     Ok(String::from_utf8_lossy(&head).into_owned())
 }
 
 /// Reads a whole text file of at most `limit_mib`.
 pub fn read_text(path: &Path, limit_mib: u64) -> Result<String> {
     let mut bytes = Vec::new();
-    as_utf8(File::open(path)?).take((limit_mib << 20) + 1).read_to_end(&mut bytes)?;
+    unpacked(BufReader::new(File::open(path)?))?.take((limit_mib << 20) + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= limit_mib << 20, "it is larger than the limit of {limit_mib} MiB");
     String::from_utf8(bytes).map_err(|_| anyhow::anyhow!("it is not text; save it as UTF-8"))
 }
@@ -64,7 +76,7 @@ pub fn read_json_lines<T: DeserializeOwned>(
     mut take: impl FnMut(T) -> Result<()>,
 ) -> Result<Option<String>> {
     let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let (mut reader, mut line) = (BufReader::with_capacity(1 << 16, as_utf8(file)), Vec::new());
+    let (mut reader, mut line) = (BufReader::with_capacity(1 << 16, unpacked(BufReader::new(file))?), Vec::new());
     for number in 1_u64.. {
         let place = || format!("{} line {number}", path.display());
         line.clear();

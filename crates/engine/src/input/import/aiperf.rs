@@ -81,6 +81,7 @@ pub fn read(path: &Path, wanted: Option<&str>, observer: &dyn Observer) -> Resul
         tool: "AIPerf",
         differences,
         model: None,
+        server_settings: BTreeMap::new(),
         api: Api::Chat,
         pace: Pace::Unstated,
         started_at,

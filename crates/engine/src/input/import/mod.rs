@@ -3,6 +3,7 @@
 mod aiperf;
 mod vllm;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -19,6 +20,8 @@ use tokenlag_core::time::LONGEST_S;
 
 use super::read_head;
 use crate::Observer;
+
+pub const UNSTATED_MODEL: &str = "an unstated model";
 
 /// One request as another tool saw it.
 #[derive(Default)]
@@ -40,6 +43,8 @@ struct Import {
     tool: &'static str,
     differences: Vec<String>,
     model: Option<String>,
+    /// In the server's own words.
+    server_settings: BTreeMap<String, String>,
     api: Api,
     pace: Pace,
     /// RFC 3339, or whatever the file gives.
@@ -49,26 +54,37 @@ struct Import {
     requests: Vec<ImportedRequest>,
 }
 
-/// Recognises the file by its content. `phase` chooses one of an AIPerf run's.
-pub fn read(path: &Path, phase: Option<&str>, observer: &dyn Observer) -> Result<(Manifest, Vec<Record>)> {
+type Run = (Manifest, Vec<Record>);
+
+/// The one run that a file holds. `phase` chooses one of an AIPerf run's.
+pub fn read(path: &Path, phase: Option<&str>, observer: &dyn Observer) -> Result<Run> {
+    let runs = read_all(path, phase, observer)?;
+    let count = runs.len();
+    let only = runs.into_iter().next().filter(|_| count == 1);
+    only.with_context(|| {
+        format!("cannot import {}: it holds {count} results; put each in a file of its own", path.display())
+    })
+}
+
+/// Recognises the file by its content.
+pub fn read_all(path: &Path, phase: Option<&str>, observer: &dyn Observer) -> Result<Vec<Run>> {
     let read = || {
         let head = read_head(path)?;
-        let import = match head.trim_start().chars().next() {
-            Some('{') if head.contains("\"request_start_ns\"") => aiperf::read(path, phase, observer)?,
+        let imports = match head.trim_start().chars().next() {
+            Some('{') if head.contains("\"request_start_ns\"") => vec![aiperf::read(path, phase, observer)?],
             _ if phase.is_some() => bail!("--phase is only for AIPerf's profile_export.jsonl"),
             Some('{') => vllm::read(path)?,
             _ => bail!("{UNKNOWN}"),
         };
-        import.into_run()
+        imports.into_iter().map(Import::into_run).collect::<Result<_>>()
     };
     read().with_context(|| format!("cannot import {}", path.display()))
 }
 
-const UNKNOWN: &str =
-    "it is not a tokenlag result, a file from `vllm bench serve --save-detailed` or AIPerf's profile_export.jsonl";
+const UNKNOWN: &str = "it is not a tokenlag result, a file from `vllm bench serve --save-detailed` or SGLang's bench_serving, or AIPerf's profile_export.jsonl";
 
 impl Import {
-    fn into_run(mut self) -> Result<(Manifest, Vec<Record>)> {
+    fn into_run(mut self) -> Result<Run> {
         self.requests.sort_by(|a, b| a.due_s.total_cmp(&b.due_s));
         let origin_s = self.requests.first().context("it holds no measured request")?.due_s;
         let records: Vec<Record> = (0..)
@@ -81,8 +97,11 @@ impl Import {
         let workload = Workload::fixed(usual(|record| record.input_tokens), usual(|record| record.output_tokens));
         let stream = records.iter().any(|record| record.ttft_ms.is_some())
             || records.iter().all(|record| record.e2e_ms.is_none());
-        let model = self.model.map_or("an unstated model".to_owned(), |name| Secrets::default().clean(&name));
-        let servers = vec![Server::named("an unstated address".to_owned(), self.api, model)];
+        let model = self.model.map_or(UNSTATED_MODEL.to_owned(), |name| Secrets::default().clean(&name));
+        let servers = vec![Server {
+            settings: self.server_settings,
+            ..Server::named("an unstated address".to_owned(), self.api, model)
+        }];
         let manifest = Manifest {
             ended: Some(Ended::default()),
             provenance: Some(Provenance::Imported {

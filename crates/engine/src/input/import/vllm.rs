@@ -1,9 +1,12 @@
-//! `vllm bench serve --save-detailed`: one object of parallel arrays, in seconds.
+//! `vllm bench serve --save-detailed`, and SGLang's `bench_serving --output-details` that descends from it: an object
+//! of parallel arrays, in seconds. Either may append one after another to a file.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
+use serde_json::Value;
 use serde_json::value::RawValue;
 use tokenlag_core::api::Api;
 use tokenlag_core::json_size::{MOST_VALUES, has_more_values_than};
@@ -47,19 +50,30 @@ struct Saved {
     start_times: Option<Vec<f64>>,
     latencies: Option<Vec<f64>>,
     queue_times: Option<Vec<f64>>,
+    /// Only SGLang's has these.
+    total_output_tokens_retokenized: Option<u64>,
+    server_info: Option<Value>,
 }
 
-pub fn read(path: &Path) -> Result<Import> {
+pub fn read(path: &Path) -> Result<Vec<Import>> {
     // Python writes these two, which JSON does not have.
     let text = read_text(path, LARGEST_MIB)?.replace(": Infinity", ": null").replace(": NaN", ": null");
     ensure!(
         !has_more_values_than(text.as_bytes(), MOST_VALUES + text.len() / LEAST_BYTES_A_VALUE),
         "it holds more than the limit of one JSON value for every {LEAST_BYTES_A_VALUE} bytes; import the file as vLLM wrote it"
     );
-    let saved: Saved = serde_json::from_str(&text).context("it is not one whole result of `vllm bench serve`")?;
+    let results = serde_json::Deserializer::from_str(&text).into_iter();
+    results.map(|saved| import(saved.context("it is not one whole result of `vllm bench serve`")?)).collect()
+}
+
+fn import(saved: Saved) -> Result<Import> {
+    let (tool, flag) = match saved.is_sglangs() {
+        true => ("sglang.bench_serving", "--output-details"),
+        false => ("vllm bench serve", "--save-detailed"),
+    };
     ensure!(saved.ttfts.is_some() || saved.completed.is_some(), UNKNOWN);
     let (Some(ttfts), Some(itls), Some(output_lens)) = (&saved.ttfts, &saved.itls, &saved.output_lens) else {
-        anyhow::bail!("it has no per-request values; run `vllm bench serve` again with --save-detailed");
+        anyhow::bail!("it has no per-request values; run `{tool}` again with {flag}");
     };
     let others = [
         saved.input_lens.as_ref().map(Vec::len),
@@ -113,7 +127,8 @@ pub fn read(path: &Path) -> Result<Import> {
         ));
     }
     Ok(Import {
-        tool: "vllm bench serve",
+        tool,
+        server_settings: saved.server_settings(),
         differences,
         api: if saved.backend.as_deref() == Some("openai-chat") { Api::Chat } else { Api::Completions },
         requests: (0..ttfts.len()).map(request).collect(),
@@ -125,11 +140,31 @@ pub fn read(path: &Path) -> Result<Import> {
 }
 
 impl Saved {
+    fn is_sglangs(&self) -> bool {
+        self.total_output_tokens_retokenized.is_some()
+            || self.backend.as_deref().is_some_and(|name| name.starts_with("sglang"))
+    }
+
+    /// Only numbers under known names, since the server's own page may hold a key.
+    fn server_settings(&self) -> BTreeMap<String, String> {
+        let names = [
+            "max_running_requests",
+            "chunked_prefill_size",
+            "max_total_num_tokens",
+            "page_size",
+            "stream_interval",
+            "dp_size",
+        ];
+        let setting = |name: &str| Some((name.to_owned(), self.server_info.as_ref()?[name].as_u64()?.to_string()));
+        names.into_iter().filter_map(setting).collect()
+    }
+
     fn pace(&self, requests: usize) -> Pace {
         let max_concurrency = self.max_concurrency.filter(|&cap| cap > 0);
         let arrival = match self.burstiness {
             Some(1.0) => Arrival::Poisson,
             Some(shape) => Arrival::Gamma(shape),
+            None if self.is_sglangs() => Arrival::Poisson,
             None => Arrival::Constant,
         };
         // A ramp leaves `request_rate` at its default, which is infinite.
@@ -138,6 +173,9 @@ impl Saved {
                 (Some(rate), ramp_to @ Some(_)) => Pace::Open { rate, arrival, ramp_to, max_concurrency },
                 _ => Pace::Unstated,
             };
+        }
+        if self.request_rate.as_ref().is_some_and(|rate| rate.get() == "\"trace\"") {
+            return Pace::Unstated;
         }
         match self.request_rate.as_ref().and_then(|rate| serde_json::from_str(rate.get()).ok()) {
             Some(rate) => Pace::Open { rate, arrival, ramp_to: None, max_concurrency },

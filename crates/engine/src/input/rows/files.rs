@@ -5,11 +5,10 @@ use std::io::{BufRead, BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use flate2::bufread::MultiGzDecoder;
 use serde::de::IgnoredAny;
 
 use super::parquet::ParquetLines;
-use crate::input::as_utf8;
+use crate::input::unpacked;
 
 /// How much of a file's start is looked at to tell its format.
 const HEAD_BYTES: u64 = 64 << 10;
@@ -87,13 +86,9 @@ impl Opened {
         ensure!(path.metadata()?.is_file(), "it is not a plain file, and it has to be read twice");
         let mut file = BufReader::new(File::open(path)?);
         let mut rest: Box<dyn Read + Send> = match file.fill_buf()? {
-            [0x1f, 0x8b, ..] => Box::new(as_utf8(MultiGzDecoder::new(file))),
-            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
-                Box::new(as_utf8(zstd::Decoder::with_buffer(file)?))
-            }
             [b'P', b'K', 3, 4, ..] => bail!("it is a zip file or a workbook; unpack it, or save it as CSV"),
             [b'P', b'A', b'R', b'1', ..] => Box::new(ParquetLines::open(File::open(path)?)?),
-            _ => Box::new(as_utf8(file)),
+            _ => unpacked(file)?,
         };
         let mut head = Vec::new();
         rest.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
