@@ -10,7 +10,7 @@ use tokenlag_core::record::manifest::Manifest;
 use tokenlag_core::secrets::Secrets;
 use tokenlag_core::spec::settings::Settings;
 use tokenlag_core::text::{count, span};
-use tokenlag_core::time::{MILLISECOND, Nanos, SECOND, from_s};
+use tokenlag_core::time::{LONGEST_S, MILLISECOND, Nanos, SECOND, from_s, to_s};
 
 use crate::backend::{KnownServer, Link, Targets};
 use crate::context::fit_to_context;
@@ -32,12 +32,19 @@ pub struct Session<'a> {
     pub servers: Vec<KnownServer>,
     /// Those of the spec, and those that were found on the way to the servers.
     pub secrets: Secrets,
+    /// How long the servers took to say what they are, once they were ready.
+    pub opening_s: f64,
     sizes: Sizes,
 }
 
 impl<'a> Session<'a> {
     /// Checks that every one of `planned` can run, and probes the servers.
     pub fn open(engine: Engine<'a>, resolved: Resolved, planned: &[Settings]) -> Result<Self> {
+        Self::open_within(engine, resolved, planned, LONGEST_S)
+    }
+
+    /// The same as part of a `--budget`. Waiting for a server to start is no part of that.
+    pub fn open_within(engine: Engine<'a>, resolved: Resolved, planned: &[Settings], budget_s: f64) -> Result<Self> {
         for settings in planned {
             settings.validate(false).map_err(|why| anyhow!(why))?;
             expect_enough_files(settings, engine.backend.open_file_limit())?;
@@ -47,8 +54,16 @@ impl<'a> Session<'a> {
         let connect = || {
             let mut session = Self::locate(&setup, &setup.resolved.targets)?;
             session.sizes = Sizes::of(planned);
-            let is_cancelled = || engine.observer.is_cancelled();
-            session.servers = session.link.probe(&probe(&setup, &session.sizes, &session.secrets, &is_cancelled))?;
+            let began = engine.backend.now();
+            let is_late = || engine.backend.now() - began > from_s(budget_s);
+            let must_stop = || engine.observer.is_cancelled() || is_late();
+            let servers = session.link.probe(&probe(&setup, &session.sizes, &session.secrets, &must_stop));
+            ensure!(
+                servers.is_ok() || !is_late(),
+                "the server did not answer the opening requests within --budget {}; raise it",
+                span(budget_s)
+            );
+            (session.servers, session.opening_s) = (servers?, to_s(engine.backend.now() - began));
             Ok(session)
         };
         let session = wait_for(engine, wait_s.unwrap_or(0.0), connect).map_err(|error| match wait_s {
@@ -87,7 +102,7 @@ impl<'a> Session<'a> {
     fn locate(setup: &Arc<Setup<'a>>, targets: &Targets) -> Result<Self> {
         let mut secrets = setup.resolved.secrets.clone();
         let link = setup.engine.backend.locate(targets, &mut secrets)?;
-        Ok(Self { setup: setup.clone(), link, servers: Vec::new(), secrets, sizes: Sizes::default() })
+        Ok(Self { setup: setup.clone(), link, servers: Vec::new(), secrets, opening_s: 0.0, sizes: Sizes::default() })
     }
 
     /// Waits up to so many seconds for every server to answer. Returns how many tries failed, and whether one did not.
