@@ -1,14 +1,22 @@
-//! Learns a server from the times of its chunks, as a profile that the simulator's batching model can run.
+//! A model of an inference server, learnt from the times of its chunks. Nothing here has a socket, file or clock.
 //!
-//! A [`probes::Prober`] chooses what to send. [`learn::learn`] turns records into a [`model::ServerModel`], and
-//! [`prediction`] turns simulations of that into figures with ranges. Nothing here has a socket, file or clock.
+//! - [`scheduler`] is the model: how an engine fills its steps, and what they cost.
+//! - [`probes`] chooses what to send, and [`observe`] reduces the records to steps.
+//! - [`learn`] turns those into the fitted part of a [`model::ServerModel`].
+//! - [`prediction`] turns simulations of that into figures with ranges, which [`predictor`] answers questions with.
+//! - [`capacity`] finds the highest load that meets an SLO, by the model and by trials.
 //!
 //! This crate is internal to tokenlag and makes no promise of stability.
 
+pub mod arrivals;
 pub mod capacity;
 pub mod findings;
 pub mod learn;
+mod least_squares;
+pub mod lengths;
+pub mod measured;
 pub mod model;
+pub mod observe;
 pub mod prediction;
 pub mod predictor;
 pub mod probes;

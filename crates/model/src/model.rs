@@ -9,9 +9,15 @@ use tokenlag_core::spec::workload::Workload;
 use tokenlag_core::stats::Interval;
 
 use crate::findings::Findings;
+use crate::lengths::Lengths;
+use crate::measured::MeasuredLoad;
+use crate::settings::{ServerSettings, Setting, SettingValue};
 use crate::unmodelled::UnmodelledBehaviour;
 
+/// That of `model.json`. Format 2 added costs and rules that a reader of format 1 would silently leave out.
+pub const FORMAT: u32 = 2;
 const MAX_CURVE_POINTS: usize = 1000;
+const MAX_ALTERNATIVES: usize = 100;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
@@ -21,8 +27,16 @@ pub struct ServerModel {
     #[serde(flatten)]
     pub labels: Labels,
     pub server: Server,
-    /// The one that it was fitted around, whose lengths a prediction takes unless it is given others.
+    /// The one that it was fitted around, which a prediction takes unless it is given another.
     pub workload: Workload,
+    /// They stand for that workload where it came from a file.
+    #[serde(default, skip_serializing_if = "Lengths::is_empty")]
+    pub lengths: Lengths,
+    /// The saved runs that it was fitted to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub measured_loads: Vec<MeasuredLoad>,
+    #[serde(default)]
+    pub server_settings: ServerSettings,
     pub requests: u64,
     /// Why its probes ended early, if they did.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -39,6 +53,9 @@ pub struct Fitted {
     pub findings: Findings,
     pub probed: Probed,
     pub held_out: HeldOut,
+    /// Other costs that the records allow as well.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub alternatives: Vec<Costs>,
 }
 
 /// How far the records went.
@@ -53,14 +70,14 @@ pub struct Probed {
     pub steps: u64,
 }
 
-/// How the model did on records that its costs were not fitted to. Errors are shares.
+/// How the model did on loads that its costs were not fitted to. Errors are shares.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct HeldOut {
     /// The median over requests.
     pub ttft_error: f64,
     pub tpot_error: f64,
-    /// What four in five blocks of neighbouring requests kept within: in total time, in TTFT and in TPOT.
+    /// What a whole load keeps within, at 95%: in the server's speed, and beyond that in TTFT and in TPOT.
     pub speed_error: f64,
     pub ttft_bias: f64,
     pub tpot_bias: f64,
@@ -76,13 +93,33 @@ pub struct Pair {
 }
 
 impl ServerModel {
+    /// Fills in what a model of format 1 lacks.
+    pub fn migrated(mut self) -> Self {
+        if self.format > 1 {
+            return self;
+        }
+        self.server_settings = Setting::ALL.map(|setting| (setting, SettingValue::at_least(1))).into();
+        if let Some(Fitted { findings, profile, probed, .. }) = &mut self.fitted {
+            profile.costs.squared_up_to_tokens = Some(probed.prompt_tokens.high);
+            self.server_settings.extend([
+                (Setting::MaxNumSeqs, findings.max_batch.into()),
+                (Setting::MaxNumBatchedTokens, findings.step_tokens.into()),
+                (Setting::KvCacheTokens, findings.kv_tokens.into()),
+            ]);
+        }
+        self
+    }
+
     /// Holds a saved model to what a simulation can run.
     pub fn validate(&self) -> Result<(), String> {
         self.labels.validate()?;
         self.workload.validate()?;
-        let Some(Fitted { profile, probed, held_out, findings }) = &self.fitted else { return Ok(()) };
+        self.lengths.validate()?;
+        self.measured_loads.iter().try_for_each(MeasuredLoad::validate)?;
+        let Some(Fitted { profile, probed, held_out, findings, alternatives }) = &self.fitted else { return Ok(()) };
         validate_scheduler(&profile.scheduler)?;
-        validate_costs(&profile.costs)?;
+        expect("the number of alternatives", [alternatives.len()], 0..=MAX_ALTERNATIVES)?;
+        alternatives.iter().chain([&profile.costs]).try_for_each(validate_costs)?;
         expect("a probed length", probed.prompt_tokens.ends(), 1..=u32::MAX)?;
         expect("the probed streams", [probed.streams], 1..=1_000_000)?;
         let limits = [findings.max_batch, findings.step_tokens, findings.kv_tokens];
@@ -96,11 +133,19 @@ impl ServerModel {
         expect("an error", errors.into_iter().chain(self.quirks.iter().map(|quirk| quirk.speed_error())), 0.0..=1e6)
     }
 
-    /// The requests in flight at which the server starts to refuse more.
+    /// The most requests in flight that the server was seen to take, if it refused more or went down.
     pub fn sheds_at(&self) -> Option<u32> {
-        self.quirks.iter().find_map(|quirk| {
-            if let UnmodelledBehaviour::Shedding { in_flight, .. } = quirk { Some(*in_flight) } else { None }
-        })
+        let most = |own: &UnmodelledBehaviour| match *own {
+            UnmodelledBehaviour::Shedding { in_flight, .. } => Some(in_flight),
+            // It went down somewhere above the probe before, which was half as large.
+            UnmodelledBehaviour::WentDown { in_flight } => Some(in_flight.div_ceil(2)),
+            _ => None,
+        };
+        self.quirks.iter().filter_map(most).min()
+    }
+
+    pub fn went_down(&self) -> bool {
+        self.quirks.iter().any(|own| matches!(own, UnmodelledBehaviour::WentDown { .. }))
     }
 
     /// Why there is no model, and what qualifies one.
@@ -113,6 +158,8 @@ fn validate_scheduler(scheduler: &Scheduler) -> Result<(), String> {
     expect("max_batch", scheduler.max_batch, 1..=1_000_000)?;
     expect("step_tokens", scheduler.step_tokens.filter(|_| scheduler.chunks_prefill), 16..=u32::MAX)?;
     expect("step_tokens", scheduler.step_tokens, 1..=u32::MAX)?;
+    expect("block_size", [scheduler.block_size.into()], Setting::BlockSize.allowed())?;
+    expect("stream_interval", [scheduler.stream_interval.into()], Setting::StreamInterval.allowed())?;
     expect("kv_tokens", scheduler.kv_tokens, 1..=1 << 48)?;
     expect("tokens_per_step", [scheduler.tokens_per_step], 1.0..=64.0)
 }
@@ -121,13 +168,15 @@ fn validate_costs(costs: &Costs) -> Result<(), String> {
     let prefill =
         [costs.prefill_step, costs.prefill_per_prompt, costs.prefill_per_token, costs.prefill_per_token_squared];
     let others = [costs.prefill_per_small_token, costs.prefill_per_pair, costs.intake, costs.intake_per_token];
-    expect("a cost in seconds", prefill.into_iter().chain(others), 0.0..=3600.0)?;
+    let by_load = [costs.prefill_per_stream, costs.intake_per_stream, costs.intake_serial];
+    expect("tile_tokens", [costs.tile_tokens], 0..=65_536)?;
+    expect("a cost in seconds", prefill.into_iter().chain(others).chain(by_load), 0.0..=3600.0)?;
     expect("a share", [costs.overlap, costs.shared_context_saving], 0.0..=1.0)?;
-    for points in [&costs.decode_by_streams.0, &costs.decode_by_context.0] {
-        expect("the number of points in a decode curve", [points.len()], 1..=MAX_CURVE_POINTS)?;
-        expect("a decode cost in seconds", points.iter().map(|[_, seconds]| *seconds), 0.0..=3600.0)?;
+    for points in [&costs.by_tokens.0, &costs.decode_by_streams.0, &costs.decode_by_context.0] {
+        expect("the number of points in a curve", [points.len()], 0..=MAX_CURVE_POINTS)?;
+        expect("a cost in seconds", points.iter().map(|[_, seconds]| *seconds), 0.0..=3600.0)?;
         if !points.is_sorted_by(|[x0, y0], [x1, y1]| x0 < x1 && y0 <= y1) {
-            return Err("the points of a decode curve must rise from left to right".to_owned());
+            return Err("the points of a curve must rise from left to right".to_owned());
         }
     }
     expect("the seconds of a decode step", [costs.decode(1.0, 1.0)], 1e-9..=3600.0)

@@ -136,7 +136,11 @@ impl Deliverable for FitSummary {
     }
 
     fn exit(&self) -> Exit {
-        if self.describes { Exit::Done } else { Exit::CannotTell }
+        match (self.model.went_down(), self.describes) {
+            (true, _) => Exit::Missed,
+            (_, true) => Exit::Done,
+            _ => Exit::CannotTell,
+        }
     }
 }
 

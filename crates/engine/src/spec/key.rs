@@ -208,13 +208,11 @@ impl RunSpec {
         self.given().into_iter().map(flag).collect::<Vec<_>>().join(" ")
     }
 
-    /// Refuses all but the names of what to read and the keys of the output, because of `why`.
+    /// Refuses all but the names of what to read, what is known of its server, and the keys of the output, because of `why`.
     pub fn expect_only_output(&self, why: &str) -> Result<()> {
-        match self
-            .given()
-            .iter()
-            .find(|key| !["url", "label", "tag"].contains(&key.name) && !key.commands.contains(&Command::BuiltIn))
-        {
+        match self.given().iter().find(|key| {
+            !["url", "label", "tag", "known"].contains(&key.name) && !key.commands.contains(&Command::BuiltIn)
+        }) {
             Some(key) => bail!("{why}, so --{} has no use; leave it out", key.name),
             None => Ok(()),
         }

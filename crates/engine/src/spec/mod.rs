@@ -38,6 +38,7 @@ use tokenlag_core::spec::workload::{ThinkTime, TooLong};
 use tokenlag_core::studies::compare::Allowance;
 use tokenlag_core::studies::search::Axis;
 use tokenlag_model::scheduler::Balancer;
+use tokenlag_model::settings::Known;
 
 /// What was asked, with no defaults filled in. It holds secrets, so it has no `Debug`.
 ///
@@ -148,6 +149,8 @@ pub struct StudySpec {
     pub over: Option<Axis>,
     pub target_rate: Option<f64>,
     pub no_fit: bool,
+    pub max_rate: Option<f64>,
+    pub known: Vec<Known>,
     pub replicas: Option<u32>,
     pub balancer: Option<Balancer>,
     pub vary: Vec<String>,

@@ -6,13 +6,15 @@ mod gather;
 mod journal;
 mod lines;
 mod lock;
+mod model;
 mod saved;
 
 pub use destination::{Destination, Store};
-pub use fitting::{read_model, runs_to_fit};
+pub use fitting::runs_to_fit;
 pub use gather::{gather, import_file, results_inside};
 pub use lines::LineWriter;
 use lock::Lock;
+pub use model::read_model;
 pub use saved::{Saved, SavedRun, Scoring};
 
 use std::fs;

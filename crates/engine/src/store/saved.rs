@@ -46,14 +46,14 @@ pub struct SavedRun {
 }
 
 /// A JSON file of a format that this version reads.
-pub(super) fn read_versioned(path: &Path) -> Result<Value> {
+pub(super) fn read_versioned(path: &Path, newest: u32) -> Result<Value> {
     let text = read_text(path, LARGEST_MANIFEST_MIB)?;
     expect_few_values(text.as_bytes())?;
     let json: Value = serde_json::from_str(&text)?;
     let format = json["format"].as_u64().context("it has no `format` number, so tokenlag did not write it")?;
     ensure!(
-        format == u64::from(FORMAT),
-        "its format is {format} and this version reads format {FORMAT}; upgrade tokenlag"
+        (1..=newest.into()).contains(&format),
+        "its format is {format} and this version reads up to format {newest}; upgrade tokenlag"
     );
     Ok(json)
 }
@@ -65,7 +65,7 @@ impl Saved {
         let read = || {
             // This first, since a running series moves steps from it to `run.json`.
             let journalled = folder.journalled_steps();
-            let mut saved = Self::parse(read_versioned(&path)?)?;
+            let mut saved = Self::parse(read_versioned(&path, FORMAT)?)?;
             if let Saved::Series(manifest) = &mut saved {
                 manifest.add_unlisted(journalled?);
             }

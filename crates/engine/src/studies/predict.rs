@@ -104,7 +104,7 @@ impl Engine<'_> {
     }
 
     pub(super) fn summarise_fit(self, model: ServerModel) -> Result<FitSummary> {
-        let findings = model.fitted.iter().flat_map(|fitted| fitted.findings.in_words());
+        let findings = model.fitted.iter().flat_map(|fitted| fitted.findings.in_words(&model.server_settings));
         let mut plain = RunSpec::default();
         plain.workload.too_long = model.workload.context_tokens.map(|_| TooLong::Clip);
         Ok(FitSummary {

@@ -16,7 +16,7 @@ use tokenlag_model::prediction::{Bias, Deployment, Forecaster, ModelBounds};
 use tokenlag_model::probes::Allowance;
 use tokenlag_model::scheduler::Balancer;
 
-use super::fit::PAUSE_BETWEEN_PROBES;
+use super::probing::PAUSE_BETWEEN_PROBES;
 use super::series::{Series, StepEnd};
 use super::simulated_runs::{SimulatedRuns, aimed_at_model};
 use crate::backend::Simulated;
@@ -76,7 +76,7 @@ impl Searcher<'_, '_> {
         let mut search = Search { slo, axis, baseline, workload, start, probed_streams, budget_s, modelled, results };
         self.say_what_a_pass_takes(&search);
         let Some(budget) = self.fit_budget(baseline) else { return self.trials(search, None) };
-        let settings = Settings { load: self.engine.probing_load(self.spec), slo: None, ..self.base.clone() };
+        let settings = Settings { load: self.engine.probing_load(self.spec), ..self.base.clone() };
         self.engine.warn_of_probes(&settings, budget);
         let Some(probed) = self.series.fit(&settings, budget)? else { return Ok(None) };
         search.probed_streams = Some(probed.most_streams.max(1));
@@ -165,7 +165,8 @@ impl Searcher<'_, '_> {
             && replayed.is_none_or(|requests| requests <= MOST_GUIDED_ROWS);
         let [least_s, most_s] = FIT_LATENCIES.map(|latencies| latencies * baseline.latency_s);
         let seconds = (FIT_SHARE * self.searched.budget_s).min(most_s.max(SHORTEST_FIT_S)).floor();
-        let tokens = FIT_SHARE * self.series.session.setup.resolved.budget.left();
+        let resolved = &self.series.session.setup.resolved;
+        let tokens = resolved.vendor_cap().map_or(FIT_SHARE * resolved.budget.left(), |tokens| tokens as f64);
         let is_wanted = !self.spec.study.no_fit && !target.no_probe;
         (is_wanted && is_of_use && seconds >= least_s.max(SHORTEST_FIT_S)).then_some(Allowance { seconds, tokens })
     }
@@ -219,7 +220,7 @@ impl Searcher<'_, '_> {
         self.engine.sleep(PAUSE_BETWEEN_PROBES);
         let (requests, left_s) = ((0..LONE_REPEATS as u64).map(lone).collect(), budget_s - self.spent_s());
         let (records, _) =
-            self.series.session.send_probe(&settings, requests, self.started, left_s.min(budget_s / 20.0))?;
+            self.series.session.send_probe(&settings, requests, self.started, (left_s.min(budget_s / 20.0), None))?;
         // A reply of another length took another time.
         let whole =
             records.iter().filter(|record| record.inputs.is_some() || record.output_tokens == Some(output_tokens));

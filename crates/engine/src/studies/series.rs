@@ -15,7 +15,7 @@ use tokenlag_model::capacity;
 use tokenlag_model::probes::Allowance;
 
 use super::Measured;
-use super::fit::Probed;
+use super::probing::Probed;
 use crate::recorder::StopRules;
 use crate::session::Session;
 use crate::store::{Destination, FIT, MANIFEST, SUMMARY, SavedRun, Scoring, Store};

@@ -7,8 +7,9 @@ use rand_chacha::ChaCha8Rng;
 use tokenlag_core::record::{Outcome, Record};
 use tokenlag_core::time::{MILLISECOND, SECOND};
 use tokenlag_engine::backend::{Simulated, SimulatedServer};
-use tokenlag_model::learn::learn;
+use tokenlag_model::learn::{Learnt, learn};
 use tokenlag_model::model::ServerModel;
+use tokenlag_model::observe::Observations;
 use tokenlag_model::scheduler::{Balancer, Batching, Costs, Model, Profile, Token, Unevenness};
 use tokenlag_model::unmodelled::UnmodelledBehaviour;
 
@@ -122,8 +123,10 @@ fn refusals_under_load_are_said_with_the_load_at_which_they_begin() {
     let refused = refusals.len() as u64;
     records.extend(refusals);
     records.sort_by(|a, b| a.sent_s.partial_cmp(&b.sent_s).unwrap());
-    let (fitted, quirks) = learn(&records);
-    assert_eq!((fitted.is_some(), quirks), (true, vec![UnmodelledBehaviour::Shedding { refused, in_flight: 16 }]));
+    let mut observations = Observations::default();
+    observations.add_load(&records);
+    let Learnt { fitted, unmodelled, .. } = learn(&observations, &Default::default(), Vec::new());
+    assert_eq!((fitted.is_some(), unmodelled), (true, vec![UnmodelledBehaviour::Shedding { refused, in_flight: 16 }]));
 }
 
 #[test]

@@ -1,95 +1,149 @@
-//! Fits the costs again without a quarter of the records, and predicts that quarter. Each is left out in turn.
+//! Fits the costs again without a quarter of the loads, and predicts those. Each quarter is left out in turn.
+//!
+//! Neighbouring requests share their steps, so holding out single requests would flatter the model.
 
-use crate::scheduler::{Curve, Profile};
-use tokenlag_core::stats::{median, nearest_rank, sorted};
+use std::collections::BTreeMap;
 
-use super::decode;
-use super::history::History;
-use super::replay::{Replay, Timing, log_ratio};
+use tokenlag_core::stats::{median, normal};
+
+use super::residuals::{Figure, Row, log_ratio};
 use super::structure::Structure;
-use super::tuning::Tuner;
 use crate::model::{HeldOut, Pair};
+use crate::observe::Timing;
+use crate::scheduler::Profile;
 
 const FOLDS: usize = 4;
 const MAX_PAIRS: usize = 400;
+/// The change of speed over which its effect on each request is taken.
+const SPEED_NUDGE: f64 = 0.04;
+/// A block of fewer requests shows mostly their own noise.
+const MIN_BLOCK_REQUESTS: usize = 6;
+const MIN_STEADY_BLOCKS: usize = 3;
 
 pub struct Holdout {
-    /// One for each fold.
-    pub profiles: Vec<Profile>,
     pub errors: HeldOut,
     /// The typical error in the time to the second token. Where prefill is cheap, TTFT is mostly the wait for the step
     /// under way, which no model can foresee.
     pub start_error: f64,
 }
 
-/// `None` if no decode step is left.
-pub fn decode_curves(history: &History, is_used: impl Fn(usize) -> bool) -> Option<[Curve; 2]> {
-    decode::fit(&history.plain_decodes().filter(|decode| is_used(decode.block)).copied().collect::<Vec<_>>())
+/// One figure of a held-out request.
+#[derive(Clone, Copy)]
+struct Miss {
+    row: Row,
+    error: f64,
+    /// How the error moves with the logarithm of the server's slowness.
+    by_speed: f64,
+}
+
+/// Of values and their weights.
+fn weighted_median(mut values: Vec<[f64; 2]>) -> Option<f64> {
+    values.sort_by(|a, b| a[0].total_cmp(&b[0]));
+    let mut left = values.iter().map(|[_, weight]| weight).sum::<f64>() / 2.0;
+    let passes_middle = |[_, weight]: &[f64; 2]| {
+        left -= weight;
+        left <= 0.0
+    };
+    values.into_iter().find(passes_middle).map(|[value, _]| value)
 }
 
 impl Holdout {
-    pub fn of(replay: &Replay, structure: &Structure) -> Option<Self> {
-        let history = replay.history;
-        let mut predicted = vec![Timing::default(); history.requests.len()];
-        let mut profiles = Vec::new();
+    pub fn of(structure: &Structure) -> Option<Self> {
+        let (Structure { tuner, best, slopes, .. }, profile) = (structure, structure.profile());
+        let (residuals, requests) = (tuner.residuals, &tuner.residuals.observations.requests);
+        let [quicker, slower] = [-SPEED_NUDGE, SPEED_NUDGE]
+            .map(|log| residuals.errors(&Profile { costs: profile.costs.times(log.exp()), ..profile }));
+        let (mut misses, mut predicted) = (Vec::new(), vec![Timing::default(); requests.len()]);
         for fold in 0..FOLDS {
-            let is_used = |block: usize| block % FOLDS != fold;
-            let tuner = Tuner::new(replay, replay.weights(is_used), decode_curves(history, is_used)?);
-            let refitted = tuner.step(&tuner.judge(structure.best.scheduler, structure.best.knobs), &structure.slopes);
-            let profile = tuner.profile(structure.best.scheduler, &tuner.descend(refitted, &structure.slopes, 2).knobs);
-            for ((slot, timing), request) in predicted.iter_mut().zip(replay.timings(&profile)).zip(&history.requests) {
-                if !is_used(request.block) {
-                    *slot = timing;
+            let tuner = tuner.without(|block| block % FOLDS == fold);
+            let refitted =
+                tuner.descend(tuner.step(&tuner.judge(best.hypothesis, best.values.clone()), slopes), slopes, 2);
+            let timings = residuals.replay.timings(&tuner.profile(best.hypothesis, &refitted.values));
+            for (place, &row) in residuals.rows.iter().enumerate().filter(|(_, row)| row.block % FOLDS == fold) {
+                if matches!(row.figure, Figure::Ttft | Figure::Streaming) {
+                    let by_speed = (slower[place] - quicker[place]) / (2.0 * SPEED_NUDGE);
+                    misses.push(Miss { row, error: refitted.errors[place], by_speed });
+                    predicted[row.subject] = timings[row.subject];
                 }
             }
-            profiles.push(profile);
         }
-        Some(Self { profiles, errors: errors(replay, &predicted)?, start_error: start_error(replay, &predicted)? })
+        let of = |figure: Figure| misses.iter().filter(move |miss| miss.row.figure == figure);
+        let typical = |figure, error: &dyn Fn(&Miss) -> f64| {
+            weighted_median(of(figure).map(|miss| [error(miss).abs(), miss.row.weight]).collect()).map(f64::exp_m1)
+        };
+        let until_second = |miss: &Miss| {
+            let (request, got) = (&requests[miss.row.subject], predicted[miss.row.subject]);
+            let token_s = request.token_s().unwrap_or(0.0);
+            log_ratio(got.ttft + token_s, request.seen.ttft + token_s)
+        };
+        let pair = |miss: &Miss| {
+            let request = &requests[miss.row.subject];
+            let (both, gaps) = ([request.seen, predicted[miss.row.subject]], f64::from(request.output_tokens - 1));
+            Pair {
+                ttft_ms: both.map(|own| (own.ttft * 1e3) as f32),
+                tpot_ms: both.map(|own| (own.streaming * 1e3 / gaps) as f32),
+            }
+        };
+        let [speed_error, ttft_bias, tpot_bias] = shared_errors(&misses);
+        let errors = HeldOut {
+            ttft_error: typical(Figure::Ttft, &|miss| miss.error)?,
+            tpot_error: typical(Figure::Streaming, &|miss| miss.error)?,
+            speed_error,
+            ttft_bias,
+            tpot_bias,
+            pairs: of(Figure::Streaming).step_by(of(Figure::Streaming).count().div_ceil(MAX_PAIRS)).map(pair).collect(),
+        };
+        Some(Self { errors, start_error: typical(Figure::Ttft, &until_second)? })
     }
 }
 
-fn start_error(replay: &Replay, predicted: &[Timing]) -> Option<f64> {
-    let history = replay.history;
-    let error = |place: usize| {
-        let seen = replay.seen[place];
-        let step = seen.streaming / f64::from(history.streams[place].output_tokens.max(2) - 1);
-        log_ratio(predicted[place].ttft + step, seen.ttft + step).abs()
+/// Errors that a load's requests share do not average out, so these are what a prediction may be off by, at 95%: in
+/// the server's speed, and beyond that in TTFT and in TPOT.
+fn shared_errors(misses: &[Miss]) -> [f64; 3] {
+    let by_block = |is_used: fn(&Miss) -> bool, least: usize| {
+        let mut blocks: BTreeMap<usize, Vec<Miss>> = BTreeMap::new();
+        misses
+            .iter()
+            .filter(|miss| is_used(miss))
+            .for_each(|miss| blocks.entry(miss.row.block).or_default().push(*miss));
+        blocks.into_values().filter(|block| block.len() >= 2 * least).collect::<Vec<_>>()
     };
-    median((0..predicted.len()).filter(|&place| history.requests[place].is_scored).map(error)).map(f64::exp_m1)
+    let steady = Some(by_block(|miss| miss.row.is_steady, MIN_BLOCK_REQUESTS))
+        .filter(|blocks| blocks.len() >= MIN_STEADY_BLOCKS);
+    let (mut squares, mut all) = ([0.0; 3], 0.0);
+    for block in steady.unwrap_or_else(|| by_block(|_| true, 1)) {
+        let as_speed = |miss: &Miss| [miss.error / miss.by_speed.max(1.0), miss.row.weight * miss.by_speed.max(1.0)];
+        let speed = weighted_median(block.iter().map(as_speed).collect()).unwrap_or(0.0);
+        let beyond = |figure: Figure| {
+            let own = block.iter().filter(|miss| miss.row.figure == figure);
+            median(own.map(|miss| miss.error - speed * miss.by_speed.max(1.0))).unwrap_or(0.0)
+        };
+        let weight = block.len() as f64;
+        for (sum, error) in squares.iter_mut().zip([speed, beyond(Figure::Ttft), beyond(Figure::Streaming)]) {
+            *sum += weight * error * error;
+        }
+        all += weight;
+    }
+    squares.map(|sum| (normal(0.025) * (sum / f64::max(all, 1.0)).sqrt()).exp_m1())
 }
 
-fn errors(replay: &Replay, predicted: &[Timing]) -> Option<HeldOut> {
-    let history = replay.history;
-    let scored: Vec<usize> = (0..predicted.len()).filter(|&place| history.requests[place].is_scored).collect();
-    let has_tpot = |place: &usize| history.streams[*place].times_s.len() > 1;
-    let streamed: Vec<usize> = scored.iter().copied().filter(has_tpot).collect();
-    let typical = |places: &[usize], figure: fn(&Timing) -> f64| {
-        let error = |&place: &usize| log_ratio(figure(&predicted[place]), figure(&replay.seen[place])).abs();
-        median(places.iter().map(error)).map(f64::exp_m1)
-    };
-    // Errors that a block's requests share do not average out, so these are what a prediction may be off by.
-    let shared = |places: &[usize], share: f64, figure: fn(&Timing) -> f64| {
-        let same_block = |a: &usize, b: &usize| history.requests[*a].block == history.requests[*b].block;
-        let error = |block: &[usize]| {
-            median(block.iter().map(|&place| log_ratio(figure(&predicted[place]), figure(&replay.seen[place]))))
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_that_a_change_of_speed_explains_is_not_counted_again_as_a_bias() {
+        let misses = |ttft_excess: f64| -> Vec<Miss> {
+            let miss = |place: usize| {
+                let (block, is_ttft) = (place / 20, place.is_multiple_of(2));
+                let (figure, weight, by_speed) =
+                    if is_ttft { (Figure::Ttft, 0.1, 3.0) } else { (Figure::Streaming, 1.0, 2.0) };
+                let error = [0.01, -0.01][block % 2] * by_speed + if is_ttft { ttft_excess } else { 0.0 };
+                Miss { row: Row { figure, subject: place, block, weight, is_steady: true }, error, by_speed }
+            };
+            (0..80).map(miss).collect()
         };
-        let errors = places.chunk_by(same_block).filter_map(error).map(f64::abs);
-        nearest_rank(&sorted(errors.collect()), share).map(f64::exp_m1)
-    };
-    let pair = |&place: &usize| {
-        let gaps = f64::from(history.streams[place].output_tokens - 1);
-        let [seen, got] = [replay.seen[place], predicted[place]];
-        Pair {
-            ttft_ms: [seen.ttft, got.ttft].map(|seconds| (seconds * 1e3) as f32),
-            tpot_ms: [seen.streaming, got.streaming].map(|seconds| (seconds * 1e3 / gaps) as f32),
-        }
-    };
-    Some(HeldOut {
-        ttft_error: typical(&scored, |timing| timing.ttft)?,
-        tpot_error: typical(&streamed, |timing| timing.streaming)?,
-        speed_error: shared(&scored, 0.8, |timing| timing.ttft + timing.streaming)?,
-        ttft_bias: shared(&scored, 0.8, |timing| timing.ttft)?,
-        tpot_bias: shared(&streamed, 0.8, |timing| timing.streaming)?,
-        pairs: streamed.iter().step_by(streamed.len().div_ceil(MAX_PAIRS)).map(pair).collect(),
-    })
+        let percents = |ttft_excess| shared_errors(&misses(ttft_excess)).map(|share| (share * 100.0).round());
+        assert_eq!([0.0, 0.05].map(percents), [[2.0, 0.0, 0.0], [2.0, 10.0, 0.0]]);
+    }
 }

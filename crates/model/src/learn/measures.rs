@@ -1,26 +1,92 @@
-//! Reads the findings off a fitted profile, with ranges from the ties and the folds.
+//! Reads the settings and findings off a fitted profile, with ranges from the ties and the alternative costs.
 
-use crate::scheduler::{Admission, Batching, Costs, Job, Mixing, Model, Profile};
 use tokenlag_core::stats::{Interval, mean, nearest_rank, sorted, student};
 use tokenlag_core::time::to_s;
 
-use super::history::History;
-use super::holdout::Holdout;
-use super::structure::{Choice, Structure};
+use super::alternatives::DRAWS;
+use super::structure::Structure;
+use super::traits::{Trait, Traits};
 use crate::findings::{Estimate, Findings, PrefillSpeed, ServerLimit};
 use crate::model::Probed;
+use crate::observe::Chunking;
+use crate::scheduler::{Admission, Batching, Costs, Job, Mixing, Model, Profile};
+use crate::settings::{Declared, ServerSettings, Setting, SettingValue, Source};
+use crate::unmodelled::UnmodelledBehaviour;
 
 /// No cost is claimed more closely than this share of itself.
 const MIN_ERROR: f64 = 0.01;
+/// A setting is not called measured if values that differ by more than this factor fit as well.
+const MAX_MEASURED_RATIO: f64 = 1.3;
+
+pub fn settings(structure: &Structure, traits: &Traits, probed: &Probed) -> ServerSettings {
+    let measured = |value: u32| SettingValue::exactly(value.into(), Source::Measured);
+    let scheduler = structure.best.hypothesis.scheduler;
+    let value_of = |setting| match setting {
+        Setting::MaxNumSeqs => {
+            // A prefill that can't keep up with replies of one length also holds the streams level.
+            let is_needed = !structure.plausible(Trait::Batch, |own| own.max_batch).contains(&None);
+            let plateau = traits.plateau.filter(|own| scheduler.max_batch == Some(own.streams));
+            let confirmed = plateau.filter(|own| is_needed && (own.is_shared || own.is_refilled));
+            confirmed.map_or(SettingValue::at_least(probed.streams.into()), |own| measured(own.streams))
+        }
+        Setting::MaxNumBatchedTokens => among(
+            structure.plausible(Trait::Budget, |own| own.step_tokens.map(u64::from)),
+            probed.prompt_tokens.high.into(),
+        ),
+        Setting::KvCacheTokens => among(structure.plausible(Trait::Kv, |own| own.kv_tokens), probed.context_tokens),
+        Setting::BlockSize => match traits.reported_block_size {
+            Some(tokens) => measured(tokens),
+            None if scheduler.block_size > 1 => {
+                among(structure.plausible(Trait::Block, |own| Some(own.block_size.into())), 1)
+            }
+            None => SettingValue::at_least(1),
+        },
+        Setting::StreamInterval if traits.chunking == Chunking::Unknown => SettingValue::at_least(1),
+        Setting::StreamInterval => measured(scheduler.stream_interval),
+        Setting::Replicas if traits.observations.is_one_engine() => measured(1),
+        Setting::Replicas => SettingValue::at_least(1),
+    };
+    let is_as_declared = |setting: Setting| match setting {
+        Setting::MaxNumSeqs => traits.max_batch.is_some() && scheduler.max_batch == traits.max_batch,
+        Setting::KvCacheTokens => traits.kv_tokens.is_some() && scheduler.kv_tokens == traits.kv_tokens,
+        Setting::StreamInterval => value_of(setting).value.is_none_or(|own| Some(own) == traits.declared.get(setting)),
+        _ => true,
+    };
+    let declared = |setting| traits.declared.settings.get(&setting).copied().filter(|_| is_as_declared(setting));
+    Setting::ALL.map(|setting| (setting, declared(setting).unwrap_or_else(|| value_of(setting)))).into()
+}
+
+/// The declared settings that the records refute.
+pub fn differences(declared: &Declared, found: &ServerSettings) -> Vec<UnmodelledBehaviour> {
+    let differs = |(&setting, own): (&Setting, &SettingValue)| {
+        let seen = found.get(&setting).filter(|found| found.source != own.source)?;
+        Some(UnmodelledBehaviour::SettingDiffers {
+            setting,
+            declared: own.value?,
+            seen: seen.value.or(seen.range.low)?,
+        })
+    };
+    declared.settings.iter().filter_map(differs).collect()
+}
+
+/// `plausible` opens with the chosen value. `reached` is how far the records went.
+fn among(plausible: Vec<Option<u64>>, reached: u64) -> SettingValue {
+    let bounded = || plausible.iter().flatten().copied();
+    let (low, high) = (bounded().min().unwrap_or(reached), bounded().max().filter(|_| !plausible.contains(&None)));
+    let value = plausible[0].filter(|_| high.is_some_and(|high| high as f64 <= MAX_MEASURED_RATIO * low as f64));
+    let source = if value.is_some() { Source::Measured } else { Source::NotReached };
+    SettingValue { value, range: [Some(low), high].into(), source }
+}
 
 pub fn findings(
-    history: &History,
     structure: &Structure,
-    best: &Profile,
-    holdout: &Holdout,
+    traits: &Traits,
+    settings: &ServerSettings,
+    alternatives: &[Costs],
     probed: &Probed,
 ) -> Findings {
-    let estimate = |measure: &dyn Fn(&Profile) -> f64| jackknife(measure(best), measure(best), holdout, measure);
+    let (observations, best) = (traits.observations, &structure.profile());
+    let estimate = |measure: &dyn Fn(&Profile) -> f64| with_range(best, alternatives, measure, measure(best));
     let Interval { low: shortest, high: longest } = probed.prompt_tokens;
     let mut lengths = vec![(longest / 16).max(shortest), (longest / 4).max(shortest), longest];
     lengths.dedup_by(|later, earlier| *later < 2 * *earlier);
@@ -34,8 +100,7 @@ pub fn findings(
     };
 
     let seen = |of: fn(f64, f64) -> f64| {
-        let values =
-            sorted(history.plain_decodes().map(|decode| of(decode.step.streams.into(), decode.step.context)).collect());
+        let values = sorted(observations.plain_decodes().map(|step| of(step.streams.into(), step.context)).collect());
         [0.02, 1.0].map(|share| nearest_rank(&values, share).unwrap_or(1.0))
     };
     let ([fewest, most], [least, fullest]) = (seen(|streams, _| streams), seen(|_, context| context));
@@ -47,16 +112,16 @@ pub fn findings(
             |profile: &Profile| ends.map(|[streams, context]| profile.costs.decode(streams, context) * 1e3 / units);
         let measure = |profile: &Profile| ms_at(profile)[1] - ms_at(profile)[0];
         // It is the difference of two steps, and no surer than they are.
-        jackknife(measure(best), ms_at(best)[1], holdout, &measure)
+        with_range(best, alternatives, &measure, ms_at(best)[1])
     };
     let added_context = if are_apart { least } else { fullest };
-    let has_tried_cache = history.scored().any(|(request, _)| request.intended_cached > 0);
-    let kv_tokens = limit(structure.plausible(Choice::Kv, |s| s.kv_tokens), probed.context_tokens);
+    let has_tried_cache = observations.scored().any(|request| request.intended_cached > 0);
+    let kv_tokens = ServerLimit::from(settings[&Setting::KvCacheTokens]);
     Findings {
-        max_batch: limit(structure.plausible(Choice::Batch, |s| s.max_batch.map(u64::from)), probed.streams.into()),
-        step_tokens: limit(structure.plausible(Choice::Budget, |s| s.step_tokens.map(u64::from)), longest.into()),
-        chunks_prefill: agreed(structure.plausible(Choice::Budget, |s| s.chunks_prefill)),
-        pauses_decoding: agreed(structure.plausible(Choice::Mixing, |s| s.mixing == Mixing::Paused)),
+        max_batch: settings[&Setting::MaxNumSeqs].into(),
+        step_tokens: settings[&Setting::MaxNumBatchedTokens].into(),
+        chunks_prefill: agreed(structure.plausible(Trait::Budget, |s| s.chunks_prefill)),
+        pauses_decoding: agreed(structure.plausible(Trait::Mixing, |s| s.mixing == Mixing::Paused)),
         least_ttft_ms: (lengths.len() > 1).then(|| estimate(&|profile| lone_ttft_s(profile, 1) * 1e3)),
         prefill: lengths.into_iter().map(speed).collect(),
         lightest_streams: fewest as u32,
@@ -66,9 +131,11 @@ pub fn findings(
             .then(|| slope([[fewest, least], [fewest, fullest]], (fullest - least).max(1.0) / 1e3)),
         preempts: kv_tokens
             .value
-            .and(agreed(structure.plausible(Choice::Kv, |s| s.admission != Admission::WholeReply))),
+            .filter(|&tokens| 2 * probed.context_tokens > tokens)
+            .and(agreed(structure.plausible(Trait::Kv, |s| s.admission != Admission::WholeReply))),
         kv_tokens,
-        caches_prefixes: agreed(structure.plausible(Choice::Cache, |s| s.caches_prefixes)).filter(|_| has_tried_cache),
+        caches_prefixes: agreed(structure.plausible(Trait::Cache, |s| s.caches_prefixes))
+            .filter(|_| has_tried_cache || traits.declared.caches_prefixes.is_some()),
     }
 }
 
@@ -82,26 +149,32 @@ fn lone_ttft_s(profile: &Profile, prompt_tokens: u32) -> f64 {
     to_s(first)
 }
 
-/// With a 95% range from how it moves when each fold is left out. `size` is that of what was measured for it.
-fn jackknife(value: f64, size: f64, holdout: &Holdout, measure: &dyn Fn(&Profile) -> f64) -> Estimate {
-    let values: Vec<f64> = holdout.profiles.iter().map(measure).collect();
-    let (folds, centre) = (values.len(), mean(values.iter().copied()).unwrap_or(value));
-    let variance = mean(values.iter().map(|each| (each - centre).powi(2))).unwrap_or(0.0) * (folds - 1) as f64;
-    let reach = (student(folds - 1, 0.025) * variance.sqrt()).max(MIN_ERROR * size);
+/// With a 95% range from how it differs under the other costs. `size` is that of what was measured for it.
+fn with_range(best: &Profile, alternatives: &[Costs], measure: &dyn Fn(&Profile) -> f64, size: f64) -> Estimate {
+    let value = measure(best);
+    let others = alternatives.iter().map(|costs| measure(&Profile { costs: costs.clone(), ..*best }));
+    let variance = mean(others.map(|other| (other - value).powi(2))).unwrap_or(0.0);
+    let reach = (student(DRAWS, 0.025) * variance.sqrt()).max(MIN_ERROR * size);
     Estimate { value, range: [(value - reach).max(0.0), value + reach].into() }
-}
-
-/// `plausible` opens with the chosen value. `reached` is how far the records went.
-fn limit(plausible: Vec<Option<u64>>, reached: u64) -> ServerLimit {
-    let bounded = || plausible.iter().flatten().copied();
-    let high = bounded().max().filter(|_| !plausible.contains(&None));
-    ServerLimit {
-        value: plausible[0].filter(|_| high.is_some()),
-        at_least: bounded().min().unwrap_or(reached),
-        at_most: high,
-    }
 }
 
 fn agreed(plausible: Vec<bool>) -> Option<bool> {
     plausible.iter().all(|&each| each == plausible[0]).then_some(plausible[0])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_setting_is_measured_only_where_no_far_value_fits_as_well() {
+        let found = |plausible: &[Option<u64>]| {
+            let own = among(plausible.into(), 900);
+            (own.value, own.range.ends())
+        };
+        assert_eq!(found(&[Some(2048), Some(1920)]), (Some(2048), [Some(1920), Some(2048)]));
+        assert_eq!(found(&[Some(2048), Some(8192)]), (None, [Some(2048), Some(8192)]));
+        assert_eq!(found(&[Some(2048), None]), (None, [Some(2048), None]));
+        assert_eq!(found(&[None]), (None, [Some(900), None]));
+    }
 }

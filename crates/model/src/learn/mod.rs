@@ -1,83 +1,100 @@
-//! From records to a model.
+//! From observations to a model.
 //!
-//! Decode costs come from the steps that did nothing else. The scheduler and the other costs are those with which
-//! the simulator, given the same requests at the same times, best repeats what the server did.
+//! The scheduler and the costs are those with which the simulator, given the same requests at the same times, best
+//! repeats each request's times and each decode step.
 
-mod decode;
-mod history;
+mod alternatives;
 mod holdout;
-mod least_squares;
 mod measures;
+mod parameters;
 mod replay;
+mod residuals;
 mod signs;
 mod structure;
+mod traits;
 mod tuning;
-mod unqueued;
-
-use crate::scheduler::Curve;
-use tokenlag_core::record::Record;
 
 use crate::model::{Fitted, Probed};
+use crate::observe::{Chunking, Observations};
+use crate::settings::{Declared, ServerSettings, Setting, SettingValue};
 use crate::unmodelled::UnmodelledBehaviour;
-use history::History;
-use holdout::{Holdout, decode_curves};
-use replay::Replay;
+use holdout::Holdout;
+use residuals::Residuals;
 use structure::Structure;
-use tuning::Tuner;
+use traits::Traits;
 
-/// The most that a fit learns from, since it replays them a thousand times.
-pub const MOST_CHUNKS: usize = 400_000;
+/// With fewer, a held-out part has too few to judge by.
 const MIN_REQUESTS: usize = 12;
-const MIN_DECODES: usize = 40;
-/// The most that the model may typically miss a held-out request by.
+const MIN_DECODES: f64 = 40.0;
+/// The most that the model may typically miss a held-out request by. Real engines are missed by under a tenth.
 const MAX_ERROR: f64 = 0.25;
 
-/// `records` are in the order that they were sent. There is no model if any quirk defeats it.
-pub fn learn(records: &[Record]) -> (Option<Fitted>, Vec<UnmodelledBehaviour>) {
-    let history = History::of(records);
-    let mut quirks = signs::in_records(records, &history);
-    if quirks.iter().any(|quirk| quirk.defeats_model()) {
-        return (None, quirks);
-    }
-    let curves = decode_curves(&history, |_| true);
-    let Some(((mut fitted, start_error), curves)) =
-        curves.and_then(|curves| Some((fit(&history, curves.clone())?, curves)))
-    else {
-        quirks.insert(0, UnmodelledBehaviour::TooFewRecords);
-        return (None, quirks);
-    };
-    quirks.extend(signs::in_steps(&history, &curves));
-    // The costs are the mean over the records, and the server that will be met is the one at their end.
-    if let Some(UnmodelledBehaviour::Drift { change }) =
-        quirks.iter().find(|quirk| matches!(quirk, UnmodelledBehaviour::Drift { .. }))
-    {
-        fitted.profile.costs = fitted.profile.costs.times((1.0 + change).sqrt());
-    }
-    let (ttft_error, tpot_error) = (fitted.held_out.ttft_error, fitted.held_out.tpot_error);
-    if start_error.max(tpot_error) > MAX_ERROR {
-        quirks.push(UnmodelledBehaviour::PoorFit { ttft_error, tpot_error });
-    }
-    (Some(fitted).filter(|_| !quirks.iter().any(|quirk| quirk.defeats_model())), quirks)
+pub struct Learnt {
+    /// `None` if anything in `unmodelled` defeats it.
+    pub fitted: Option<Fitted>,
+    pub unmodelled: Vec<UnmodelledBehaviour>,
+    pub settings: ServerSettings,
 }
 
-/// With the holdout's `start_error`.
-fn fit(history: &History, curves: [Curve; 2]) -> Option<(Fitted, f64)> {
-    if history.scored().count() < MIN_REQUESTS || history.decodes.len() < MIN_DECODES {
+/// `unmodelled` is what was seen apart from the records.
+pub fn learn(observations: &Observations, declared: &Declared, mut unmodelled: Vec<UnmodelledBehaviour>) -> Learnt {
+    let replicas = declared.count(Setting::Replicas).filter(|&replicas| replicas > 1);
+    unmodelled.extend(replicas.map(|replicas| UnmodelledBehaviour::DeclaredReplicas { replicas }));
+    unmodelled.extend(observations.unmodelled(declared.count(Setting::StreamInterval)));
+    let is_defeated = |unmodelled: &[UnmodelledBehaviour]| unmodelled.iter().any(|own| own.defeats_model());
+    let mut settings: ServerSettings = Setting::ALL.map(|setting| (setting, SettingValue::at_least(1))).into();
+    settings.extend(declared.settings.clone());
+    if is_defeated(&unmodelled) {
+        return Learnt { fitted: None, unmodelled, settings };
+    }
+    match fit(observations, declared, &mut unmodelled) {
+        Some((fitted, found)) if !is_defeated(&unmodelled) => {
+            Learnt { fitted: Some(fitted), unmodelled, settings: found }
+        }
+        Some(_) => Learnt { fitted: None, unmodelled, settings },
+        None => {
+            unmodelled.insert(0, UnmodelledBehaviour::TooFewRecords);
+            Learnt { fitted: None, unmodelled, settings }
+        }
+    }
+}
+
+fn fit(
+    observations: &Observations,
+    declared: &Declared,
+    unmodelled: &mut Vec<UnmodelledBehaviour>,
+) -> Option<(Fitted, ServerSettings)> {
+    let decodes: f64 = observations.decodes().map(|step| step.tokens).sum();
+    if observations.scored().count() < MIN_REQUESTS || decodes < MIN_DECODES {
         return None;
     }
-    let replay = Replay::new(history);
-    let tuner = Tuner::new(&replay, replay.weights(|_| true), curves);
-    let structure = Structure::search(&tuner, history);
-    let profile = tuner.profile(structure.best.scheduler, &structure.best.knobs);
-    let holdout = Holdout::of(&replay, &structure)?;
-    let lengths = || history.scored().map(|(_, stream)| stream.prompt_tokens.max(1));
-    let decodes = history.plain_decodes();
+    let traits = Traits::of(observations, declared);
+    let tokens_per_step = if let Chunking::Speculation(tokens) = traits.chunking { tokens } else { 1.0 };
+    let residuals = Residuals::new(observations, tokens_per_step);
+    let structure = Structure::search(&residuals, &traits, tokens_per_step);
+    let holdout = Holdout::of(&structure)?;
+    let lengths = || observations.scored().map(|request| request.prompt_tokens);
     let probed = Probed {
         prompt_tokens: [lengths().min()?, lengths().max()?].into(),
-        streams: history.most_streams,
-        context_tokens: decodes.map(|decode| decode.step.context).fold(history.most_context, f64::max) as u64,
-        steps: history.decodes.len() as u64,
+        streams: observations.most_streams(),
+        context_tokens: observations.plain_decodes().map(|step| step.context).fold(traits.most_context, f64::max)
+            as u64,
+        steps: decodes as u64,
     };
-    let findings = measures::findings(history, &structure, &profile, &holdout, &probed);
-    Some((Fitted { profile, findings, probed, held_out: holdout.errors }, holdout.start_error))
+    let (mut profile, mut alternatives) = (structure.profile(), alternatives::draw(&structure));
+    let settings = measures::settings(&structure, &traits, &probed);
+    unmodelled.extend(measures::differences(declared, &settings));
+    let findings = measures::findings(&structure, &traits, &settings, &alternatives, &probed);
+    unmodelled.extend(signs::in_steps(observations, &profile));
+    // The costs are the mean over the records, and the server that will be met is the one at their end.
+    if let Some(UnmodelledBehaviour::Drift { change }) = unmodelled.last() {
+        for costs in alternatives.iter_mut().chain([&mut profile.costs]) {
+            *costs = costs.times((1.0 + change).sqrt());
+        }
+    }
+    let (ttft_error, tpot_error) = (holdout.errors.ttft_error, holdout.errors.tpot_error);
+    if holdout.start_error.max(tpot_error) > MAX_ERROR {
+        unmodelled.push(UnmodelledBehaviour::PoorFit { ttft_error, tpot_error });
+    }
+    Some((Fitted { profile, findings, probed, held_out: holdout.errors, alternatives }, settings))
 }

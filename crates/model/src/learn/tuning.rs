@@ -1,140 +1,174 @@
-//! Tunes the costs of a profile until its replay matches the records, by damped Gauss-Newton steps.
+//! Tunes the costs of a profile until it matches the records, by damped Gauss-Newton steps.
 
-use crate::scheduler::{Costs, Curve, Profile, Scheduler};
-use tokenlag_core::stats::{median, nearest_rank, sorted};
+use super::parameters::Parameters;
+use super::residuals::Residuals;
+use crate::least_squares::{LeastSquares, dot, robust_weight};
+use crate::scheduler::{Profile, Scheduler};
 
-use super::least_squares::{LeastSquares, dot, robust_weight};
-use super::replay::{ERROR_SCALE, Errors, Replay, losses};
-use super::unqueued::Unqueued;
-
-const KNOBS: usize = 11;
-/// The most that each knob may be.
-const HIGHEST: Knobs = [f64::MAX, f64::MAX, f64::MAX, f64::MAX, f64::MAX, f64::MAX, f64::MAX, 1.0, 1.0, 3.0, f64::MAX];
-/// A replay jumps whenever a request misses a step, so slopes are taken over a change that dwarfs those jumps.
-const NUDGE: f64 = 0.08;
+/// Errors below this count by their square, and those above it by their size. It is about a step's own noise.
+const ERROR_SCALE: f64 = 0.03;
+/// A replay jumps whenever a request misses a step, so slopes are taken over a share of each parameter's scale that
+/// dwarfs those jumps.
+pub const NUDGE: f64 = 0.06;
+/// These three are shares of the records' whole weight, so they decide only what the records leave open: how far a
+/// step goes, that curves are straight, and that optional costs are zero.
 const DAMPING: f64 = 2e-6;
+const STRAIGHTNESS: f64 = 1e-3;
+const SPARSITY: f64 = 3e-4;
+/// A descent has settled once a step leaves this share of the loss.
+const SETTLED: f64 = 0.997;
 
-/// The costs, in the order of [`Tuner::profile`]. A decode has only a factor, for the delays that its curves leave out.
-pub type Knobs = [f64; KNOBS];
+/// All of a profile that is chosen and not tuned.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Hypothesis {
+    pub scheduler: Scheduler,
+    pub tile_tokens: u32,
+}
 
 /// A profile, and how well it replays.
 #[derive(Clone)]
 pub struct Candidate {
-    pub scheduler: Scheduler,
-    pub knobs: Knobs,
-    pub errors: Errors,
+    pub hypothesis: Hypothesis,
+    pub values: Vec<f64>,
+    /// One for each row of the residuals, then one for each bend, and then one for each parameter.
+    pub errors: Vec<f64>,
     pub loss: f64,
 }
 
-/// For each error, how it moves with a nudge of each knob.
-pub struct Slopes(Vec<Knobs>);
+/// For each error, how it moves with a nudge of each parameter.
+pub struct Slopes(pub Vec<Vec<f64>>);
 
+#[derive(Clone)]
 pub struct Tuner<'a> {
-    replay: &'a Replay<'a>,
+    pub residuals: &'a Residuals<'a>,
+    pub parameters: Parameters,
+    /// One for each error.
     pub weights: Vec<f64>,
-    decode: [Curve; 2],
-    nudges: Knobs,
-    start: Knobs,
+    /// If not, only decode steps are compared and only their costs tuned, which is far quicker.
+    replays: bool,
 }
 
 impl<'a> Tuner<'a> {
-    pub fn new(replay: &'a Replay<'a>, weights: Vec<f64>, decode: [Curve; 2]) -> Self {
-        let history = replay.history;
-        let Unqueued { fixed, per_token, per_pair, per_small_token, .. } = history.unqueued;
-        let lengths = sorted(history.scored().map(|(_, stream)| stream.prompt_tokens.max(1).into()).collect());
-        let [short, usual, long] = [0.0001, 0.75, 1.0].map(|share| nearest_rank(&lengths, share).unwrap_or(1.0));
-        let ttft = |tokens: f64| (fixed + (per_token + per_pair * tokens / 2.0) * tokens).max(1e-6);
-        let step_s = median(history.decodes.iter().map(|decode| decode.seconds)).unwrap_or(0.0);
-        let (base, slope, bend) = (ttft(short).max(step_s), ttft(usual) / usual, ttft(long) / (long * long));
-        // Only records with a shared opening say what sharing saves, and only beside records without one.
-        let sharing = history.decodes.iter().filter(|decode| decode.shares_context).count();
-        let saving = if sharing > 0 && history.has_unshared_decodes() { 2.0 } else { 0.0 };
-        let nudges = [base, slope, base, base / 2.0, slope, 2.0 * bend, 2.0 * bend, 2.0, saving, 0.5, per_small_token];
-        let start = [fixed / 4.0, 0.0, fixed / 2.0, 0.0, per_token, 0.0, per_pair, 0.0, 0.0, 1.0, per_small_token];
-        Self { replay, weights, decode, nudges: nudges.map(|size| size * NUDGE), start }
+    pub fn new(residuals: &'a Residuals<'a>, parameters: Parameters) -> Self {
+        let mut weights: Vec<f64> = residuals.rows.iter().map(|row| row.weight).collect();
+        let all: f64 = weights.iter().sum();
+        weights.extend(parameters.bends(&vec![0.0; parameters.all.len()]).map(|_| STRAIGHTNESS * all));
+        weights.extend(parameters.all.iter().map(|parameter| f64::from(parameter.is_optional) * SPARSITY * all));
+        Self { residuals, parameters, weights, replays: true }
     }
 
-    pub fn profile(&self, scheduler: Scheduler, knobs: &Knobs) -> Profile {
-        let costs = Costs {
-            intake: knobs[0],
-            intake_per_token: knobs[1],
-            prefill_step: knobs[2],
-            prefill_per_prompt: knobs[3],
-            prefill_per_token: knobs[4],
-            prefill_per_token_squared: knobs[5],
-            prefill_per_pair: knobs[6],
-            overlap: knobs[7],
-            shared_context_saving: knobs[8],
-            decode_by_streams: self.decode[0].times(knobs[9]),
-            decode_by_context: self.decode[1].times(knobs[9]),
-            prefill_per_small_token: knobs[10],
-            ..Costs::default()
-        };
-        Profile { scheduler, costs }
+    /// It gives no weight to the rows of some blocks.
+    pub fn without(&self, is_left_out: impl Fn(usize) -> bool) -> Self {
+        let mut tuner = self.clone();
+        for (weight, _) in tuner.weights.iter_mut().zip(&self.residuals.rows).filter(|(_, row)| is_left_out(row.block))
+        {
+            *weight = 0.0;
+        }
+        tuner
     }
 
-    pub fn first_guess(&self, scheduler: Scheduler) -> Candidate {
-        self.judge(scheduler, self.start)
+    pub fn profile(&self, hypothesis: Hypothesis, values: &[f64]) -> Profile {
+        Profile { scheduler: hypothesis.scheduler, costs: self.parameters.costs(values, hypothesis.tile_tokens) }
     }
 
-    pub fn judge(&self, scheduler: Scheduler, knobs: Knobs) -> Candidate {
-        let errors = self.replay.errors(&self.profile(scheduler, &knobs));
-        Candidate { scheduler, knobs, loss: losses(&errors, &self.weights).sum(), errors }
+    /// With the decode costs fitted to the steps, and the others where they start.
+    pub fn first_guess(&self, hypothesis: Hypothesis) -> Candidate {
+        let quick = Self { replays: false, ..self.clone() };
+        let start = quick.judge(hypothesis, self.parameters.all.iter().map(|parameter| parameter.start).collect());
+        self.judge(hypothesis, quick.tuned(quick.tuned(start).0).0.values)
+    }
+
+    fn errors(&self, hypothesis: Hypothesis, values: &[f64]) -> Vec<f64> {
+        let profile = self.profile(hypothesis, values);
+        let mut errors =
+            if self.replays { self.residuals.errors(&profile) } else { self.residuals.decode_errors(&profile.costs) };
+        errors.extend(self.parameters.bends(values));
+        errors.extend(values.iter().zip(&self.parameters.all).map(|(value, parameter)| value / parameter.scale));
+        errors
+    }
+
+    pub fn judge(&self, hypothesis: Hypothesis, values: Vec<f64>) -> Candidate {
+        let errors = self.errors(hypothesis, &values);
+        Candidate { hypothesis, values, loss: self.losses(&errors).sum(), errors }
+    }
+
+    /// The loss of each error.
+    pub fn losses(&self, errors: &[f64]) -> impl Iterator<Item = f64> {
+        let loss = |error: &f64| (error * error + ERROR_SCALE * ERROR_SCALE).sqrt() - ERROR_SCALE;
+        errors.iter().zip(&self.weights).map(move |(error, weight)| weight * loss(error))
     }
 
     pub fn slopes(&self, at: &Candidate) -> Slopes {
-        let mut slopes = vec![[0.0; KNOBS]; at.errors.len()];
-        for knob in (0..KNOBS).filter(|&knob| self.nudges[knob] > 0.0) {
-            let [below, above] = [-1.0, 1.0].map(|side| {
-                let mut knobs = at.knobs;
-                knobs[knob] += side * self.nudges[knob];
-                self.replay.errors(&self.profile(at.scheduler, &knobs))
-            });
-            for ((row, below), above) in slopes.iter_mut().zip(below).zip(above) {
-                row[knob] = (above - below) / 2.0;
+        let mut slopes = vec![vec![0.0; at.values.len()]; at.errors.len()];
+        for (place, parameter) in
+            self.parameters.all.iter().enumerate().filter(|(_, own)| self.replays || own.is_of_decode())
+        {
+            let nudged = |side: f64| {
+                let mut values = at.values.clone();
+                values[place] += side * NUDGE * parameter.scale;
+                self.errors(at.hypothesis, &values)
+            };
+            // No cost is below zero.
+            let has_room = at.values[place] >= NUDGE * parameter.scale;
+            let (below, nudges) = if has_room { (nudged(-1.0), 2.0) } else { (at.errors.clone(), 1.0) };
+            for ((row, below), above) in slopes.iter_mut().zip(below).zip(nudged(1.0)) {
+                row[place] = (above - below) / nudges;
             }
         }
         Slopes(slopes)
     }
 
+    /// Solves `equations` for a change in nudges that keeps each parameter within its bounds.
+    pub fn solve(&self, equations: &LeastSquares, from: &[f64]) -> Vec<f64> {
+        equations.solve(|place| {
+            let parameter = self.parameters.all[place];
+            let reach = |to: f64| (to - from[place]) / (NUDGE * parameter.scale);
+            reach(0.0)..=reach(parameter.max)
+        })
+    }
+
+    pub fn moved(&self, from: &[f64], change: &[f64], share: f64) -> Vec<f64> {
+        let each = from.iter().zip(change).zip(&self.parameters.all);
+        each.map(|((value, change), own)| (value + share * change * NUDGE * own.scale).clamp(0.0, own.max)).collect()
+    }
+
     /// The change that `slopes` say is best, in nudges.
     fn direction(&self, from: &Candidate, slopes: &Slopes) -> Vec<f64> {
-        let mut change = vec![0.0; KNOBS];
+        let (mut change, all) = (vec![0.0; from.values.len()], self.weights.iter().sum::<f64>());
         for _ in 0..3 {
-            let mut equations = LeastSquares::new(KNOBS);
+            let mut equations = LeastSquares::new(change.len());
             for ((row, error), weight) in slopes.0.iter().zip(&from.errors).zip(&self.weights) {
-                let left = error + dot(row, &change);
-                equations.add(row, -error, weight * robust_weight(left, ERROR_SCALE));
+                equations.add(row, -error, weight * robust_weight(error + dot(row, &change), ERROR_SCALE));
             }
-            equations.add_ridge(DAMPING * self.weights.iter().sum::<f64>());
-            let reach = |knob: usize, to: f64| (to - from.knobs[knob]) / self.nudges[knob].max(f64::MIN_POSITIVE);
-            change = equations.solve(|knob| reach(knob, 0.0)..=reach(knob, HIGHEST[knob]));
+            (0..change.len()).for_each(|place| equations.pull(place, 0.0, DAMPING * all));
+            change = self.solve(&equations, &from.values);
         }
         change
     }
 
-    fn moved(&self, from: &Candidate, change: &[f64], share: f64) -> Candidate {
-        let knob = |knob: usize| from.knobs[knob] + share * change[knob] * self.nudges[knob];
-        self.judge(from.scheduler, std::array::from_fn(|place| knob(place).clamp(0.0, HIGHEST[place])))
-    }
-
     /// One whole step, whether or not it helps, so that nothing is kept of what `from` was tuned to.
     pub fn step(&self, from: &Candidate, slopes: &Slopes) -> Candidate {
-        self.moved(from, &self.direction(from, slopes), 1.0)
+        self.judge(from.hypothesis, self.moved(&from.values, &self.direction(from, slopes), 1.0))
     }
 
     /// Takes up to so many steps along the same slopes, while they help.
     pub fn descend(&self, mut best: Candidate, slopes: &Slopes, steps: usize) -> Candidate {
         for _ in 0..steps {
             let change = self.direction(&best, slopes);
-            let moved = |share: f64| self.moved(&best, &change, share);
+            let moved = |share: f64| self.judge(best.hypothesis, self.moved(&best.values, &change, share));
             let Some(better) = [1.0, 0.4].into_iter().map(moved).find(|moved| moved.loss < best.loss) else { break };
-            let has_settled = better.loss > 0.995 * best.loss;
+            let has_settled = better.loss > SETTLED * best.loss;
             best = better;
             if has_settled {
                 break;
             }
         }
         best
+    }
+
+    /// With fresh slopes.
+    pub fn tuned(&self, from: Candidate) -> (Candidate, Slopes) {
+        let slopes = self.slopes(&from);
+        (self.descend(from, &slopes, 4), slopes)
     }
 }

@@ -1,68 +1,98 @@
 //! Chooses each probe by what the earlier ones showed, so that one design suits a CPU and a rack of GPUs alike.
 //!
-//! It first climbs to the server's limits: in prompt length, in streams and in context. Then it repeats every kind at
-//! random sizes, between stretches of the user's own workload.
+//! A cheap opening shows whether any model can fit. It then climbs to the server's limits, or as far as an SLO needs:
+//! in prompt length, in streams and in context. Last it repeats every kind at random sizes, between stretches of the
+//! user's own workload.
 
+mod batch_climb;
+mod demand;
+mod health;
 mod running_estimate;
 mod shapes;
 mod sizing;
 mod stretches;
 
+pub use stretches::Stretches;
+
 use std::collections::VecDeque;
 
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use tokenlag_core::plan::{Planned, Requests};
-use tokenlag_core::record::Record;
+use tokenlag_core::plan::Planned;
+use tokenlag_core::record::{Outcome, Record};
+use tokenlag_core::spec::slo::Slo;
 
+use crate::observe::Observations;
+use crate::settings::Declared;
+use batch_climb::BatchClimb;
+use health::Health;
 use sizing::{Size, Sizing};
-use stretches::Stretches;
 
-pub const MOST_STREAMS: u32 = 1024;
-/// The share of the budget that one probe may take, and the times that it may overrun that.
+/// Twice the batch limit that vLLM has on an H100, so that a burst can pass that.
+pub const MAX_STREAMS: u32 = 2048;
+/// The share of the budget that one probe may take. A burst of a thousand streams needs more.
 const PROBE_SHARE: f64 = 0.08;
-const PATIENCE: f64 = 2.5;
+/// A probe is cancelled after so many times its share, or after so many times what it should take and these seconds.
+const PATIENCE: (f64, [f64; 2]) = (2.5, [10.0, 5.0]);
+/// The share for all bursts of the climb to the batch limit, since the other probes matter more to most loads.
+const CLIMB_SHARE: f64 = 0.42;
 const MAX_CANARIES: usize = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Kind {
+    /// The same as `LongerPrompt` and `MoreStreams`, but only as far as the opening needs.
+    FirstPrompts,
+    FirstStreams,
     LongerPrompt,
     MoreStreams,
     MoreContext,
     Lone,
+    /// A reply long enough to show several chunks that hold many tokens each.
+    LongReply,
     DropIn,
+    /// Drops in more prompts than one step takes.
+    Crowd,
     Burst,
     Fill,
     /// Fills the KV cache with prompts, and then lets their replies outgrow it.
     Outgrow,
-    Opening,
-    SharedOpening,
+    Prefix,
+    SharedPrefix,
     Workload,
+    /// Opens the connections of a large burst. A front end that is busy streaming accepts only a few in each step.
+    Connect,
     /// Asks whether the server is idle again.
     Canary,
 }
 
-const CLIMB: [Kind; 7] = [
+const OPENING: [Kind; 4] = [Kind::FirstPrompts, Kind::FirstStreams, Kind::DropIn, Kind::DropIn];
+const CLIMB: [Kind; 9] = [
     Kind::LongerPrompt,
     Kind::MoreStreams,
     Kind::DropIn,
-    Kind::Opening,
+    Kind::Prefix,
     Kind::Workload,
     Kind::MoreContext,
     Kind::Outgrow,
+    Kind::Crowd,
+    Kind::MoreStreams,
 ];
-const ROUND: [Kind; 12] = [
+const ROUND: [Kind; 16] = [
     Kind::Workload,
+    Kind::Lone,
+    Kind::Prefix,
     Kind::DropIn,
+    Kind::Lone,
+    Kind::Workload,
     Kind::Lone,
     Kind::Burst,
-    Kind::Workload,
-    Kind::DropIn,
     Kind::Lone,
-    Kind::Opening,
+    Kind::Prefix,
     Kind::Workload,
-    Kind::DropIn,
     Kind::Lone,
+    Kind::Crowd,
+    Kind::Lone,
+    Kind::DropIn,
     Kind::Fill,
 ];
 
@@ -73,73 +103,102 @@ pub struct Allowance {
     pub tokens: f64,
 }
 
+/// How far the probes may go.
+pub struct Scope {
+    pub budget: Allowance,
+    pub max_in_flight: u32,
+    pub max_rate: Option<f64>,
+    pub context_tokens: Option<u32>,
+    /// With one, they stop at the load that would miss it.
+    pub slo: Option<Slo>,
+    pub declared: Declared,
+}
+
 pub struct Probe {
     /// In the order that they are due.
     pub requests: Vec<Planned>,
+    /// No more are sent once so many are in flight.
+    pub max_in_flight: u32,
     /// After this long it has shown what it can, and is to be cancelled.
     pub patience_s: f64,
-    /// False if it may run beside work that is not on record.
+    /// False if it may run beside work that is not on record, or shows nothing of the engine.
     pub is_evidence: bool,
+    kind: Kind,
+    expected_s: f64,
 }
 
 pub struct Prober {
     budget: Allowance,
     sizing: Sizing,
-    stretches: Stretches,
+    climb: BatchClimb,
+    health: Health,
+    pub stretches: Stretches,
     queue: VecDeque<Kind>,
-    /// The latest probe, and how long it was expected to take.
-    latest: (Kind, f64),
+    has_opened: bool,
+    /// A burst whose connections are being opened.
+    waiting: Option<Probe>,
     /// How much longer than expected the latest burst of long prompts took.
     fill_slowness: f64,
+    /// The same for the climb, with the opening of its connections, and the time that it has had in all.
+    climb_slowness: f64,
+    connecting_s: f64,
+    climbed_s: f64,
     sent: u64,
     random: ChaCha8Rng,
 }
 
 impl Prober {
-    pub fn new(
-        budget: Allowance,
-        workload: Requests,
-        most_at_once: u32,
-        context_tokens: Option<u32>,
-    ) -> Result<Self, String> {
-        let stretches = Stretches::of(workload)?;
-        let long_prompt = stretches.long_prompt().ok_or("the workload has no request")?;
-        Ok(Self {
-            budget,
-            sizing: Sizing::new(budget.seconds, long_prompt, most_at_once, context_tokens.unwrap_or(u32::MAX)),
+    pub fn new(scope: Scope, stretches: Stretches) -> Self {
+        Self {
+            budget: scope.budget,
+            climb: BatchClimb::new(&scope.declared),
+            health: Health::default(),
+            sizing: Sizing::new(scope, stretches.demand()),
             stretches,
-            queue: CLIMB.into(),
-            latest: (Kind::Lone, 0.0),
+            queue: OPENING.into(),
+            has_opened: false,
+            waiting: None,
             fill_slowness: 1.0,
+            climb_slowness: 1.0,
+            connecting_s: 0.0,
+            climbed_s: 0.0,
             sent: 0,
             random: ChaCha8Rng::seed_from_u64(0),
-        })
+        }
     }
 
-    /// `None` once no kind of probe fits in what is `left`, or if the server has answered none.
+    /// `None` at the end of the opening, and for good once no kind of probe fits in what is `left`.
     pub fn next(&mut self, left: Allowance) -> Option<Probe> {
         let has_answered = self.sizing.longest > 0;
-        for _ in 0..self.queue.len() + ROUND.len() {
-            if self.queue.is_empty() {
+        for _ in 0..=self.queue.len() + ROUND.len() {
+            if self.queue.is_empty() && self.waiting.is_none() {
+                if !std::mem::replace(&mut self.has_opened, true) {
+                    self.queue = CLIMB.into();
+                    return None;
+                }
                 self.queue = ROUND.into();
             }
-            let kind = self.queue.pop_front().filter(|&kind| kind == Kind::LongerPrompt || has_answered)?;
-            let Some((expected_s, mut requests)) = self.largest(kind, left) else { continue };
-            for planned in &mut requests {
+            let Some(mut probe) = self.waiting.take().or_else(|| self.next_in_queue(left)) else { continue };
+            for planned in &mut probe.requests {
                 (planned.index, self.sent) = (self.sent, self.sent + 1);
             }
-            self.latest = (kind, expected_s);
-            let is_evidence = kind != Kind::Canary;
-            let patience_s =
-                if has_answered && is_evidence { PATIENCE * PROBE_SHARE * self.budget.seconds } else { left.seconds };
-            return Some(Probe { requests, patience_s, is_evidence });
+            probe.patience_s = if has_answered { probe.patience_s.min(left.seconds) } else { left.seconds };
+            return Some(probe);
         }
         None
     }
 
-    /// How many of the workload's own requests have been sent.
-    pub fn workload_sent(&self) -> u64 {
-        self.stretches.sent as u64
+    fn next_in_queue(&mut self, left: Allowance) -> Option<Probe> {
+        let may_be_first = |kind: &Kind| matches!(kind, Kind::FirstPrompts | Kind::LongerPrompt | Kind::Canary);
+        let kind = self.queue.pop_front().filter(|kind| self.sizing.longest > 0 || may_be_first(kind))?;
+        let probe = self.largest(kind, left)?;
+        if kind != Kind::MoreStreams || !self.climb.needs_connections(probe.requests.len()) {
+            return Some(probe);
+        }
+        let requests = shapes::connecting(probe.requests.len(), self.sizing.short);
+        let connecting = Probe { requests, kind: Kind::Connect, is_evidence: false, ..probe };
+        self.waiting = Some(probe);
+        Some(connecting)
     }
 
     /// Very roughly, the most requests of the workload that the server finishes in a second, once some have been sent.
@@ -147,15 +206,21 @@ impl Prober {
         (self.stretches.sent > 0).then(|| self.stretches.full_rate(&self.sizing.estimate))
     }
 
-    /// The most that were seen to be served at once.
-    pub fn most_streams(&self) -> u32 {
-        self.sizing.estimate.most_streams
+    /// The requests that were in flight when the server stopped answering, if it has. While probing may go on, it is
+    /// given more chances than at the end.
+    pub fn went_down(&self, is_last: bool) -> Option<u32> {
+        self.health.went_down(is_last)
     }
 
-    /// The largest probe of a kind that fits in its share of the budget, and how long it should take.
-    fn largest(&mut self, kind: Kind, left: Allowance) -> Option<(f64, Vec<Planned>)> {
-        let is_extra = matches!(kind, Kind::MoreContext | Kind::Fill) && self.sizing.has_enough_context();
-        let share = if is_extra { PROBE_SHARE / 2.0 } else { PROBE_SHARE };
+    /// The largest probe of a kind that fits in its share of the budget.
+    fn largest(&mut self, kind: Kind, left: Allowance) -> Option<Probe> {
+        let share = match kind {
+            Kind::MoreStreams => (CLIMB_SHARE - self.climbed_s / self.budget.seconds).min(2.5 * PROBE_SHARE),
+            Kind::Canary => 2.0 * PROBE_SHARE,
+            Kind::MoreContext | Kind::Fill if self.sizing.has_enough_context() => PROBE_SHARE / 2.0,
+            Kind::Crowd | Kind::Fill => PROBE_SHARE / 2.0,
+            _ => PROBE_SHARE,
+        };
         let seconds = (self.budget.seconds * share).min(left.seconds * 0.6);
         let tokens = (self.budget.tokens * share).min(left.tokens);
         let mut size = Size { share: 1.0, roll: self.random.random() };
@@ -163,7 +228,19 @@ impl Prober {
             let requests = self.requests(kind, size, seconds)?;
             let expected_s = self.expected_s(kind, &requests);
             if expected_s <= seconds && requests.iter().map(Planned::tokens).sum::<u64>() as f64 <= tokens {
-                return Some((expected_s, requests));
+                let (shares, [times, extra_s]) = PATIENCE;
+                // A canary may wait behind work that a server goes on with after it was cancelled.
+                let most_s = if kind == Kind::Canary { f64::INFINITY } else { times * expected_s + extra_s };
+                let patience_s = most_s.min(shares * self.budget.seconds * share.clamp(PROBE_SHARE, 0.1));
+                let max_in_flight = if kind == Kind::Workload { self.sizing.overload() } else { u32::MAX };
+                return Some(Probe {
+                    requests,
+                    max_in_flight,
+                    patience_s,
+                    is_evidence: kind != Kind::Canary,
+                    kind,
+                    expected_s,
+                });
             }
             size.share *= 0.8;
         }
@@ -174,27 +251,36 @@ impl Prober {
     fn requests(&self, kind: Kind, size: Size, seconds: f64) -> Option<Vec<Planned>> {
         let sizing = &self.sizing;
         let designed = match kind {
-            Kind::Workload => return self.stretches.next(size.share * seconds * 0.7, &sizing.estimate, self.sent),
+            Kind::Workload => {
+                return self.stretches.next(size.share * seconds * 0.7, sizing.top_rate(&self.stretches), self.sent);
+            }
+            Kind::FirstPrompts => sizing.first_prompt(size),
             Kind::LongerPrompt => sizing.longer_prompt(size),
-            Kind::MoreStreams => sizing.more_streams(size),
+            Kind::FirstStreams => {
+                self.climb.next(sizing, size).filter(|burst| burst.len() <= batch_climb::OPENING_STREAMS)
+            }
+            Kind::MoreStreams => self.climb.next(sizing, size),
             Kind::MoreContext => sizing.more_context(size),
             Kind::Lone => Some(sizing.lone(size)),
+            Kind::LongReply => Some(sizing.long_reply(size)),
             Kind::DropIn => sizing.drop_in(size),
-            Kind::Burst => sizing.full_batch(size),
+            Kind::Crowd => sizing.crowd(size),
+            Kind::Burst => self.climb.random_burst(sizing, size),
             Kind::Fill => Some(sizing.fill(size)),
             Kind::Outgrow => sizing.outgrow(size),
-            Kind::Opening => sizing.opening(size),
-            Kind::SharedOpening => sizing.shared_opening(size),
-            Kind::Canary => Some(sizing.lone(Size { share: 1.0, roll: 0.0 })),
+            Kind::Prefix => sizing.new_prefix(size),
+            Kind::SharedPrefix => sizing.shared_prefix(size),
+            Kind::Canary | Kind::Connect => Some(sizing.lone(Size { share: 1.0, roll: 0.0 })),
         };
         designed.map(|requests| sizing.within_context(requests))
     }
 
     fn expected_s(&self, kind: Kind, requests: &[Planned]) -> f64 {
         let estimate = &self.sizing.estimate;
-        let busy_s = estimate.busy_s(requests, self.sizing.batch_limit.unwrap_or(self.sizing.most_at_once));
+        let busy_s = estimate.busy_s(requests, self.sizing.batch_limit.unwrap_or(MAX_STREAMS));
         match (kind, requests.last()) {
             (Kind::MoreContext | Kind::Fill, _) => busy_s * self.fill_slowness,
+            (Kind::MoreStreams, _) => busy_s * self.climb_slowness,
             (Kind::Workload, Some(last)) => {
                 busy_s.max(last.at_s.unwrap_or(0.0) + estimate.busy_s(std::slice::from_ref(last), 1))
             }
@@ -202,47 +288,88 @@ impl Prober {
         }
     }
 
-    /// Takes the records of the latest probe, which took so many seconds.
-    pub fn learn(&mut self, probe: &Probe, records: &[Record], seconds: f64) {
-        let ((kind, expected_s), sizing) = (self.latest, &mut self.sizing);
-        if kind == Kind::Canary {
-            if records.iter().all(|record| sizing.estimate.looks_idle(record)) {
-                self.queue.retain(|&kind| kind != Kind::Canary);
+    /// Takes the records of a probe that took so many seconds. `observations` have them too, if it is evidence.
+    pub fn learn(&mut self, probe: &Probe, records: &[Record], seconds: f64, observations: &Observations) {
+        let needs_check = self.health.add(probe.expected_s, records);
+        self.sizing.stop_growing_at(self.health.ceiling());
+        let has_failed = records.iter().any(|record| record.outcome != Outcome::Ok);
+        let follower = match probe.kind {
+            Kind::Canary => {
+                if records.iter().all(|record| self.sizing.estimate.looks_idle(record)) {
+                    self.queue.retain(|&kind| kind != Kind::Canary);
+                }
+                return;
             }
-            return;
+            Kind::Connect => {
+                self.waiting.take_if(|_| has_failed);
+                self.connecting_s = seconds;
+                None
+            }
+            _ => self.follower(probe, records, seconds, observations),
+        };
+        let canaries = if needs_check { MAX_CANARIES } else { 0 };
+        for kind in follower.into_iter().chain(std::iter::repeat_n(Kind::Canary, canaries)) {
+            self.queue.push_front(kind);
         }
-        let context_before = sizing.estimate.most_context;
-        let seen = sizing.estimate.add(records);
-        let follower = match kind {
-            Kind::LongerPrompt if !seen.has_failed => {
+    }
+
+    /// The kind of probe that this one calls for next.
+    fn follower(
+        &mut self,
+        probe: &Probe,
+        records: &[Record],
+        seconds: f64,
+        observations: &Observations,
+    ) -> Option<Kind> {
+        let (kind, sizing) = (probe.kind, &mut self.sizing);
+        let (context_before, chunk_before) = (sizing.estimate.most_context, sizing.estimate.chunk_tokens);
+        let has_failed = records.iter().any(|record| record.outcome != Outcome::Ok);
+        let most_streams = sizing.estimate.add(records);
+        match kind {
+            Kind::FirstPrompts | Kind::LongerPrompt if !has_failed => {
+                if sizing.longest == 0 && sizing.estimate.chunk_tokens > 2.0 * chunk_before {
+                    self.queue.push_front(kind);
+                    sizing.longest = probe.requests[0].input_tokens;
+                    return Some(Kind::LongReply);
+                }
                 sizing.longest = probe.requests[0].input_tokens;
                 Some(kind)
             }
-            Kind::MoreStreams | Kind::Burst => {
-                let is_limited = seen.has_queued || seen.has_failed;
-                sizing.batch_limit = is_limited.then_some(sizing.estimate.most_streams.max(1));
-                (!is_limited && kind == Kind::MoreStreams).then_some(kind)
+            // A refusal says nothing of the prompt's length.
+            Kind::FirstPrompts | Kind::LongerPrompt => records.iter().any(Record::is_refusal).then_some(kind),
+            Kind::LongReply => (sizing.estimate.chunk_tokens > 2.0 * chunk_before).then_some(kind),
+            Kind::FirstStreams | Kind::MoreStreams | Kind::Burst => {
+                if kind == Kind::MoreStreams {
+                    let seconds = seconds + std::mem::take(&mut self.connecting_s);
+                    self.climbed_s += seconds;
+                    self.climb_slowness = (self.climb_slowness * seconds / probe.expected_s.max(1e-3)).clamp(1.0, 2.0);
+                }
+                sizing.batch_limit = observations.plateau().map(|plateau| plateau.streams);
+                self.climb.learn(records, most_streams, observations.plateau(), kind != Kind::Burst);
+                (kind != Kind::Burst).then_some(kind)
             }
             Kind::MoreContext | Kind::Fill => {
-                self.fill_slowness = (self.fill_slowness * seconds / expected_s.max(1e-3)).clamp(1.0, 20.0);
-                sizing.has_filled_kv |= seen.has_queued && seen.most_streams + 1 < sizing.estimate.most_streams;
+                self.fill_slowness = (self.fill_slowness * seconds / probe.expected_s.max(1e-3)).clamp(1.0, 20.0);
+                let has_queued = (most_streams as usize) < records.len() && !has_failed;
+                sizing.note_context(has_queued && most_streams + 1 < sizing.estimate.most_streams);
                 let has_grown = sizing.estimate.most_context as f64 > 1.25 * context_before as f64;
-                (has_grown && !sizing.has_filled_kv && !seen.has_failed && kind == Kind::MoreContext).then_some(kind)
+                (has_grown && !sizing.has_filled_kv && !has_failed && kind == Kind::MoreContext).then_some(kind)
             }
-            Kind::Opening if !seen.has_failed => {
-                sizing.opening = probe.requests[0].shared[0];
-                Some(Kind::SharedOpening)
+            Kind::Prefix if !has_failed => {
+                sizing.prefix = probe.requests[0].shared[0];
+                Some(Kind::SharedPrefix)
             }
             Kind::Workload => {
-                self.stretches.advance(probe.requests.len(), seconds > 1.5 * expected_s || seen.has_failed);
+                let was_overloaded =
+                    seconds > 1.5 * probe.expected_s || has_failed || records.len() < probe.requests.len();
+                self.stretches.advance(&probe.requests, records, was_overloaded);
                 None
             }
-            Kind::DropIn => (!std::mem::replace(&mut sizing.has_dropped_longest, true)).then_some(kind),
+            Kind::DropIn => {
+                sizing.longest_dropped = sizing.longest_dropped.max(probe.requests.last()?.input_tokens);
+                None
+            }
             _ => None,
-        };
-        let canaries = if seen.has_left_work { MAX_CANARIES } else { 0 };
-        for kind in follower.into_iter().chain(std::iter::repeat_n(Kind::Canary, canaries)) {
-            self.queue.push_front(kind);
         }
     }
 }

@@ -2,53 +2,57 @@
 
 use std::collections::BTreeMap;
 
-use crate::scheduler::Curve;
 use tokenlag_core::analysis::steps::Stream;
 use tokenlag_core::plan::Planned;
 use tokenlag_core::record::{Outcome, Record};
-use tokenlag_core::stats::{median, sorted};
+use tokenlag_core::stats::{count_up_to, median, sorted};
 
 use super::shapes::SHORT_TOKENS;
+use crate::scheduler::Curve;
 
 const SHORTEST_STEP_S: f64 = 0.001;
 
-#[derive(Default)]
 pub struct RunningEstimate {
     /// The quickest TTFT of a lone prompt of each length.
     lone_ttft_s: BTreeMap<u32, f64>,
     /// The usual time a token after short prompts, by the most streams of its probe.
     token_s: BTreeMap<u32, f64>,
     /// What each token of context adds to a step.
-    context_s: f64,
+    pub context_s: f64,
+    /// The most tokens in a chunk of a lone reply.
+    pub chunk_tokens: f64,
     pub most_streams: u32,
     /// The most context that streams held at once.
     pub most_context: u64,
 }
 
-/// What one probe showed.
-pub struct Outcomes {
-    pub most_streams: u32,
-    pub has_failed: bool,
-    /// Whether a request was given up, which the server may still be working on.
-    pub has_left_work: bool,
-    /// Whether some request got its first token only after another's last.
-    pub has_queued: bool,
+impl Default for RunningEstimate {
+    fn default() -> Self {
+        let (lone_ttft_s, token_s) = Default::default();
+        Self { lone_ttft_s, token_s, context_s: 0.0, chunk_tokens: 1.0, most_streams: 0, most_context: 0 }
+    }
 }
 
 impl RunningEstimate {
-    pub fn add(&mut self, records: &[Record]) -> Outcomes {
+    /// Returns the most of them that were served at once.
+    pub fn add(&mut self, records: &[Record]) -> u32 {
         let streams: Vec<Stream> = records.iter().filter_map(Stream::of).collect();
-        let under_way = |at_s: f64| streams.iter().filter(move |s| s.first_s() <= at_s && at_s <= s.last_s());
-        let firsts = || streams.iter().map(Stream::first_s);
-        let most_streams = firsts().map(|at_s| under_way(at_s).count() as u32).max().unwrap_or(0);
+        let [firsts, lasts] = [Stream::first_s, Stream::last_s].map(|time| sorted(streams.iter().map(time).collect()));
+        let under_way = |at_s: f64| count_up_to(&firsts, at_s).saturating_sub(count_up_to(&lasts, at_s - 1e-9));
+        let fullest_s = firsts.iter().copied().max_by_key(|&at_s| under_way(at_s)).unwrap_or(0.0);
+        let fullest = || streams.iter().filter(|stream| stream.first_s() <= fullest_s && fullest_s <= stream.last_s());
+        let most_streams = under_way(fullest_s) as u32;
         let shared = records.iter().map(|record| record.intended_cached_tokens).max().unwrap_or(0);
-        let context = |at_s| under_way(at_s).map(|stream| u64::from(stream.prompt_tokens.saturating_sub(shared))).sum();
-        let most_context: u64 = firsts().map(context).max().unwrap_or(0);
+        let most_context: u64 = fullest().map(|stream| u64::from(stream.prompt_tokens.saturating_sub(shared))).sum();
         self.most_streams = self.most_streams.max(most_streams);
-        let gaps = sorted(streams.iter().flat_map(Stream::gaps_s).collect());
-        let tokens = median(streams.iter().filter_map(Stream::tokens_per_step)).unwrap_or(1.0);
-        match median(gaps).map(|gap_s| gap_s / tokens) {
-            Some(token_s) if streams.iter().all(|stream| stream.prompt_tokens <= 2 * SHORT_TOKENS) => {
+        let paces = |stream: &'_ Stream| {
+            let tokens = stream.tokens.windows(2).map(|pair| f64::from(pair[1] - pair[0]).max(1.0));
+            median(stream.gaps_s().zip(tokens).map(|(gap_s, tokens)| gap_s / tokens))
+        };
+        match median(fullest().filter_map(paces)) {
+            Some(token_s)
+                if streams.len() == 1 || streams.iter().all(|stream| stream.prompt_tokens <= 2 * SHORT_TOKENS) =>
+            {
                 self.token_s.entry(most_streams).or_insert(token_s);
             }
             Some(token_s) if most_context >= self.most_context / 2 => {
@@ -63,11 +67,13 @@ impl RunningEstimate {
             let seconds = record.ttft_ms.unwrap_or(0.0) / 1e3;
             let quickest_s = self.lone_ttft_s.entry(stream.prompt_tokens).or_insert(seconds);
             *quickest_s = quickest_s.min(seconds);
+            // Later a stall may merge chunks, which is no trait of the server's.
+            if self.lone_ttft_s.len() == 1 {
+                let usual = stream.tokens_per_step().unwrap_or(stream.output_tokens.into());
+                self.chunk_tokens = self.chunk_tokens.max(usual);
+            }
         }
-        let has_failed = records.iter().any(|record| record.outcome != Outcome::Ok);
-        let has_left_work =
-            records.iter().any(|record| matches!(record.outcome, Outcome::Cancelled | Outcome::Timeout));
-        Outcomes { most_streams, has_failed, has_left_work, has_queued: (most_streams as usize) < streams.len() }
+        most_streams
     }
 
     /// Whether a short lone request took about as long as it does on an idle server.

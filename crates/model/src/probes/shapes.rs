@@ -4,39 +4,74 @@ use tokenlag_core::plan::{Block, Planned};
 
 /// Prompts that cost next to nothing.
 pub const SHORT_TOKENS: u32 = 40;
-/// The least time between the requests of a burst, so that they reach the engine in order.
-pub const STAGGER_S: f64 = 0.002;
+/// The least time between the requests of a burst, so that they reach the engine in order, and the longest that this
+/// may make a burst.
+const STAGGER_S: f64 = 0.002;
+const MAX_STAGGERED_S: f64 = 0.2;
 /// Enough tokens to time a stream's pace.
 pub const FEW_TOKENS: u32 = 12;
+/// Multiples of the golden ratio spread evenly over any run of places.
+const GOLDEN: f64 = 0.618;
+/// The replies of a large burst end over so many steps, which times a step at every size of batch.
+const MAX_SPREAD_TOKENS: u32 = 60;
 
 fn request(at_s: f64, input_tokens: u32, output_tokens: u32) -> Planned {
     Planned { at_s: Some(at_s), input_tokens, output_tokens, ..Planned::default() }
 }
 
-/// Shows the cost of prefill by length.
-pub fn lone(prompt_tokens: u32) -> Vec<Planned> {
-    vec![request(0.0, prompt_tokens, FEW_TOKENS)]
+fn spread(place: u32, tokens: u32) -> u32 {
+    (f64::from(tokens) * (f64::from(place) * GOLDEN).fract()) as u32
 }
 
-/// Shows the batch and KV limits. Its replies end one by one, which times a step at every size of batch.
+/// Shows the cost of prefill by length.
+pub fn lone(prompt_tokens: u32, reply_tokens: u32) -> Vec<Planned> {
+    vec![request(0.0, prompt_tokens, reply_tokens)]
+}
+
+/// Its replies end one by one.
 pub fn burst(count: u32, stagger_s: f64, prompt_tokens: u32, [shortest, longest]: [u32; 2]) -> Vec<Planned> {
-    // A stride near the golden ratio spreads the lengths evenly over any run of places.
-    let reply = |place: u32| shortest + (f64::from(longest - shortest) * (f64::from(place) * 0.618).fract()) as u32;
+    let one = |place| {
+        request(
+            f64::from(place) * stagger_s.max(STAGGER_S),
+            prompt_tokens,
+            shortest + spread(place, longest - shortest),
+        )
+    };
+    (0..count).map(one).collect()
+}
+
+/// Shows the batch limit. The first stream makes `entering` tokens while the others enter, and then all go on together
+/// for `hold` more before any ends.
+pub fn filling(count: u32, prompt_tokens: u32, entering: u32, hold: u32) -> Vec<Planned> {
+    let (stagger_s, ends) =
+        (STAGGER_S.min(MAX_STAGGERED_S / f64::from(count)), (count / 4).min(MAX_SPREAD_TOKENS).max(hold));
+    let reply = |place: u32| {
+        entering - (u64::from(entering) * u64::from(place) / u64::from(count)) as u32 + hold + spread(place, ends)
+    };
     (0..count).map(|place| request(f64::from(place) * stagger_s, prompt_tokens, reply(place))).collect()
 }
 
-/// Shows what a prefill does to streams that are under way, and how it is cut into steps.
-pub fn drop_in(streams: u32, reply_tokens: u32, at_s: f64, prompt_tokens: u32) -> Vec<Planned> {
-    let mut requests = burst(streams, STAGGER_S, SHORT_TOKENS, [reply_tokens, reply_tokens + streams]);
-    requests.push(request(at_s, prompt_tokens, FEW_TOKENS / 2));
+/// All at once, so that each opens a connection.
+pub fn connecting(count: usize, prompt_tokens: u32) -> Vec<Planned> {
+    vec![request(0.0, prompt_tokens, 1); count]
+}
+
+/// Shows what prefill does to streams that are under way, and how it is cut into steps. Those begin more than a step
+/// apart and at odd times, so that only an engine can bring them into step.
+pub fn drop_in(streams: u32, step_s: f64, reply_tokens: u32, at_s: f64, prompts: Vec<Planned>) -> Vec<Planned> {
+    let mut requests = burst(streams, (1.0 + GOLDEN) * step_s, SHORT_TOKENS, [reply_tokens, reply_tokens + streams]);
+    let begun_s = requests.last().and_then(|last| last.at_s).unwrap_or(0.0);
+    requests.extend(
+        prompts.into_iter().map(|prompt| Planned { at_s: prompt.at_s.map(|own_s| begun_s + at_s + own_s), ..prompt }),
+    );
     requests
 }
 
-/// Gives `requests` one opening, which the server has had before if `is_repeat`.
-pub fn sharing(mut requests: Vec<Planned>, opening: Block, is_repeat: bool) -> Vec<Planned> {
+/// Gives `requests` one prefix, which the server has had before if `is_repeat`.
+pub fn sharing(mut requests: Vec<Planned>, prefix: Block, is_repeat: bool) -> Vec<Planned> {
     for planned in &mut requests {
-        planned.shared = vec![opening];
-        planned.intended_cached_tokens = if is_repeat { opening.tokens } else { 0 };
+        planned.shared = vec![prefix];
+        planned.intended_cached_tokens = if is_repeat { prefix.tokens } else { 0 };
     }
     requests
 }

@@ -2,21 +2,33 @@
 
 use tokenlag_core::plan::{Block, Planned};
 
+use super::Scope;
+use super::demand::Demand;
 use super::running_estimate::RunningEstimate;
-use super::shapes::{self, FEW_TOKENS, SHORT_TOKENS, STAGGER_S};
+use super::shapes::{self, FEW_TOKENS, SHORT_TOKENS};
+use super::stretches::Stretches;
+use crate::settings::Setting;
 
-/// Prompts go to this length, or to four times the workload's if that is more.
+/// The opening's longest prompt takes any engine a few steps' time, and costs little on one that bills for it.
+const OPENING_PROMPT_TOKENS: u32 = 2560;
+/// Later ones go to twice an H100's budget for a step, or to four times the workload's if that is more. For an SLO
+/// they go to twice the workload's.
 const LONG_PROMPT_TOKENS: u32 = 16_384;
 /// The share of the budget that one prompt may take. One far beyond the workload's may take a quarter of that.
 const PROMPT_SHARE: f64 = 0.035;
 /// The share of the budget that the shortest reply of a burst may take, and the fewest tokens that it has.
 const REPLY_SHARE: f64 = 0.015;
 const MIN_TOKENS: f64 = 3.0;
-/// The streams that a prompt is dropped into.
-const WITNESSES: u32 = 8;
+/// Longer replies are not sent to see what holds their tokens back.
+const MAX_CHUNK_TOKENS: f64 = 128.0;
+/// The streams that a prompt is dropped into, and the prompts that are dropped in together.
+const BACKGROUND_STREAMS: u32 = 8;
+const CROWD: u32 = 16;
 const MAX_SHARING: u32 = 24;
 /// The prompt tokens that a step is expected to take, when a burst's replies must outlast its prefill.
 const USUAL_STEP_TOKENS: f64 = 1500.0;
+/// A stretch of the workload ends once this many times the streams that were served are in flight.
+const OVERLOAD: f64 = 1.5;
 
 #[derive(Clone, Copy)]
 pub struct Size {
@@ -27,156 +39,217 @@ pub struct Size {
 }
 
 impl Size {
-    fn of(self, count: u32) -> u32 {
+    pub fn of(self, count: u32) -> u32 {
         (f64::from(count) * self.share).round() as u32
     }
 
     /// Evenly on a logarithmic scale.
-    fn between(self, low: u32, high: u32) -> u32 {
+    pub fn between(self, low: u32, high: u32) -> u32 {
         (f64::from(low) * (f64::from(high) / f64::from(low)).powf(self.roll)) as u32
     }
 }
 
 pub struct Sizing {
     pub estimate: RunningEstimate,
-    pub most_at_once: u32,
-    /// The longest prompt that has been answered.
+    /// The longest prompt that has been answered, and that has been dropped into streams.
     pub longest: u32,
+    pub longest_dropped: u32,
+    pub short: u32,
     pub batch_limit: Option<u32>,
     pub has_filled_kv: bool,
-    pub has_dropped_longest: bool,
     /// The latest that the server was given.
-    pub opening: Block,
-    budget_s: f64,
-    prompt_s: f64,
-    workload_prompt: u32,
-    short: u32,
-    context_tokens: u32,
+    pub prefix: Block,
+    scope: Scope,
+    demand: Demand,
 }
 
 impl Sizing {
-    pub fn new(budget_s: f64, workload_prompt: u32, most_at_once: u32, context_tokens: u32) -> Self {
+    pub fn new(scope: Scope, demand: Demand) -> Self {
         Self {
             estimate: RunningEstimate::default(),
-            most_at_once,
             longest: 0,
+            longest_dropped: 0,
+            short: SHORT_TOKENS.min(scope.context_tokens.unwrap_or(u32::MAX) / 2).max(1),
             batch_limit: None,
             has_filled_kv: false,
-            has_dropped_longest: false,
-            opening: Block { id: u64::MAX, tokens: 0 },
-            budget_s,
-            prompt_s: budget_s * PROMPT_SHARE,
-            workload_prompt,
-            short: SHORT_TOKENS.min(context_tokens / 2).max(1),
-            context_tokens,
+            prefix: Block { id: u64::MAX, tokens: 0 },
+            scope,
+            demand,
         }
     }
 
-    fn streams(&self) -> u32 {
-        self.batch_limit.unwrap_or(self.estimate.most_streams).clamp(1, self.most_at_once)
+    pub fn stop_growing_at(&mut self, ceiling: Option<u32>) {
+        self.scope.max_in_flight = self.scope.max_in_flight.min(ceiling.unwrap_or(u32::MAX));
     }
 
-    fn past_limit(&self) -> u32 {
-        (self.streams() + self.streams().div_ceil(4) + 1).min(self.most_at_once)
+    /// The most that the user allows, the server has borne and the question needs.
+    pub fn max_in_flight(&self) -> u32 {
+        let Scope { slo, max_rate, max_in_flight, .. } = &self.scope;
+        self.demand.in_flight(&self.estimate, slo.as_ref(), *max_rate, *max_in_flight)
+    }
+
+    fn streams(&self) -> u32 {
+        self.batch_limit.unwrap_or(self.estimate.most_streams).clamp(1, self.max_in_flight())
+    }
+
+    pub fn past_limit(&self) -> u32 {
+        (self.streams() + self.streams().div_ceil(4) + 1).min(self.max_in_flight())
+    }
+
+    /// The requests in flight at which a stretch of the workload ends.
+    pub fn overload(&self) -> u32 {
+        ((OVERLOAD * f64::from(self.streams())) as u32 + 2).min(self.max_in_flight())
+    }
+
+    /// The rate that stretches of the workload are a share of, and the most that one may have.
+    pub fn top_rate(&self, stretches: &Stretches) -> [f64; 2] {
+        [stretches.full_rate(&self.estimate), self.scope.max_rate.unwrap_or(f64::INFINITY)]
+    }
+
+    fn prompt_s(&self) -> f64 {
+        self.scope.budget.seconds * PROMPT_SHARE
+    }
+
+    /// Enough for a few chunks, unless that takes too long.
+    pub fn few_tokens(&self) -> u32 {
+        let affordable = REPLY_SHARE * self.scope.budget.seconds / self.estimate.token_s(1);
+        affordable.clamp(MIN_TOKENS, FEW_TOKENS.into()).max(2.2 * self.estimate.chunk_tokens.min(MAX_CHUNK_TOKENS))
+            as u32
     }
 
     /// Whether streams have held twice what a full batch of the workload's would.
     pub fn has_enough_context(&self) -> bool {
-        self.estimate.most_context >= 2 * u64::from(self.streams()) * u64::from(self.workload_prompt)
+        self.estimate.most_context as f64 >= 2.0 * f64::from(self.streams()) * self.demand.mean_prompt
+    }
+
+    /// Takes whether a burst of long prompts was held back short of the batch limit.
+    pub fn note_context(&mut self, was_held_back: bool) {
+        let declared = self.scope.declared.get(Setting::KvCacheTokens);
+        self.has_filled_kv |= was_held_back && declared.is_none_or(|tokens| 2 * self.estimate.most_context > tokens);
     }
 
     pub fn within_context(&self, mut requests: Vec<Planned>) -> Vec<Planned> {
         for planned in &mut requests {
             // A prompt may come out a few tokens longer than was asked.
-            let room = self.context_tokens.saturating_sub(planned.input_tokens + 8).max(1);
+            let room = self.scope.context_tokens.unwrap_or(u32::MAX).saturating_sub(planned.input_tokens + 8).max(1);
             planned.output_tokens = planned.output_tokens.min(room);
         }
         requests
     }
 
+    pub fn first_prompt(&self, size: Size) -> Option<Vec<Planned>> {
+        self.prompt_up_to(size, (4 * self.longest).min(OPENING_PROMPT_TOKENS))
+    }
+
     pub fn longer_prompt(&self, size: Size) -> Option<Vec<Planned>> {
-        let wanted = LONG_PROMPT_TOKENS.max(self.workload_prompt.saturating_mul(4)).min(self.context_tokens / 8 * 7);
-        let tokens = size.of((self.longest * 2).min(wanted).max(self.short));
-        let allowed_s = if self.longest / 3 < self.workload_prompt { self.prompt_s } else { self.prompt_s / 4.0 };
+        let own = self.demand.long_prompt;
+        let wanted = if self.scope.slo.is_some() {
+            own.saturating_mul(2)
+        } else {
+            own.saturating_mul(4).max(LONG_PROMPT_TOKENS)
+        };
+        self.prompt_up_to(size, (2 * self.longest).min(wanted))
+    }
+
+    fn prompt_up_to(&self, size: Size, wanted: u32) -> Option<Vec<Planned>> {
+        let tokens = size.of(wanted.min(self.scope.context_tokens.unwrap_or(u32::MAX) / 8 * 7).max(self.short));
+        let allowed_s = self.prompt_s() / if self.longest / 3 < self.demand.long_prompt { 1.0 } else { 4.0 };
         let is_quick = self.estimate.prefill_s(tokens) <= allowed_s || self.longest < 4 * self.short;
-        (tokens > self.longest + self.longest / 4 && is_quick).then(|| shapes::lone(tokens))
+        let tokens = if is_quick { tokens } else { tokens.min(2 * self.longest) };
+        let is_quick = is_quick || self.estimate.prefill_s(tokens) <= allowed_s;
+        (tokens > self.longest + self.longest / 4 && is_quick).then(|| shapes::lone(tokens, self.reply(size)))
+    }
+
+    /// Its length varies, so that a stream interval leaves rests of many sizes.
+    fn reply(&self, size: Size) -> u32 {
+        FEW_TOKENS.max(self.few_tokens())
+            + (size.roll * 97.0).fract().mul_add(self.estimate.chunk_tokens.min(MAX_CHUNK_TOKENS), 0.0) as u32
     }
 
     pub fn lone(&self, size: Size) -> Vec<Planned> {
-        shapes::lone(size.of(size.between(self.short, self.longest)).max(1))
+        shapes::lone(size.of(size.between(self.short, self.longest.max(self.short))).max(1), self.reply(size))
     }
 
-    pub fn more_streams(&self, size: Size) -> Option<Vec<Planned>> {
-        let count = size.of((self.estimate.most_streams * 3).max(6).min(self.most_at_once));
-        (count > self.estimate.most_streams + 1).then(|| self.burst(count, self.short, 1.0))
-    }
-
-    pub fn full_batch(&self, size: Size) -> Option<Vec<Planned>> {
-        let count = Some(size.of(self.past_limit())).filter(|&count| count > 1)?;
-        Some(self.burst(count, size.between(self.short, 4 * self.short).min(self.longest), 1.0))
+    pub fn long_reply(&self, size: Size) -> Vec<Planned> {
+        shapes::lone(self.short, size.of((8.0 * self.estimate.chunk_tokens.min(MAX_CHUNK_TOKENS)) as u32).max(1))
     }
 
     /// At most twice what streams have held, since some servers thrash for minutes far past their KV limit.
     pub fn more_context(&self, size: Size) -> Option<Vec<Planned>> {
         let (held, longest) = (self.estimate.most_context as f64, f64::from(self.longest));
-        let wanted = (2.0 * held * size.share).min(f64::from(self.streams()) * longest);
+        let declared =
+            self.scope.declared.get(Setting::KvCacheTokens).map_or(f64::INFINITY, |tokens| 1.3 * tokens as f64);
+        let wanted = (2.0 * held * size.share).min(f64::from(self.streams()) * longest).min(declared);
         let count = ((2.0 * wanted / longest).ceil() as u32).max(5).min(self.streams());
         let tokens = ((wanted / f64::from(count)) as u32).clamp(1, self.longest);
-        (wanted > 1.25 * held).then(|| self.burst(count, tokens, 1.0))
+        let is_needed = self.scope.slo.is_none() || !self.has_enough_context();
+        (wanted > 1.25 * held && is_needed).then(|| self.long_prompts(count, tokens, 1.0))
     }
 
     pub fn fill(&self, size: Size) -> Vec<Planned> {
         let wanted = 1.3 * self.estimate.most_context as f64 * size.share;
         let tokens =
             size.between((self.longest / 10).max(self.short), self.longest).min((wanted / 2.0) as u32).max(self.short);
-        self.burst(((wanted / f64::from(tokens)).ceil() as u32).min(self.past_limit()), tokens, 2.5)
+        self.long_prompts(((wanted / f64::from(tokens)).ceil() as u32).min(self.past_limit()), tokens, 2.5)
     }
 
     pub fn outgrow(&self, size: Size) -> Option<Vec<Planned>> {
         let count = Some(self.streams().min(32)).filter(|_| self.has_filled_kv)?;
         let tokens =
-            ((self.estimate.most_context * 9 / 10 / u64::from(count)) as u32).max(self.short).min(self.longest);
+            ((self.estimate.most_context * 92 / 100 / u64::from(count)) as u32).max(self.short).min(self.longest);
         let reply = Some(size.of(tokens / 4)).filter(|&reply| reply >= FEW_TOKENS)?;
         Some(shapes::burst(count, self.stagger_s(tokens), tokens, [reply, reply + reply / 4]))
     }
 
     pub fn drop_in(&self, size: Size) -> Option<Vec<Planned>> {
-        let witnesses = Some((self.streams() - 1).min(WITNESSES)).filter(|&count| count > 0)?;
-        let full = if self.has_dropped_longest { size.between(self.longest / 8, self.longest) } else { self.longest };
+        let has_dropped_longest = 2 * self.longest_dropped > self.longest;
+        let full = if has_dropped_longest { size.between(self.longest / 4, self.longest) } else { self.longest };
         let tokens = Some(size.of(full)).filter(|&tokens| tokens >= self.short)?;
-        let step_s = self.estimate.token_s(witnesses);
-        let entering_s = f64::from(witnesses) * (self.estimate.prefill_s(self.short) + STAGGER_S);
-        let at_s = entering_s + (f64::from(FEW_TOKENS) + size.roll) * step_s;
+        self.beside_streams(BACKGROUND_STREAMS, size, shapes::lone(tokens, self.few_tokens() / 2))
+    }
+
+    pub fn crowd(&self, size: Size) -> Option<Vec<Planned>> {
+        let count =
+            Some(self.streams().saturating_sub(BACKGROUND_STREAMS / 2).min(CROWD)).filter(|&count| count > 1)?;
+        let tokens =
+            Some(size.of(size.between(self.longest / 12, self.longest / 4))).filter(|&tokens| tokens >= self.short)?;
+        self.beside_streams(BACKGROUND_STREAMS / 2, size, shapes::burst(count, 0.0, tokens, [2, 4]))
+    }
+
+    fn beside_streams(&self, most: u32, size: Size, prompts: Vec<Planned>) -> Option<Vec<Planned>> {
+        let streams = Some((self.streams() - 1).min(most)).filter(|&count| count > 0)?;
+        let (step_s, few) = (self.estimate.token_s(streams), self.few_tokens().max(FEW_TOKENS / 2));
+        let at_s = f64::from(streams) * self.estimate.prefill_s(self.short) + (f64::from(few) + size.roll) * step_s;
         // Where that is cheap, the streams outlast the prefill even if it does not slow them at all.
-        let during_s = (1.3 * self.estimate.prefill_s(tokens)).min(self.prompt_s / 4.0);
-        let reply = 2 * FEW_TOKENS + ((during_s / step_s) as u32).min(size.of(400));
-        Some(shapes::drop_in(witnesses, reply, at_s, tokens))
+        let prefill_s: f64 = prompts.iter().map(|planned| self.estimate.prefill_s(planned.input_tokens)).sum();
+        let during = ((1.3 * prefill_s).min(self.prompt_s() / 4.0) / step_s) as u32;
+        let reply = 2 * (few + streams) + (at_s / step_s) as u32 / 2 + during.min(size.of(120));
+        Some(shapes::drop_in(streams, step_s, reply, at_s, prompts))
     }
 
-    pub fn opening(&self, size: Size) -> Option<Vec<Planned>> {
-        let tokens = size.of(size.between(self.longest / 6, self.longest / 2));
-        let opening = Block { id: self.opening.id - 1, tokens };
-        (tokens >= self.short).then(|| shapes::sharing(shapes::lone(tokens + self.short), opening, false))
+    pub fn new_prefix(&self, size: Size) -> Option<Vec<Planned>> {
+        let tokens = size.of(size.between(self.longest / 12, self.longest / 3).max(self.short));
+        let prefix = Block { id: self.prefix.id - 1, tokens };
+        (tokens >= self.short)
+            .then(|| shapes::sharing(shapes::lone(tokens + self.short, self.few_tokens()), prefix, false))
     }
 
-    pub fn shared_opening(&self, size: Size) -> Option<Vec<Planned>> {
-        let count = Some(size.of(self.streams().min(MAX_SHARING))).filter(|&count| count > 0)?;
-        let (tokens, replies) = (self.opening.tokens + self.short, [FEW_TOKENS, 3 * FEW_TOKENS]);
-        Some(shapes::sharing(shapes::burst(count, self.stagger_s(tokens) / 3.0, tokens, replies), self.opening, true))
+    pub fn shared_prefix(&self, size: Size) -> Option<Vec<Planned>> {
+        let count = Some(size.of(size.between(1, self.streams().min(MAX_SHARING) + 1))).filter(|&count| count > 0)?;
+        let (tokens, few) = (self.prefix.tokens + self.short, self.few_tokens());
+        let burst = shapes::burst(count, self.stagger_s(tokens) / 3.0, tokens, [few, 3 * few]);
+        Some(shapes::sharing(burst, self.prefix, true))
     }
 
     /// Faster than they can be prefilled, but not all at once: tokenising many long prompts would reorder them.
     fn stagger_s(&self, prompt_tokens: u32) -> f64 {
-        let is_long = prompt_tokens > 4 * SHORT_TOKENS;
-        STAGGER_S.max(if is_long { self.estimate.prefill_s(prompt_tokens) / 2.0 } else { 0.0 })
+        if prompt_tokens > 4 * SHORT_TOKENS { self.estimate.prefill_s(prompt_tokens) / 2.0 } else { 0.0 }
     }
 
     /// Its replies are `length` times as long as it takes for the first to be streaming when the last has entered.
-    fn burst(&self, count: u32, prompt_tokens: u32, length: f64) -> Vec<Planned> {
-        let arriving = f64::from(count) * STAGGER_S / self.estimate.token_s(count / 2);
-        let prefilling = f64::from(count) * f64::from(prompt_tokens) / USUAL_STEP_TOKENS;
-        let few = (REPLY_SHARE * self.budget_s / self.estimate.token_s(1)).clamp(MIN_TOKENS, FEW_TOKENS.into());
-        let shortest = ((few + arriving.max(prefilling)) * length) as u32;
-        shapes::burst(count, self.stagger_s(prompt_tokens), prompt_tokens, [shortest, 2 * shortest + few as u32])
+    fn long_prompts(&self, count: u32, prompt_tokens: u32, length: f64) -> Vec<Planned> {
+        let prefilling = f64::from(count) * (f64::from(prompt_tokens) / USUAL_STEP_TOKENS).max(0.3);
+        let shortest = ((f64::from(self.few_tokens()) + prefilling) * length) as u32;
+        shapes::burst(count, self.stagger_s(prompt_tokens), prompt_tokens, [shortest, 2 * shortest + self.few_tokens()])
     }
 }

@@ -215,8 +215,7 @@ fn nanos(seconds: f64) -> Nanos {
 impl Model for Batching {
     fn submit(&mut self, job: Job, at: Nanos) {
         let (costs, tokens) = (&self.profile.costs, f64::from(job.prompt_tokens));
-        self.front_end_free =
-            self.front_end_free.max(at) + nanos(costs.intake_serial + costs.intake_serial_per_token * tokens);
+        self.front_end_free = self.front_end_free.max(at) + nanos(costs.intake_serial);
         let delay_s = costs.intake + costs.intake_per_token * tokens + costs.intake_per_stream * self.running() as f64;
         let cached_tokens = job.cached_tokens.max(self.profile.scheduler.template_tokens);
         let unfilled = job.prompt_tokens.saturating_sub(cached_tokens).max(1);

@@ -15,8 +15,6 @@ pub struct Costs {
     /// Spent by a front end that takes in one request at a time.
     #[serde(default)]
     pub intake_serial: f64,
-    #[serde(default)]
-    pub intake_serial_per_token: f64,
     /// For all of a step's tokens, prefilled or decoded. A GPU has a floor, to read the weights, and then a line.
     #[serde(default)]
     pub by_tokens: Curve,
@@ -123,7 +121,6 @@ impl Costs {
             intake_per_token: self.intake_per_token * factor,
             intake_per_stream: self.intake_per_stream * factor,
             intake_serial: self.intake_serial * factor,
-            intake_serial_per_token: self.intake_serial_per_token * factor,
             by_tokens: self.by_tokens.times(factor),
             prefill_step: self.prefill_step * factor,
             prefill_per_prompt: self.prefill_per_prompt * factor,

@@ -19,7 +19,9 @@ fn names_a_folder(text: &str) -> bool {
         |(name, top): (&str, &str)| !name.is_empty() && top.len() > 1 && top.bytes().all(|c| c.is_ascii_alphabetic());
     let is_address = host.contains(':') || host == "localhost" || host.parse::<Ipv4Addr>().is_ok();
     let is_host = is_address || host.rsplit_once('.').is_some_and(is_domain);
-    !is_host || Folder::is_at(Path::new(text))
+    let is_result_file =
+        !text.contains("://") && [".json", ".jsonl", ".gz", ".zst"].iter().any(|ending| text.ends_with(ending));
+    !is_host || is_result_file || Path::new(text).is_file() || Folder::is_at(Path::new(text))
 }
 
 pub fn fit(engine: Engine, spec: &RunSpec) -> Result<Exit> {
@@ -27,7 +29,12 @@ pub fn fit(engine: Engine, spec: &RunSpec) -> Result<Exit> {
     let measured = if names.iter().any(|name| names_a_folder(name)) {
         ensure!(names.iter().all(|name| names_a_folder(name)), "name either one server or saved results, not both");
         spec.expect_only_output("a fit of saved results sends nothing")?;
-        engine.fit_saved(&names.iter().map(PathBuf::from).collect::<Vec<_>>(), &spec.output.labels(), out.into())?
+        engine.fit_saved(
+            &names.iter().map(PathBuf::from).collect::<Vec<_>>(),
+            &spec.output.labels(),
+            &spec.study.known,
+            out.into(),
+        )?
     } else {
         engine.fit(spec, out.into())?
     };
@@ -55,9 +62,17 @@ mod tests {
         for host in ["localhost", "localhost:8000/v1", "https://gateway/v1", "api.example.com", "10.0.0.7"] {
             assert!(!names_a_folder(host), "{host}");
         }
-        for folder in
-            ["my-run", "qwen2.5-run", "runs/0.5", "./run.1", "../a", "/data/run", "tokenlag-runs/20270104-000000-run"]
-        {
+        for folder in [
+            "my-run",
+            "typo.json",
+            "result.json.gz",
+            "qwen2.5-run",
+            "runs/0.5",
+            "./run.1",
+            "../a",
+            "/data/run",
+            "tokenlag-runs/20270104-000000-run",
+        ] {
             assert!(names_a_folder(folder), "{folder}");
         }
     }

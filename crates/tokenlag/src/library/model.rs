@@ -44,13 +44,13 @@ impl Model {
         attempt(|| read_model(path.as_ref()).map(Self))
     }
 
-    /// Learns from saved runs, sweeps or searches, and writes a fit's folder. It sends nothing.
+    /// Learns from saved runs, sweeps, searches or other tools' result files, and writes a fit's folder. It sends nothing.
     ///
     /// # Errors
     /// If a result can't be read or shows no steps, or `folder` holds a result already.
     pub fn fit_to(results: &[PathBuf], folder: impl AsRef<Path>) -> Result<Self, Error> {
         attempt(|| {
-            let fitted = READER.fit_saved(results, &Labels::default(), Destination::Folder(folder.as_ref()))?;
+            let fitted = READER.fit_saved(results, &Labels::default(), &[], Destination::Folder(folder.as_ref()))?;
             fitted.fault.map_or(Ok(()), Err)?;
             fitted.folder.iter().try_for_each(|folder| fitted.result.save(&fitted.result.page(None), folder))?;
             Ok(Self(fitted.result.model))

@@ -64,9 +64,17 @@ pub const LOAD: &[Key] = &[
         ..Key::new("burstiness", field!(load.burstiness, within(limits::BURSTINESS)))
     },
     Key {
-        help: "Under --rate, hold requests back beyond this many in flight. The wait counts towards SLOs",
+        help: "Never have more than this many requests in flight\n\n\
+            Under --rate, further ones are held back, and that wait counts towards SLOs. It also caps a fit's probes, \
+            and a search over concurrency",
         commands: Command::PLANNING,
         ..Key::new("max-concurrency", field!(load.max_concurrency, within(limits::CONCURRENCY)))
+    },
+    Key {
+        help: "Offer no higher rate than this in any trial, and probe no further than it needs",
+        value_name: "PER_S",
+        commands: &[Command::Capacity, Command::Fit],
+        ..Key::new("max-rate", field!(study.max_rate, within(limits::RATE)))
     },
     Key {
         help: "Stop after this many requests, or with --turns conversations",

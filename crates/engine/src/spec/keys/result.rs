@@ -4,6 +4,7 @@ use tokenlag_core::spec::labels::Labels;
 use tokenlag_core::spec::limits;
 use tokenlag_core::spec::slo::Slo;
 use tokenlag_core::studies::compare::Allowance;
+use tokenlag_model::settings::Known;
 
 use crate::spec::key::{Arity, Command, Key, field};
 use crate::spec::values;
@@ -14,6 +15,7 @@ const PRICED: &[Command] =
     &[Command::Run, Command::Sweep, Command::Capacity, Command::Ab, Command::Watch, Command::Report, Command::Compare];
 const JUDGED: &[Command] = &[
     Command::Compare,
+    Command::Fit,
     Command::Run,
     Command::Sweep,
     Command::Capacity,
@@ -49,7 +51,8 @@ pub const JUDGING: &[Key] = &[
     Key {
         help: "Limits, as in ttft=450ms,tpot=40ms,e2e=10s\n\n\
             The metrics are ttft, tpot, e2e and max-gap, and each may have its own percentile, as in ttft.p95=2s. \
-            errors=1% limits the share of failures. mlperf:PRESET borrows the limits of an MLPerf benchmark",
+            errors=1% limits the share of failures. mlperf:PRESET borrows the limits of an MLPerf benchmark. A fit \
+            probes no further than they need",
         value_name: "LIMITS",
         is_common: true,
         commands: JUDGED,
@@ -90,10 +93,20 @@ pub const JUDGING: &[Key] = &[
         ..Key::new("target-rate", field!(study.target_rate, values::within(limits::RATE)))
     },
     Key {
-        help: "Search without first fitting a model, whose probes briefly overload the server",
+        help: "Search without first fitting a model, whose probes load the server until it would miss the SLO",
         arity: Arity::Switch,
         commands: &[Command::Capacity],
         ..Key::new("no-fit", field!(study.no_fit, values::switch))
+    },
+    Key {
+        help: "A setting that the server is known to have, as in max-num-seqs=256. Repeatable\n\n\
+            The names are max-num-seqs, max-num-batched-tokens, kv-cache-tokens, block-size, stream-interval and \
+            replicas, or the server's own for the same",
+        value_name: "NAME=VALUE",
+        arity: Arity::Repeated,
+        is_common: true,
+        commands: &[Command::Capacity, Command::Fit],
+        ..Key::new("known", field!(study.known, str::parse::<Known>))
     },
     Key {
         help: "The most time to spend [default: 15m on a search, 2m on a fit]",

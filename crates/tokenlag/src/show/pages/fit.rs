@@ -24,7 +24,7 @@ pub fn page(summary: &FitSummary) -> Page {
         page.tone = Tone::Doubtful;
         return page;
     };
-    page.add(Reach::Terminal, "What it found", [Block::facts(fitted.findings.in_words())]);
+    page.add(Reach::Terminal, "What it found", [Block::facts(fitted.findings.in_words(&model.server_settings))]);
     page.add(Reach::Terminal, "Warnings", [Block::Points(summary.warnings.clone())]);
     if let Some(first) = summary.curve.first() {
         let heading = format!("Predicted latency in ms, with {}", first.workload.describe());
@@ -42,7 +42,8 @@ pub fn page(summary: &FitSummary) -> Page {
     let held_out_charts = Block::charts(charts::prediction::against_measured(&held_out.pairs));
     page.add(Reach::Markdown, "How well it fits", [Block::Text(reach), held_out_charts]);
     page.verdict.push(format!(
-        "The model describes this server. On requests held out of the fit, it typically missed TTFT by {} and TPOT by {}.",
+        "The model describes this server{}. On loads held out of the fit, it typically missed a request's TTFT by {} and its TPOT by {}.",
+        if summary.warnings.is_empty() { "" } else { " only as far as the warnings allow" },
         percent(held_out.ttft_error),
         percent(held_out.tpot_error)
     ));

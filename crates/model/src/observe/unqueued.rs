@@ -2,7 +2,7 @@
 
 use tokenlag_core::stats::{nearest_rank, sorted};
 
-use super::least_squares::{LeastSquares, dot};
+use crate::least_squares::{LeastSquares, dot};
 
 /// The sizes at which engines change kernel.
 const KERNEL_SIZES: [u32; 4] = [32, 64, 128, 256];
@@ -20,6 +20,8 @@ pub struct Wait {
 /// In seconds.
 #[derive(Clone, Copy, Default)]
 pub struct Unqueued {
+    /// Whether lengths varied enough to part the costs. If not, `per_token` is only a rough bound.
+    pub is_by_length: bool,
     pub fixed: f64,
     pub per_token: f64,
     pub per_pair: f64,
@@ -45,6 +47,11 @@ impl Unqueued {
         best.filter(|(_, error)| *error < (1.0 - MIN_GAIN) * plain_error).map_or(plain, |(best, _)| best)
     }
 
+    /// Without the part that every request pays.
+    pub fn prefill_s(&self, tokens: f64) -> f64 {
+        (self.per_token + self.per_pair * tokens / 2.0) * tokens
+    }
+
     /// With the sum of its errors, each as a share.
     fn regress(waits: &[&Wait], small_chunk_tokens: u32) -> (Self, f64) {
         let row = |&&Wait { tokens, seconds, .. }: &&Wait| {
@@ -58,6 +65,25 @@ impl Unqueued {
         let costs = equations.solve(|_| 0.0..=f64::INFINITY);
         let error = waits.iter().map(|wait| (dot(&row(wait), &costs) - 1.0).abs()).sum();
         let (fixed, per_token, per_pair, per_small_token) = (costs[0], costs[1], costs[2], costs[3]);
-        (Self { fixed, per_token, per_pair, small_chunk_tokens, per_small_token }, error)
+        (Self { is_by_length: true, fixed, per_token, per_pair, small_chunk_tokens, per_small_token }, error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_costs_and_a_change_of_kernel_are_found_whatever_queued_requests_took() {
+        let seconds = |tokens: f64| 0.02 + tokens * if tokens < 64.0 { 3e-3 } else { 1e-3 };
+        let wait = |tokens: f64, is_unqueued| Wait {
+            tokens,
+            seconds: if is_unqueued { seconds(tokens) } else { 9.0 },
+            is_unqueued,
+        };
+        let waits: Vec<Wait> = (1..60).map(|place| wait(f64::from(place) * 6.0, place % 4 != 0)).collect();
+        let found = Unqueued::of(&waits);
+        assert_eq!(found.small_chunk_tokens, 64);
+        assert!((found.fixed / 0.02 - 1.0).abs() < 1e-3 && (found.prefill_s(1000.0) - 1.0).abs() < 1e-3);
     }
 }

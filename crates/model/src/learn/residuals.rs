@@ -1,0 +1,174 @@
+//! What a profile is judged by: how far it is from some requests' times, and from the decode steps.
+
+use std::collections::BTreeMap;
+
+use tokenlag_core::stats::median;
+
+use super::replay::Replay;
+use crate::observe::{Episode, Observations, Step};
+use crate::scheduler::{Costs, Profile};
+
+/// A reply's longest gap counts as at least this many times its mean, so that only real pauses are compared.
+const MIN_PAUSE: f64 = 2.0;
+const SHORTEST_S: f64 = 1e-6;
+/// The requests of an episode share their errors, so more than these would add only work: of a burst, and of a load.
+const MAX_SCORED: [usize; 2] = [48, 1500];
+/// A burst counts as at most so many lone requests, since a front end that it swamps is not what users will meet.
+const MAX_BURST_WEIGHT: f64 = 4.0;
+/// A reply of fewer chunks counts for less, since its pace is mostly chance.
+const ENOUGH_TOKENS: f64 = 16.0;
+/// Steps are pooled if their contexts are within this ratio.
+const CONTEXT_BAND: f64 = 1.15;
+/// More like steps than this tell no more, since they come in runs that share their noise.
+const ENOUGH_STEPS: f64 = 36.0;
+/// The weight of all steps, beside that of all requests.
+const STEPS_SHARE: f64 = 0.4;
+/// Loads are held out whole. Where there are under half this many, each is cut into long spans, to make this many.
+const MIN_BLOCKS: usize = 8;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Figure {
+    Ttft,
+    Streaming,
+    MaxGap,
+    Decode,
+}
+
+/// One thing to get right. Its error is the logarithm of predicted over seen.
+#[derive(Clone, Copy)]
+pub struct Row {
+    pub figure: Figure,
+    /// A place among the requests, or for a decode among the pools.
+    pub subject: usize,
+    pub block: usize,
+    pub weight: f64,
+    /// Whether it is of requests that came and went as users' do, and not of a burst or a lone one.
+    pub is_steady: bool,
+}
+
+/// Steps that are alike.
+#[derive(Clone, Copy, Default)]
+pub struct Pool {
+    pub streams: f64,
+    pub context: f64,
+    pub seconds: f64,
+}
+
+pub struct Residuals<'a> {
+    pub observations: &'a Observations,
+    pub replay: Replay<'a>,
+    /// Those of requests come first.
+    pub rows: Vec<Row>,
+    pub pools: Vec<Pool>,
+}
+
+pub fn log_ratio(got: f64, seen: f64) -> f64 {
+    (got.max(SHORTEST_S) / seen.max(SHORTEST_S)).ln()
+}
+
+/// The block of each request.
+fn blocks(observations: &Observations) -> Vec<usize> {
+    let parts = if 2 * observations.loads < MIN_BLOCKS { MIN_BLOCKS.div_ceil(observations.loads.max(1)) } else { 1 };
+    let loads = observations.requests.chunk_by(|a, b| a.load == b.load);
+    loads.flat_map(|load| (0..load.len()).map(move |place| load[0].load * parts + place * parts / load.len())).collect()
+}
+
+fn request_rows(observations: &Observations, episode: &Episode, blocks: &[usize], rows: &mut Vec<Row>) {
+    let count = episode.requests.len();
+    let is_burst = 3 * episode.occupancy.most_in_flight as usize > 2 * count;
+    let scored = episode.requests.clone().step_by(count.div_ceil(MAX_SCORED[usize::from(!is_burst)]));
+    let all = (count as f64).sqrt().min(if is_burst { MAX_BURST_WEIGHT } else { f64::INFINITY });
+    let weight = all / scored.len() as f64;
+    for subject in scored.filter(|&place| observations.requests[place].is_scored) {
+        let request = &observations.requests[subject];
+        let length =
+            if request.chunks.count > 1 { (f64::from(request.output_tokens) / ENOUGH_TOKENS).min(1.0) } else { 0.0 };
+        let shares = [(Figure::Ttft, 1.0), (Figure::Streaming, 1.5 * length), (Figure::MaxGap, 0.5 * length)];
+        let row = |(figure, share)| Row {
+            figure,
+            subject,
+            block: blocks[subject],
+            weight: weight * share,
+            is_steady: !is_burst,
+        };
+        rows.extend(shares.map(row).into_iter().filter(|row| row.weight > 0.0));
+    }
+}
+
+/// No band of streams spans a stair, which comes at a multiple of 16.
+fn streams_band(streams: u32) -> u32 {
+    streams.next_multiple_of(match streams {
+        ..=16 => 1,
+        17..=256 => 8,
+        _ => 32,
+    })
+}
+
+impl<'a> Residuals<'a> {
+    pub fn new(observations: &'a Observations, tokens_per_step: f64) -> Self {
+        let (blocks, mut rows) = (blocks(observations), Vec::new());
+        observations.episodes.iter().for_each(|episode| request_rows(observations, episode, &blocks, &mut rows));
+        let mut alike: BTreeMap<(usize, u32, i64), Vec<&Step>> = BTreeMap::new();
+        for step in observations.plain_decodes() {
+            let key = (blocks[step.request], streams_band(step.streams), step.context.log(CONTEXT_BAND) as i64);
+            alike.entry(key).or_default().push(step);
+        }
+        let (mut pools, requests) = (Vec::new(), rows.len());
+        for ((block, ..), steps) in alike {
+            let tokens: f64 = steps.iter().map(|step| step.tokens).sum();
+            let mean = |of: fn(&Step) -> f64| steps.iter().map(|step| of(step) * step.tokens).sum::<f64>() / tokens;
+            let weight = (tokens / tokens_per_step).min(ENOUGH_STEPS);
+            rows.push(Row { figure: Figure::Decode, subject: pools.len(), block, weight, is_steady: false });
+            let seconds = mean(|step| step.seconds / step.tokens) * tokens_per_step;
+            pools.push(Pool { streams: mean(|step| step.streams.into()), context: mean(|step| step.context), seconds });
+        }
+        let [of_requests, of_steps] =
+            [&rows[..requests], &rows[requests..]].map(|part| part.iter().map(|row| row.weight).sum::<f64>());
+        rows[requests..].iter_mut().for_each(|row| row.weight *= STEPS_SHARE * of_requests / of_steps);
+        Self { observations, replay: Replay::new(observations), rows, pools }
+    }
+
+    /// The time of a step with about so many streams, or with the nearest number that was seen.
+    pub fn step_s(&self, streams: f64) -> f64 {
+        let distance = |pool: &Pool| (pool.streams / streams).ln().abs();
+        let nearest = self.pools.iter().map(distance).fold(f64::INFINITY, f64::min);
+        median(self.pools.iter().filter(|pool| distance(pool) <= nearest + 0.3).map(|pool| pool.seconds)).unwrap_or(0.0)
+    }
+
+    /// One for each row, and zero for those of requests. It needs no replay.
+    pub fn decode_errors(&self, costs: &Costs) -> Vec<f64> {
+        let mut errors = vec![0.0; self.rows.len() - self.pools.len()];
+        errors.extend(self.pools.iter().map(|pool| log_ratio(costs.decode(pool.streams, pool.context), pool.seconds)));
+        errors
+    }
+
+    /// One for each row.
+    pub fn errors(&self, profile: &Profile) -> Vec<f64> {
+        let (timings, mut errors) = (self.replay.timings(profile), self.decode_errors(&profile.costs));
+        for (row, error) in self.rows.iter().zip(&mut errors).take(self.rows.len() - self.pools.len()) {
+            let (request, got) = (&self.observations.requests[row.subject], timings[row.subject]);
+            *error = match row.figure {
+                Figure::Ttft => log_ratio(got.ttft, request.seen.ttft),
+                Figure::Streaming => log_ratio(got.streaming, request.seen.streaming),
+                Figure::MaxGap | Figure::Decode => {
+                    let least_s = MIN_PAUSE * request.seen.streaming / f64::from(request.chunks.count - 1);
+                    log_ratio(got.max_gap.max(least_s), request.seen.max_gap.max(least_s))
+                }
+            };
+        }
+        errors
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::observe::fixtures::*;
+
+    #[test]
+    fn a_block_is_a_whole_load_unless_there_are_too_few() {
+        let load: Vec<_> = (0..8).map(|place| record(f64::from(place), [f64::from(place) + 0.1])).collect();
+        assert_eq!(blocks(&observed(&vec![load.clone(); 4]))[..10], [0, 0, 0, 0, 0, 0, 0, 0, 1, 1]);
+        assert_eq!(blocks(&observed(&vec![load; 2]))[..10], [0, 0, 1, 1, 2, 2, 3, 3, 4, 4]);
+    }
+}

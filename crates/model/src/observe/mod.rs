@@ -1,0 +1,272 @@
+//! What the records show, before any model: each request's times, the engine's decode steps, and plateaus.
+//!
+//! Each load is reduced to these as it comes, and its chunks are dropped. So memory grows with steps, not with chunks.
+
+mod chunking;
+mod failures;
+mod interference;
+mod plateau;
+mod steps;
+mod unqueued;
+
+pub use chunking::Chunking;
+pub use plateau::{Occupancy, Plateau};
+pub use steps::Step;
+pub use unqueued::Unqueued;
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use tokenlag_core::analysis::steps::Stream;
+use tokenlag_core::record::{Outcome, Record};
+use tokenlag_core::stats::median;
+
+use crate::unmodelled::UnmodelledBehaviour;
+use chunking::Chunks;
+use failures::Failures;
+use interference::Interference;
+use unqueued::Wait;
+
+/// A fit replays its records some thousands of times, and more than these would only make that slow.
+pub const MAX_REQUESTS: usize = 40_000;
+const MAX_STEPS: usize = 200_000;
+
+/// In seconds.
+#[derive(Clone, Copy, Default)]
+pub struct Timing {
+    pub ttft: f64,
+    /// From the first token to the last.
+    pub streaming: f64,
+    pub max_gap: f64,
+}
+
+pub struct Request {
+    pub sent_s: f64,
+    pub seen: Timing,
+    pub prompt_tokens: u32,
+    /// The reply that the server set out to give, even if it was then cut short.
+    pub output_tokens: u32,
+    pub reported_cached: Option<u32>,
+    pub intended_cached: u32,
+    /// The part of its prompt that other requests in flight may have too.
+    pub prefix_tokens: u32,
+    /// In a closed loop, the request that it replaced.
+    pub follows: Option<usize>,
+    /// False if it failed, or if requests that are not on record ran beside it.
+    pub is_scored: bool,
+    /// Whether no other request was waiting for a first token while it was.
+    pub is_unqueued: bool,
+    /// The number of its probe or saved run.
+    pub load: usize,
+    pub chunks: Chunks,
+}
+
+/// A run of requests, before and after which the server was idle.
+pub struct Episode {
+    pub requests: Range<usize>,
+    pub occupancy: Occupancy,
+}
+
+#[derive(Default)]
+pub struct Observations {
+    /// In the order that they were sent. Those that got no output are left out.
+    pub requests: Vec<Request>,
+    pub episodes: Vec<Episode>,
+    pub steps: Vec<Step>,
+    pub loads: usize,
+    interference: Interference,
+    failures: Failures,
+}
+
+impl Request {
+    fn of(record: &Record, stream: &Stream, load: usize) -> Self {
+        let sent_s = record.sent_s.unwrap_or(record.due_s);
+        let is_first_turn = record.conversation.is_none_or(|turn| turn.turn <= 1);
+        let was_cut = matches!(record.outcome, Outcome::Cancelled | Outcome::Timeout);
+        Self {
+            sent_s,
+            seen: Timing {
+                ttft: stream.first_s() - sent_s,
+                streaming: stream.last_s() - stream.first_s(),
+                max_gap: stream.gaps_s().fold(0.0, f64::max),
+            },
+            prompt_tokens: stream.prompt_tokens.max(1),
+            output_tokens: record.asked_output_tokens.filter(|_| was_cut).unwrap_or(0).max(stream.output_tokens),
+            reported_cached: record.cached_tokens,
+            intended_cached: record.intended_cached_tokens,
+            prefix_tokens: if is_first_turn { record.intended_cached_tokens } else { 0 },
+            follows: None,
+            is_scored: record.outcome == Outcome::Ok && record.ttft_ms > Some(0.0),
+            is_unqueued: false,
+            load,
+            chunks: Chunks::of(stream),
+        }
+    }
+
+    pub fn first_s(&self) -> f64 {
+        self.sent_s + self.seen.ttft
+    }
+
+    pub fn last_s(&self) -> f64 {
+        self.first_s() + self.seen.streaming
+    }
+
+    /// `None` unless it had several chunks.
+    pub fn token_s(&self) -> Option<f64> {
+        (self.chunks.count > 1).then(|| self.seen.streaming / f64::from(self.output_tokens - 1))
+    }
+}
+
+impl Observations {
+    /// Takes one probe or saved run, which began on an idle server.
+    pub fn add_load(&mut self, records: &[Record]) {
+        self.failures.add(records);
+        let mut streamed: Vec<_> = records.iter().filter_map(|record| Some((record, Stream::of(record)?))).collect();
+        streamed.sort_by(|a, b| a.0.sent_s.unwrap_or(0.0).total_cmp(&b.0.sent_s.unwrap_or(0.0)));
+        let (offset, earlier_episodes) = (self.requests.len(), self.episodes.len());
+        let microsecond = |at_s: f64| (at_s * 1e6).round() as i64;
+        let mut ends = HashMap::new();
+        for (place, (record, stream)) in (offset..).zip(&streamed) {
+            let follows = ends.get_mut(&microsecond(record.due_s)).and_then(Vec::pop);
+            self.requests.push(Request { follows, ..Request::of(record, stream, self.loads) });
+            ends.entry(microsecond(record.end_s)).or_insert_with(Vec::new).push(place);
+        }
+        self.loads += usize::from(!streamed.is_empty());
+        self.find_episodes(offset);
+        let (streams, unqueued): (Vec<Stream>, _) =
+            (streamed.into_iter().map(|(_, own)| own).collect(), self.unqueued());
+        for episode in &self.episodes[earlier_episodes..] {
+            let Range { start, end } = episode.requests;
+            let (requests, streams) = (&self.requests[start..end], &streams[start - offset..end - offset]);
+            self.steps.extend(steps::find(requests, streams, start));
+            self.interference.add(requests, streams, unqueued);
+        }
+    }
+
+    fn find_episodes(&mut self, from: usize) {
+        let (mut busy_until_s, mut waiting_until_s) = (f64::NEG_INFINITY, f64::NEG_INFINITY);
+        let mut start = from;
+        for place in from..self.requests.len() {
+            let next_sent_s = self.requests.get(place + 1).map_or(f64::INFINITY, |next| next.sent_s);
+            let request = &mut self.requests[place];
+            request.is_unqueued = request.sent_s >= waiting_until_s && request.first_s() <= next_sent_s;
+            request.follows = request.follows.filter(|&earlier| earlier >= start);
+            busy_until_s = busy_until_s.max(request.last_s());
+            waiting_until_s = waiting_until_s.max(request.first_s());
+            if next_sent_s >= busy_until_s {
+                let requests = start..place + 1;
+                self.episodes.push(Episode { occupancy: Occupancy::of(&self.requests[requests.clone()]), requests });
+                start = place + 1;
+            }
+        }
+    }
+
+    pub fn has_enough(&self) -> bool {
+        self.requests.len() >= MAX_REQUESTS || self.steps.len() >= MAX_STEPS
+    }
+
+    /// How long a saved run may be, if it is one of so many.
+    pub fn longest_run_s(records: &[Record], runs: usize) -> f64 {
+        let step_s = median(records.iter().filter_map(|record| record.tpot_ms)).map_or(f64::INFINITY, |ms| ms / 1e3);
+        let chunks: usize = records.iter().map(|record| record.gaps_ms.len()).sum();
+        if chunks * runs <= MAX_STEPS { f64::INFINITY } else { step_s * (MAX_STEPS / runs) as f64 }
+    }
+
+    pub fn scored(&self) -> impl Iterator<Item = &Request> {
+        self.requests.iter().filter(|request| request.is_scored)
+    }
+
+    pub fn unqueued(&self) -> Unqueued {
+        let wait = |request: &Request| Wait {
+            tokens: request.prompt_tokens.saturating_sub(request.reported_cached.unwrap_or(0)).max(1).into(),
+            seconds: request.seen.ttft,
+            is_unqueued: request.is_unqueued && request.intended_cached == 0,
+        };
+        Unqueued::of(&self.scored().map(wait).collect::<Vec<_>>())
+    }
+
+    pub fn plateau(&self) -> Option<Plateau> {
+        Plateau::of(self.episodes.iter().map(|episode| episode.occupancy))
+    }
+
+    /// The most that were seen to be served at once.
+    pub fn most_streams(&self) -> u32 {
+        let most = self.episodes.iter().map(|episode| episode.occupancy.most_streams).max();
+        self.plateau().map(|plateau| plateau.streams).or(most).unwrap_or(0).max(1)
+    }
+
+    /// The most tokens that decoding streams held at once, of those that shared no prefix.
+    pub fn most_context(&self) -> f64 {
+        self.steps.iter().filter(|step| !step.shares_context).map(|step| step.context).fold(0.0, f64::max)
+    }
+
+    /// The steps that can have done nothing but decode: none was waiting, or the batch had no room for it.
+    pub fn decodes(&self) -> impl Iterator<Item = &Step> {
+        let limit = self.plateau().map(|plateau| plateau.streams);
+        let is_decode = move |step: &&Step| !step.has_waiting || Some(step.streams) == limit;
+        self.steps.iter().filter(|step| step.is_scored && !step.has_stalled).filter(is_decode)
+    }
+
+    /// Whether decode costs can be learnt without the steps in which streams shared a prefix.
+    pub fn has_unshared_decodes(&self) -> bool {
+        self.decodes().filter(|step| !step.shares_context).count() * 3 > self.decodes().count()
+    }
+
+    /// Those to learn decode costs from.
+    pub fn plain_decodes(&self) -> impl Iterator<Item = &Step> {
+        let needs_shared = !self.has_unshared_decodes();
+        self.decodes().filter(move |step| needs_shared || !step.shares_context)
+    }
+
+    pub fn chunking(&self, declared_interval: Option<u32>) -> Chunking {
+        Chunking::of(&self.requests, &self.steps, declared_interval)
+    }
+
+    /// Whether a prefill was seen to slow nearly all streams, which only one engine would show.
+    pub fn is_one_engine(&self) -> bool {
+        self.interference.is_one_engine()
+    }
+
+    /// What shows without a model.
+    pub fn unmodelled(&self, declared_interval: Option<u32>) -> Vec<UnmodelledBehaviour> {
+        let of_chunks = match self.chunking(declared_interval) {
+            Chunking::Buffered(tokens) => Some(UnmodelledBehaviour::Buffered { tokens }),
+            Chunking::Speculation(tokens) => Some(UnmodelledBehaviour::SeveralTokens { tokens }),
+            Chunking::Interval(_) | Chunking::Unknown => None,
+        };
+        let found = [of_chunks, self.interference.finding(), self.failures.shedding(), self.failures.excess()];
+        found.into_iter().flatten().collect()
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod fixtures {
+    use super::*;
+
+    /// A success with a prompt of 100 tokens, whose chunks come at these instants with one token each.
+    pub fn record(sent_s: f64, chunks_s: impl IntoIterator<Item = f64>) -> Record {
+        let chunks_s: Vec<f64> = chunks_s.into_iter().collect();
+        Record {
+            due_s: sent_s,
+            sent_s: Some(sent_s),
+            first_s: Some(chunks_s[0]),
+            end_s: chunks_s[chunks_s.len() - 1],
+            ttft_ms: Some((chunks_s[0] - sent_s) * 1e3),
+            gaps_ms: chunks_s.windows(2).map(|pair| ((pair[1] - pair[0]) * 1e3) as f32).collect(),
+            input_tokens: Some(100),
+            output_tokens: Some(chunks_s.len() as u32),
+            ..Record::default()
+        }
+    }
+
+    /// The ends of steps of 10 ms.
+    pub fn ticks(steps: Range<u32>) -> impl Iterator<Item = f64> {
+        steps.map(|step| f64::from(step) * 0.01)
+    }
+
+    pub fn observed(loads: &[Vec<Record>]) -> Observations {
+        let mut observations = Observations::default();
+        loads.iter().for_each(|records| observations.add_load(records));
+        observations
+    }
+}
