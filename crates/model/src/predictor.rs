@@ -3,16 +3,17 @@
 use anyhow::Result;
 use tokenlag_core::analysis::verdict::Verdict;
 use tokenlag_core::spec::limits::MOST_REPLICAS;
-use tokenlag_core::spec::settings::{Pace, Settings};
+use tokenlag_core::spec::settings::{Load, Pace, Settings};
 use tokenlag_core::spec::slo::Slo;
 use tokenlag_core::spec::workload::Workload;
 use tokenlag_core::studies::replicas::Replicas;
 use tokenlag_core::studies::search::Axis;
 
-use crate::capacity::Boundary;
+use crate::capacity::{Boundary, LatencyCurve};
+use crate::measured::MeasuredLoads;
 use crate::prediction::{
-    AtLoad, Bias, Deployment, Forecaster, OfferedLoad, PredictedCapacity, PredictedVerdict, Reach, ThisRun, is_steady,
-    meets, metrics,
+    AtLoad, Bias, Deployment, Forecaster, OfferedLoad, PredictedCapacity, PredictedVerdict, Reach, Simulation, ThisRun,
+    is_steady, meets, metrics,
 };
 
 /// The loads of a curve, as shares of the rate at which the server saturates.
@@ -21,34 +22,68 @@ const CURVE: [f64; 7] = [0.1, 0.3, 0.5, 0.65, 0.8, 0.9, 0.95];
 const TRACE_CURVE: [f64; 3] = [0.5, 1.0, 2.0];
 /// The share of a long run that the ends of a curve's ranges are simulated for.
 const CURVE_EFFORT: f64 = 0.3;
+/// A few requests decide a short run's tail, and any change of speed reshuffles them. So it is simulated at all these.
+const RUN_BIASES: [f64; 6] = [-1.0, -0.6, -0.3, 0.3, 0.6, 1.0];
+const SHORT_RUN: usize = 20_000;
+/// So many requests give a workload's mean lengths to a few percent.
+const LENGTH_SAMPLE: u64 = 1000;
 
 pub struct Predictor<'a> {
     pub forecaster: Forecaster<'a>,
     /// Whether the user gave the load a count or a duration.
     pub has_end: bool,
+    /// Whether the workload is the one that the model was fitted around.
+    pub is_own_workload: bool,
     pub fleet: Deployment<'a>,
 }
 
+/// The quickest and the slowest fleet that may be the real one, and why they lie far apart.
+type Extremes<'a> = ([Deployment<'a>; 2], Vec<String>);
+
 impl<'a> Predictor<'a> {
-    /// The quickest and the slowest fleet that may be the real one under `settings`, and why they lie far apart.
-    fn extremes(&mut self, settings: &Settings, on: Deployment<'a>) -> Result<([Deployment<'a>; 2], Vec<String>)> {
-        let reach = self.forecaster.sustained(settings, on)?.map(|simulation| simulation.reach(on.replicas));
-        Ok(extremes(on, reach, &settings.workload))
+    /// `fitted` is the load on the fitted fleet. One that is not sustained has all the streams that the server takes.
+    fn extremes(&self, on: Deployment<'a>, fitted: Option<&Simulation>, workload: &Workload) -> Extremes<'a> {
+        let reach = fitted.map(|simulation| simulation.reach(on.replicas)).unwrap_or_else(|| {
+            let [input, output] = workload.mean_tokens();
+            let in_flight = f64::from(on.bounds.saturating_streams(on.bias, workload));
+            Reach { prompt_tokens: [input; 2].into(), in_flight, context_tokens: in_flight * (input + output / 2.0) }
+        });
+        let bounds = on.bounds.reaching(reach);
+        let mut cautions = bounds.cautions(reach, self.is_own_workload);
+        cautions.extend(bounds.cache_caution(workload));
+        ([Bias::QUICK, Bias::SLOW].map(|bias| Deployment { bounds, bias, ..on }), cautions)
+    }
+
+    fn extremes_at(&mut self, settings: &Settings, on: Deployment<'a>) -> Result<Extremes<'a>> {
+        let fitted = self.forecaster.sustained(settings, on)?;
+        Ok(self.extremes(on, fitted.as_ref(), &settings.workload))
+    }
+
+    /// The saved runs behind the model that differ from `settings` in their load's amount alone.
+    fn measured_like(&mut self, settings: &Settings) -> Result<MeasuredLoads<'a>> {
+        let all = &self.fleet.bounds.model.measured_loads;
+        if all.is_empty() || self.fleet.replicas > 1 || settings.workload.turns() > 1 || !is_steady(settings) {
+            return Ok(MeasuredLoads(Vec::new()));
+        }
+        let load = Load { requests: Some(LENGTH_SAMPLE), ..Load::at(Pace::Closed { concurrency: 1 }) };
+        let mean_tokens = self.forecaster.replay(&Settings { load, ..settings.clone() }, self.fleet)?.mean_tokens();
+        Ok(MeasuredLoads(all.iter().filter(|own| own.is_like(settings.load.pace, mean_tokens)).collect()))
     }
 
     pub fn at_load(&mut self, settings: &Settings) -> Result<AtLoad> {
-        let (forecaster, on) = (&mut self.forecaster, self.fleet);
-        let fitted = forecaster.sustained(settings, on)?;
-        let reach = fitted.as_ref().map(|simulation| simulation.reach(on.replicas));
-        let ([quick, slow], mut cautions) = extremes(on, reach, &settings.workload);
-        let others = [forecaster.sustained(settings, quick)?, forecaster.sustained(settings, slow)?];
-        cautions.extend(fitted.as_ref().and_then(|simulation| simulation.length_caution()));
-        if fitted.is_none() && others[0].is_some() {
+        let (on, amount, measured) = (self.fleet, settings.load.pace.amount(), self.measured_like(settings)?);
+        let fitted = self.forecaster.sustained(settings, on)?;
+        let ([quick, slow], mut cautions) = self.extremes(on, fitted.as_ref(), &settings.workload);
+        let others = [self.forecaster.sustained(settings, quick)?, self.forecaster.sustained(settings, slow)?];
+        cautions.extend(fitted.iter().flat_map(|own| [own.length_caution(), own.cliff_caution()]).flatten());
+        if fitted.is_none() && measured.heaviest() >= Some(amount) {
+            cautions.push("A run that the model was fitted to did keep up with this load, while it lasted.".to_owned());
+        } else if fitted.is_none() && others[0].is_some() {
             cautions.push(
                 "The quickest server that the ranges allow does sustain a load that is predicted not to be.".to_owned(),
             );
         }
-        let throughput = fitted.as_ref().and_then(|simulation| simulation.throughput());
+        let throughput = fitted.as_ref().and_then(|simulation| simulation.throughput(&settings.load));
         let judge = |slo: &Slo| {
             let verdict = match [
                 meets(others[0].as_ref(), slo, quick),
@@ -61,31 +96,68 @@ impl<'a> Predictor<'a> {
             };
             let attainment = fitted.as_ref().and_then(|simulation| simulation.attainment(slo));
             let goodput_per_s = attainment.zip(throughput).map(|(share, all)| share * all.requests_per_s);
+            let verdict = measured.verdict(verdict, amount, slo);
             PredictedVerdict { slo: slo.clone(), verdict, attainment, goodput_per_s }
         };
-        let is_rate = is_steady(settings) && matches!(settings.load.pace, Pace::Open { .. });
+        let mut metrics = metrics(&slow.bounds, fitted.as_ref(), &others);
+        measured.widen(&mut metrics, amount);
         let mut this_run = None;
-        if self.has_end && is_steady(settings) && fitted.is_some() {
-            // A few requests decide a short run's tail, and any change of speed reshuffles them.
-            let biases = [-1.0, -0.6, -0.3, 0.3, 0.6, 1.0].map(|bias| Deployment { bias: Bias(bias), ..slow });
-            let others =
-                biases.into_iter().map(|on| forecaster.replay(settings, on).map(Some)).collect::<Result<Vec<_>>>()?;
-            let fitted = forecaster.replay(settings, on)?;
-            this_run = Some(ThisRun { metrics: metrics(&slow.bounds, Some(&fitted), &others) });
+        let is_long_and_sustained = |own: &Option<Simulation>| own.iter().any(|own| own.samples().count() > SHORT_RUN);
+        if is_steady(settings) {
+            this_run = if self.has_end { self.this_run(settings)? } else { None };
+        } else if !others.iter().chain([&fitted]).all(is_long_and_sustained)
+            && let Some(whole) = self.this_run(settings)?
+        {
+            metrics = whole.metrics.clone();
+            this_run = fitted.is_none().then_some(whole);
         }
         Ok(AtLoad {
-            load: OfferedLoad {
-                offered: settings.load.pace,
-                saturates_per_s: is_rate.then(|| forecaster.saturation(settings, on)).transpose()?,
-            },
+            load: self.offered(settings)?,
             workload: settings.workload.clone(),
             sustainable: fitted.is_some(),
-            metrics: metrics(&slow.bounds, fitted.as_ref(), &others),
+            metrics,
             throughput,
             this_run,
             slo: settings.slo.as_ref().map(judge),
             cautions,
         })
+    }
+
+    fn offered(&mut self, settings: &Settings) -> Result<OfferedLoad> {
+        let offered = settings.load.pace;
+        if !(is_steady(settings) && matches!(offered, Pace::Open { .. })) {
+            return Ok(OfferedLoad { offered, saturates_per_s: None, saturates_range: None });
+        }
+        let ([quick, slow], _) = self.extremes(self.fleet, None, &settings.workload);
+        let mut saturation = |on| self.forecaster.saturation(settings, on);
+        let (low, rate, high) = (saturation(slow)?, saturation(self.fleet)?, saturation(quick)?);
+        let saturates_range = Some([low.min(rate), high.max(rate)].into());
+        Ok(OfferedLoad { offered, saturates_per_s: Some(rate), saturates_range })
+    }
+
+    /// A run that ends has percentiles at any load, unless the server would refuse its requests.
+    fn this_run(&mut self, settings: &Settings) -> Result<Option<ThisRun>> {
+        let fitted = self.forecaster.replay(settings, self.fleet)?;
+        if self.fleet.sheds(&fitted) {
+            return Ok(None);
+        }
+        let ([_, slow], _) = self.extremes(self.fleet, Some(&fitted), &settings.workload);
+        let replay = |bias| self.forecaster.replay(settings, Deployment { bias: Bias(bias), ..slow }).map(Some);
+        let others: Vec<_> = RUN_BIASES.into_iter().map(replay).collect::<Result<_>>()?;
+        let throughput = fitted.throughput(&settings.load);
+        Ok(Some(ThisRun { metrics: metrics(&slow.bounds, Some(&fitted), &others), throughput }))
+    }
+
+    /// No figure is lower than at a lighter load of the same workload.
+    pub fn at_loads(&mut self, loads: &[Settings]) -> Result<Vec<AtLoad>> {
+        let mut steps: Vec<AtLoad> = loads.iter().map(|settings| self.at_load(settings)).collect::<Result<_>>()?;
+        for lighter in steps.clone() {
+            let is_heavier = |own: &&mut AtLoad| {
+                own.workload == lighter.workload && own.load.offered.amount() > lighter.load.offered.amount()
+            };
+            steps.iter_mut().filter(is_heavier).for_each(|own| own.raise_to(&lighter));
+        }
+        Ok(steps)
     }
 
     pub fn curve(
@@ -104,22 +176,26 @@ impl<'a> Predictor<'a> {
                 .into(),
         };
         loads.dedup();
-        loads.into_iter().map(|amount| self.at_load(&self.forecaster.with_load(settings, axis, amount)?)).collect()
+        let loads = loads.into_iter().map(|amount| self.forecaster.with_load(settings, axis, amount));
+        self.at_loads(&loads.collect::<Result<Vec<_>>>()?)
     }
 
     pub fn capacity(&mut self, settings: &Settings, slo: &Slo, axis: Axis) -> Result<PredictedCapacity> {
         let (full, within) = self.forecaster.loads(settings, axis, self.fleet)?;
         let highest = |predictor: &mut Self, on: Deployment<'a>, guess: f64| {
-            Boundary { guess, within: within.clone(), is_whole: axis == Axis::Concurrency }.find(|amount| {
-                predictor.forecaster.meets(&predictor.forecaster.with_load(settings, axis, amount)?, slo, on)
-            })
+            LatencyCurve::new(on, settings, slo, axis).capacity(&mut predictor.forecaster, guess, &[])
         };
-        let estimate = highest(self, self.fleet, full * 0.7)?;
-        let near = estimate.unwrap_or(*within.start());
-        let ([quick, slow], cautions) = self.extremes(&self.forecaster.with_load(settings, axis, near)?, self.fleet)?;
+        let modelled = highest(self, self.fleet, full * 0.7)?;
+        let near = self.forecaster.with_load(settings, axis, modelled.unwrap_or(*within.start()))?;
+        let ([quick, slow], mut cautions) = self.extremes_at(&near, self.fleet)?;
+        let (guess, measured) = (near.load.pace.amount(), self.measured_like(&near)?);
+        let estimate = measured.capacity(modelled, slo, axis == Axis::Concurrency);
+        if estimate != modelled {
+            cautions.push("The estimate was moved to agree with a run that the model was fitted to.".to_owned());
+        }
         let (low, high) = (
-            highest(self, slow, near)?.unwrap_or(0.0).min(estimate.unwrap_or(0.0)),
-            highest(self, quick, near)?.unwrap_or(0.0),
+            highest(self, slow, guess)?.unwrap_or(0.0).min(estimate.unwrap_or(0.0)),
+            highest(self, quick, guess)?.unwrap_or(0.0),
         );
         Ok(PredictedCapacity {
             over: axis,
@@ -131,7 +207,8 @@ impl<'a> Predictor<'a> {
         })
     }
 
-    pub fn replicas(&mut self, settings: &Settings, slo: &Slo) -> Result<Replicas> {
+    /// The count to buy on, and the likeliest one.
+    pub fn replicas(&mut self, settings: &Settings, slo: &Slo) -> Result<(Replicas, Option<u32>)> {
         let one = Deployment { replicas: 1, ..self.fleet };
         let full = match settings.load.pace {
             Pace::Open { .. } if is_steady(settings) => self.forecaster.saturation(settings, one)? * 0.8,
@@ -151,23 +228,11 @@ impl<'a> Predictor<'a> {
         };
         let needed = fewest(self, one, settings.load.pace.amount() / full)?;
         let replicas = needed.unwrap_or(MOST_REPLICAS);
-        let ([quick, slow], _) = self.extremes(settings, Deployment { replicas, ..one })?;
+        let ([quick, slow], _) = self.extremes_at(settings, Deployment { replicas, ..one })?;
         let (low, high) = (fewest(self, quick, replicas.into())?, fewest(self, slow, replicas.into())?);
         let range = [low.into_iter().chain(needed).min(), high.zip(needed).map(|(high, needed)| high.max(needed))];
-        Ok(Replicas { replicas_needed: needed, replicas_range: range.into() })
+        Ok((Replicas { replicas_needed: range[1].or(needed), replicas_range: range.into() }, needed))
     }
-}
-
-fn extremes<'a>(on: Deployment<'a>, reach: Option<Reach>, workload: &Workload) -> ([Deployment<'a>; 2], Vec<String>) {
-    // A load that is not sustained has all the streams that the server will take.
-    let [input, output] = workload.mean_tokens();
-    let in_flight = f64::from(on.bounds.saturating_streams(on.bias, workload));
-    let context_tokens = in_flight * (input + output / 2.0);
-    let reach = reach.unwrap_or(Reach { prompt_tokens: [input; 2].into(), in_flight, context_tokens });
-    let bounds = on.bounds.reaching(reach);
-    let mut cautions = bounds.cautions(reach);
-    cautions.extend(bounds.cache_caution(workload));
-    ([Bias::QUICK, Bias::SLOW].map(|bias| Deployment { bounds, bias, ..on }), cautions)
 }
 
 fn two_digits(value: f64) -> f64 {

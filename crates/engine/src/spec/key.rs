@@ -191,6 +191,18 @@ impl RunSpec {
         keys().filter(|key| !(key.field.written)(self).is_empty()).collect()
     }
 
+    /// As they would be typed in a shell. Call it only on a spec that holds no secret.
+    pub(crate) fn flags(&self) -> String {
+        let flags = |key: &Key| {
+            let flag = |value: String| match key.arity {
+                Arity::Switch => format!("--{}", key.name),
+                _ => format!("--{} {}", key.name, shell_words::quote(&value)),
+            };
+            (key.field.written)(self).into_iter().map(flag).collect::<Vec<_>>()
+        };
+        self.given().into_iter().flat_map(flags).collect::<Vec<_>>().join(" ")
+    }
+
     /// The keys that a file may add: those that `command` has, unless they are given or conflict with one that is.
     pub(super) fn open_keys(&self, command: Command) -> Vec<&'static Key> {
         let given = self.given();

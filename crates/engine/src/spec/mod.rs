@@ -2,6 +2,7 @@
 
 mod class;
 mod destinations;
+mod fitted;
 mod key;
 mod keys;
 mod preset;
@@ -131,6 +132,8 @@ pub struct WorkloadSpec {
     pub text: Option<String>,
     pub tokenizer: Option<String>,
     pub salt: Option<u64>,
+    /// What a model has a sample of lengths of, and that sample. It stands in for a dataset.
+    pub(crate) sample: Option<(String, tokenlag_model::lengths::Lengths)>,
 }
 
 #[derive(Clone, Default)]

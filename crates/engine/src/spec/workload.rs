@@ -89,8 +89,9 @@ impl WorkloadSpec {
             block_tokens: self.block_tokens,
             replay: self.replay.clone(),
         };
+        let sample = self.sample.as_ref().map(|(name, lengths)| Ok(RowFile::of_sample(lengths, name.clone())));
         let trace = self.trace.as_ref().map(|path| RowFile::trace(path, options));
-        trace.or(self.dataset.as_deref().map(|path| self.read_dataset(path, work))).transpose()
+        trace.or(self.dataset.as_deref().map(|path| self.read_dataset(path, work))).or(sample).transpose()
     }
 
     fn read_dataset(&self, path: &Path, work: Work) -> Result<RowFile> {

@@ -2,10 +2,12 @@
 
 use anyhow::{Result, anyhow, ensure};
 use tokenlag_core::record::manifest::FORMAT;
-use tokenlag_core::spec::length::Length;
+use tokenlag_core::spec::limits::BURSTINESS;
+use tokenlag_core::spec::settings::{Arrival, Pace};
 use tokenlag_core::spec::slo::{Slo, SloMetric};
-use tokenlag_core::spec::workload::TooLong;
+use tokenlag_core::spec::workload::{Source, TooLong};
 use tokenlag_core::studies::search::Axis;
+use tokenlag_core::text::three_digits;
 use tokenlag_model::model::ServerModel;
 use tokenlag_model::prediction::{Bias, Deployment, FitSummary, Forecaster, ModelBounds, Prediction};
 use tokenlag_model::predictor::Predictor;
@@ -13,22 +15,13 @@ use tokenlag_model::predictor::Predictor;
 use super::capacity::axis_and_start;
 use super::simulated_runs::{SimulatedRuns, aimed_at_model};
 use crate::backend::Simulated;
-use crate::spec::ClassSpec;
-use crate::spec::{Command, RunSpec};
+use crate::input::Tokenizer;
+use crate::spec::{ArrivalLaw, Command, Resolved, RunSpec, WorkloadSpec};
 use crate::{Engine, Event, Observer};
 
 const MOST_STEPS: usize = 200;
-
-/// Passes on what was read, and nothing of the simulated server and its loads.
-struct Muted<'a>(&'a dyn Observer);
-
-impl Observer for Muted<'_> {
-    fn observe(&self, event: Event) {
-        if let Event::FileRead(_) = event {
-            self.0.observe(event);
-        }
-    }
-}
+/// Long enough for a verdict on P99 at a few requests a second.
+const CHECK_S: f64 = 300.0;
 
 impl Engine<'_> {
     /// Sends nothing.
@@ -45,26 +38,44 @@ impl Engine<'_> {
             balancer: spec.study.balancer.unwrap_or_default(),
             at_load: None,
             needed: None,
+            replicas_estimate: None,
+            replicas_check: None,
             steps: Vec::new(),
             capacity: None,
         };
-        let Some(bounds) = ModelBounds::of(model) else { return Ok(prediction) };
-        let spec = &with_defaults(spec, model);
+        let Some(mut bounds) = ModelBounds::of(model) else { return Ok(prediction) };
+        let (is_own_workload, (asked, lack)) = (spec.has_no_workload(), spec.with_workload_of(model));
+        prediction.warnings.extend(lack);
+        bounds.guesses_lengths = asked.workload.dataset.is_some() && asked.workload.tokenizer.is_none();
+        if bounds.guesses_lengths {
+            prediction.warnings.push(
+                "The prompts' tokens are guessed from their bytes, so the ranges are wider. --tokenizer counts them."
+                    .to_owned(),
+            );
+        }
+        let mut spec = aimed_at_model(&asked);
+        // The ranges take it even with nothing to judge.
+        let confidence = spec.judging.confidence;
+        spec.judging.confidence.take_if(|_| spec.judging.slo.is_none());
+        let spec = &spec;
         let has_load = !(spec.load.rates.is_empty() && spec.load.concurrency.is_empty() && spec.load.speeds.is_empty());
         let (axis, _) = axis_and_start(spec)?;
-        let resolved =
+        let mut resolved =
             if has_load || axis != Axis::Rate { spec.resolve() } else { spec.resolve_at(spec.load.open(1.0)?) }?;
         super::fit::expect_modelled(&resolved.settings.workload)?;
         ensure!(
             !resolved.settings.slo.as_ref().is_some_and(Slo::is_by_class),
             "a prediction judges all classes together; give their limits with --slo"
         );
+        if let Some(percent) = confidence.or(resolved.settings.slo.as_ref().map(|slo| slo.confidence)) {
+            bounds.tail_alpha = (1.0 - percent / 100.0) / 2.0;
+        }
+        read_lengths(&mut resolved, &asked, model, self.observer)?;
         let cells = if has_load { resolved.known_cells()? } else { resolved.cells(&[resolved.settings.load.pace]) };
         ensure!(cells.len() <= MOST_STEPS, "there are more loads and lengths than the limit of {MOST_STEPS}");
 
         let backend = Simulated::unwatched(bounds.fleet(Bias::FITTED, 1, prediction.balancer));
-        let observer = Muted(self.observer);
-        let mut runs = SimulatedRuns::open(&backend, &observer, resolved)?;
+        let mut runs = SimulatedRuns::open(&backend, self.observer, resolved)?;
         let mut fitted = Vec::new();
         for cell in &cells {
             cell.validate(false).map_err(|why| anyhow!(why))?;
@@ -72,7 +83,8 @@ impl Engine<'_> {
         }
         let fleet = Deployment { bounds, bias: Bias::FITTED, replicas: prediction.replicas };
         let has_end = spec.load.requests.is_some() || spec.load.duration_s.is_some();
-        let mut predictor = Predictor { forecaster: Forecaster::new(&mut runs, prediction.balancer), has_end, fleet };
+        let mut predictor =
+            Predictor { forecaster: Forecaster::new(&mut runs, prediction.balancer), has_end, is_own_workload, fleet };
         let slo = fitted[0].slo.as_ref();
         if slo.is_some_and(|slo| slo.objectives().any(|own| own.metric == SloMetric::Errors)) {
             self.observer.warn("The model has no stray failures, so a limit on errors can only be measured.");
@@ -82,11 +94,13 @@ impl Engine<'_> {
         match (&fitted[..], has_load, slo) {
             ([settings], true, _) => {
                 prediction.at_load = Some(predictor.at_load(settings)?);
-                prediction.needed = slo.map(|slo| predictor.replicas(settings, slo)).transpose()?;
+                if let Some((needed, estimate)) = slo.map(|slo| predictor.replicas(settings, slo)).transpose()? {
+                    (prediction.needed, prediction.replicas_estimate) = (Some(needed), estimate);
+                    let check = |replicas| replica_check(&asked, model, settings.load.pace, replicas);
+                    prediction.replicas_check = needed.replicas_needed.and_then(check);
+                }
             }
-            (cells, true, _) => {
-                prediction.steps = cells.iter().map(|cell| predictor.at_load(cell)).collect::<Result<_>>()?
-            }
+            (cells, true, _) => prediction.steps = predictor.at_loads(cells)?,
             (cells, false, _) => {
                 if let Some(slo) = slo {
                     ensure!(
@@ -106,7 +120,9 @@ impl Engine<'_> {
     pub(super) fn summarise_fit(self, model: ServerModel) -> Result<FitSummary> {
         let findings = model.fitted.iter().flat_map(|fitted| fitted.findings.in_words(&model.server_settings));
         let mut plain = RunSpec::default();
-        plain.workload.too_long = model.workload.context_tokens.map(|_| TooLong::Clip);
+        // A dataset's own rows can't be clipped.
+        let can_clip = !(model.workload.has_dataset() && model.workload.turns() > 1);
+        plain.workload.too_long = model.workload.context_tokens.filter(|_| can_clip).map(|_| TooLong::Clip);
         Ok(FitSummary {
             describes: model.fitted.is_some(),
             sentences: findings.map(|(subject, words)| format!("{subject}: {words}")).collect(),
@@ -117,27 +133,50 @@ impl Engine<'_> {
     }
 }
 
-/// Aimed at the simulated server, and with the fit's lengths where `spec` gives none.
-fn with_defaults(spec: &RunSpec, model: &ServerModel) -> RunSpec {
-    let mut spec = aimed_at_model(&spec.with_preset());
-    let workload = &mut spec.workload;
-    workload.context_tokens = workload.context_tokens.or(model.workload.context_tokens);
-    if workload.dataset.is_some() || workload.trace.is_some() || !workload.classes.is_empty() {
-        return spec;
+/// Reports what was read, and leaves only the lengths of a dataset, as the server would count them.
+fn read_lengths(resolved: &mut Resolved, spec: &RunSpec, model: &ServerModel, observer: &dyn Observer) -> Result<()> {
+    if spec.workload.sample.is_none() {
+        resolved.files.all().for_each(|file| observer.observe(Event::FileRead(file)));
     }
-    let [input, output] = match model.workload.source.classes() {
-        [class] => [class.input_tokens, class.output_tokens],
-        [_, ..] if workload.input_tokens.is_empty() && workload.output_tokens.is_empty() => {
-            workload.classes = ClassSpec::all_of(&model.workload, None);
-            return spec;
+    if let Some(file) = resolved.files.own.take_if(|_| spec.workload.dataset.is_some()) {
+        let tokenizer = spec.workload.tokenizer.as_deref().map(Tokenizer::load).transpose()?;
+        let file = file.into_lengths(tokenizer, model.server.calibration.template_tokens.round() as u32);
+        for workload in resolved.workloads.iter_mut().chain([&mut resolved.settings.workload]) {
+            if let Source::Dataset { file: facts, .. } = &mut workload.source {
+                facts.mean_input_tokens = file.facts.mean_input_tokens;
+            }
         }
-        _ => model.workload.mean_tokens().map(|tokens| Length::Fixed((tokens as u32).max(1))),
+        resolved.files.own = Some(file);
+    }
+    Ok(())
+}
+
+/// The command that sends one replica what a round-robin balancer would. Each takes one in so many arrivals, and the
+/// sum of so many gaps is far more even than one.
+fn replica_check(spec: &RunSpec, model: &ServerModel, pace: Pace, replicas: u32) -> Option<String> {
+    let workload = match spec.workload.sample {
+        Some(_) => RunSpec::of_workload(model.workload.clone()).ok()?.workload,
+        None => spec.workload.clone(),
     };
-    if workload.input_tokens.is_empty() && workload.prefix_tokens < Some(input.mean()) {
-        workload.input_tokens.push(input);
+    let workload = WorkloadSpec {
+        context_tokens: None,
+        too_long: workload.too_long.filter(|own| *own != TooLong::Send),
+        ..workload
+    };
+    let mut check = RunSpec { workload, judging: spec.judging.clone(), ..RunSpec::default() };
+    let (load, share) = (&mut check.load, f64::from(replicas));
+    match pace {
+        Pace::Closed { concurrency } => load.concurrency = vec![concurrency.div_ceil(replicas)],
+        Pace::Open { rate, arrival, ramp_to: None, .. } => {
+            load.rates = vec![three_digits(rate / share)];
+            match arrival {
+                Arrival::Constant => load.arrival = Some(ArrivalLaw::Constant),
+                Arrival::Poisson => load.burstiness = (replicas > 1).then_some(share),
+                Arrival::Gamma(shape) => load.burstiness = Some((shape * share).min(*BURSTINESS.end())),
+            }
+        }
+        _ => return None,
     }
-    if workload.output_tokens.is_empty() {
-        workload.output_tokens.push(output);
-    }
-    spec
+    load.duration_s = Some(CHECK_S);
+    Some(format!("tokenlag run REPLICA_URL {}", check.flags()))
 }

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use tokenlag_client::load::Control;
 use tokenlag_core::record::Record;
-use tokenlag_core::spec::settings::{Load, Settings};
+use tokenlag_core::spec::settings::{Load, Pace, Settings};
 use tokenlag_core::spec::workload::Workload;
 use tokenlag_core::studies::search::Axis;
 use tokenlag_core::text::count;
@@ -15,13 +15,17 @@ use crate::backend::Simulated;
 use crate::segment::Sink;
 use crate::session::Session;
 use crate::spec::{Resolved, RunSpec, TargetSpec};
-use crate::{Engine, Observer};
+use crate::{Engine, Observer, Silent};
 
-const MOST_REQUESTS: u64 = 5_000_000;
+const MAX_REQUESTS: u64 = 5_000_000;
+/// A simulation of more requests takes seconds, and a prediction makes several.
+const MANY_REQUESTS: u64 = 200_000;
 
 pub struct SimulatedRuns<'a> {
     pub session: Session<'a>,
     backend: &'a Simulated,
+    /// It is told of long simulations.
+    progress: &'a dyn Observer,
 }
 
 #[derive(Default)]
@@ -34,7 +38,7 @@ impl Sink for Collecting {
     fn take(&mut self, record: Record, control: &Control) {
         self.simulation.add(&record);
         self.requests += 1;
-        if self.requests > MOST_REQUESTS {
+        if self.requests > MAX_REQUESTS {
             control.cancel();
         }
     }
@@ -50,8 +54,8 @@ pub fn aimed_at_model(spec: &RunSpec) -> RunSpec {
 }
 
 impl<'a> SimulatedRuns<'a> {
-    pub fn open(backend: &'a Simulated, observer: &'a dyn Observer, resolved: Resolved) -> Result<Self> {
-        Ok(Self { session: Session::open(Engine { backend, observer }, resolved, &[])?, backend })
+    pub fn open(backend: &'a Simulated, progress: &'a dyn Observer, resolved: Resolved) -> Result<Self> {
+        Ok(Self { session: Session::open(Engine { backend, observer: &Silent }, resolved, &[])?, backend, progress })
     }
 }
 
@@ -62,17 +66,30 @@ impl RunLoop for SimulatedRuns<'_> {
     }
 
     fn run(&mut self, settings: &Settings, fleet: Fleet) -> Result<Simulation> {
+        let Load { pace, requests, duration_s, .. } = settings.load;
+        let by_time = duration_s.filter(|_| matches!(pace, Pace::Open { .. })).map(|seconds| seconds * pace.amount());
+        let started = requests.map(|requests| requests as f64).into_iter().chain(by_time).reduce(f64::min);
+        let planned = (started.unwrap_or(0.0) * settings.workload.mean_turns()) as u64;
+        expect_few_enough(planned)?;
+        if planned > MANY_REQUESTS {
+            self.progress.note(&format!("Simulating {} requests.", count(planned)));
+        }
         self.backend.restart(fleet);
         let mut collecting = Collecting::default();
         let end = self.session.send(self.session.setup.whole(settings), 0, &mut collecting)?;
         if let Some(fault) = end.fault {
             bail!(fault);
         }
-        ensure!(
-            collecting.requests <= MOST_REQUESTS,
-            "this load takes more than the limit of {} simulated requests; shorten it, or predict one replica's share",
-            count(MOST_REQUESTS)
-        );
+        expect_few_enough(collecting.requests)?;
         Ok(collecting.simulation)
     }
+}
+
+fn expect_few_enough(requests: u64) -> Result<()> {
+    ensure!(
+        requests <= MAX_REQUESTS,
+        "this load takes more than the limit of {} simulated requests; shorten it, or predict one replica's share",
+        count(MAX_REQUESTS)
+    );
+    Ok(())
 }

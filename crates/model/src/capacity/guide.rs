@@ -3,8 +3,6 @@
 //! A server that is slower by some factor is the model under that many times the load, with every time stretched by
 //! it. So one curve of the model's latency against load serves for every correction.
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
 use tokenlag_core::analysis::sample::Sample;
 use tokenlag_core::spec::settings::{Load, Settings};
@@ -14,12 +12,10 @@ use tokenlag_core::stats::{mean, normal};
 use tokenlag_core::studies::search::{Axis, Estimate};
 use tokenlag_core::time::LONGEST_S;
 
-use super::boundary::Boundary;
 use super::calibration::{Calibration, Correction, Replayed};
+use super::curve::LatencyCurve;
 use crate::prediction::{Deployment, Forecaster};
 
-/// The ratio between neighbouring loads of the curve.
-const GRID: f64 = 1.025;
 /// A trial is replayed this often to find the speed at which the model takes as long as the server did.
 const REPLAYS: usize = 4;
 const MAX_REPLAYED: usize = 30_000;
@@ -28,12 +24,7 @@ const MAX_FAILED: f64 = 0.05;
 
 pub struct Guide<'a> {
     forecaster: Forecaster<'a>,
-    server: Deployment<'a>,
-    base: Settings,
-    slo: Slo,
-    axis: Axis,
-    /// The long-run figure of each objective, by the load's place on the grid. `None` where it is not sustained.
-    curve: BTreeMap<i32, Option<Vec<f64>>>,
+    curve: LatencyCurve<'a>,
     trials: Vec<Replayed>,
     /// Where the latest estimate lay on the curve.
     latest: Option<f64>,
@@ -42,16 +33,7 @@ pub struct Guide<'a> {
 impl<'a> Guide<'a> {
     pub fn new(forecaster: Forecaster<'a>, server: Deployment<'a>, base: &Settings, slo: &Slo, axis: Axis) -> Self {
         let base = Settings { timeout_s: LONGEST_S, ..base.clone() };
-        Self {
-            forecaster,
-            server,
-            base,
-            slo: slo.clone(),
-            axis,
-            curve: BTreeMap::new(),
-            trials: Vec::new(),
-            latest: None,
-        }
+        Self { forecaster, curve: LatencyCurve::new(server, &base, slo, axis), trials: Vec::new(), latest: None }
     }
 
     /// Takes the requests of a trial, in the order of its plan.
@@ -71,17 +53,17 @@ impl<'a> Guide<'a> {
         let mut slowness = self.trials.last().map_or(0.0, |trial| trial.slowness.ln());
         for replay in 1..=REPLAYS {
             let amount = load.pace.amount() * self.stretch(slowness.exp());
-            let pace = self.forecaster.with_load(&self.base, self.axis, amount)?.load.pace;
+            let pace = self.forecaster.with_load(&self.curve.settings, self.curve.axis, amount)?.load.pace;
             // Sessions that time cut short must be cut here too.
             let duration_s =
                 load.duration_s.filter(|_| load.requests.is_none()).map(|seconds| seconds / slowness.exp());
             let settings = Settings {
                 load: Load { pace, requests, duration_s, ..load.clone() },
                 workload: workload.clone(),
-                ..self.base.clone()
+                ..self.curve.settings.clone()
             };
             let simulated: Vec<Sample> =
-                self.forecaster.replay(&settings, self.server)?.samples().copied().take(measured.len()).collect();
+                self.forecaster.replay(&settings, self.curve.on)?.samples().copied().take(measured.len()).collect();
             let excess = slowness + log_time(&simulated) - log_time(&measured);
             if replay == REPLAYS || excess.abs() < 0.01 {
                 let pairs =
@@ -90,7 +72,7 @@ impl<'a> Guide<'a> {
                 break;
             }
             // A slower server also queues more, so times grow at least as fast as the slowness.
-            let usual = if self.axis == Axis::Concurrency { 1.0 } else { 4.0 };
+            let usual = if self.curve.axis == Axis::Concurrency { 1.0 } else { 4.0 };
             let slope = tried.map_or(usual, |[before, its_excess]| (excess - its_excess) / (slowness - before));
             tried = Some([slowness, excess]);
             slowness -= (excess / slope.max(1.0)).clamp(-0.3, 0.3);
@@ -100,11 +82,11 @@ impl<'a> Guide<'a> {
 
     /// `None` if the model has no capacity, or the trials show that it does not describe the server.
     pub fn estimate(&mut self) -> Result<Option<Estimate>> {
-        let Some(calibration) = Calibration::of(&self.server.bounds, &self.slo, &self.trials) else {
+        let Some(calibration) = Calibration::of(&self.curve.on.bounds, &self.curve.slo, &self.trials) else {
             return Ok(None);
         };
         let Some(load) = self.capacity(&calibration.moved([0.0; 2]))? else { return Ok(None) };
-        let errors = normal(self.slo.alpha() / 2.0);
+        let errors = normal(self.curve.slo.alpha() / 2.0);
         let mut reach = |errors: f64| {
             let moved =
                 [self.capacity(&calibration.moved([errors, 0.0]))?, self.capacity(&calibration.moved([0.0, errors]))?];
@@ -118,30 +100,16 @@ impl<'a> Guide<'a> {
 
     /// How many times the load the model needs, to act like a server that is so much slower.
     fn stretch(&self, slowness: f64) -> f64 {
-        if self.axis == Axis::Concurrency { 1.0 } else { slowness }
+        if self.curve.axis == Axis::Concurrency { 1.0 } else { slowness }
     }
 
     fn capacity(&mut self, correction: &Correction) -> Result<Option<f64>> {
-        let (full, within) = self.forecaster.loads(&self.base, self.axis, self.server)?;
-        let (most, is_whole) = (*within.end(), self.axis == Axis::Concurrency);
-        let boundary = Boundary { guess: self.latest.unwrap_or(full * 0.75), within, is_whole };
-        let found = boundary.find(|load| self.meets(load, correction))?.filter(|&load| load < most);
+        let (full, within) = self.forecaster.loads(&self.curve.settings, self.curve.axis, self.curve.on)?;
+        let factors: Vec<f64> = correction.tails.iter().map(|tail| tail * correction.slowness).collect();
+        let found = self.curve.capacity(&mut self.forecaster, self.latest.unwrap_or(full * 0.75), &factors)?;
+        let found = found.filter(|load| load < within.end());
         self.latest = found.or(self.latest);
+        let is_whole = self.curve.axis == Axis::Concurrency;
         Ok(found.map(|load| if is_whole { load + 0.5 } else { load / self.stretch(correction.slowness) }))
-    }
-
-    fn meets(&mut self, load: f64, correction: &Correction) -> Result<bool> {
-        let place = load.log(GRID).round() as i32;
-        if !self.curve.contains_key(&place) {
-            let settings = self.forecaster.with_load(&self.base, self.axis, GRID.powi(place))?;
-            let simulation = self.forecaster.sustained(&settings, self.server)?;
-            let figures =
-                simulation.and_then(|long| self.slo.objectives().map(|own| long.percentile_ms(own)).collect());
-            self.curve.insert(place, figures);
-        }
-        Ok(self.curve[&place].as_ref().is_some_and(|figures| {
-            let corrected = figures.iter().zip(&correction.tails).map(|(ms, tail)| ms * tail * correction.slowness);
-            corrected.zip(self.slo.objectives()).all(|(ms, objective)| ms <= objective.limit_ms)
-        }))
     }
 }

@@ -2,6 +2,7 @@
 
 mod boundary;
 mod calibration;
+mod curve;
 mod estimate;
 mod guide;
 mod search;
@@ -10,6 +11,7 @@ mod trial;
 mod trial_curves;
 
 pub use boundary::Boundary;
+pub use curve::LatencyCurve;
 pub use estimate::estimate;
 pub use guide::Guide;
 pub use search::{Baseline, Search};

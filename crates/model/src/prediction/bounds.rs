@@ -2,14 +2,14 @@
 //!
 //! Simulating those two, and not scaling one result, lets a range grow as it should near capacity.
 
-use crate::scheduler::{Balancer, Batching, Fleet, Profile, Replica, Reporting};
 use tokenlag_core::analysis::sample::Metric;
 use tokenlag_core::spec::slo::Objective;
 use tokenlag_core::spec::workload::Workload;
-use tokenlag_core::stats::Interval;
+use tokenlag_core::stats::{Interval, TAIL_ALPHA, mean, normal, student};
 use tokenlag_core::text::count;
 
 use crate::model::{Fitted, ServerModel};
+use crate::scheduler::{Balancer, Batching, Costs, Fleet, Profile, Replica, Reporting, Work};
 
 /// No server repeats itself more closely than these shares: in speed, in any one figure, and in TTFT.
 const MIN_SPEED_ERROR: f64 = 0.02;
@@ -18,15 +18,19 @@ const MIN_TTFT_BIAS: f64 = 0.05;
 /// The share of a KV cache that may be lost to half-empty blocks, which the model does not have.
 const KV_ERROR: f64 = 0.02;
 /// Tokenising runs on the host's processors, whose speed varies far more than an accelerator's.
-const TOKENISING_ERROR: f64 = 0.6;
+const TOKENISING_ERROR: f64 = 0.3;
+/// A length that is guessed from bytes is off by this share for code, and for most languages but English.
+const GUESSED_LENGTH_ERROR: f64 = 0.3;
 /// The farthest tail may be off by this many times the typical error of one request.
-const TAIL_SCATTER: f64 = 3.0;
+const TAIL_SCATTER: f64 = 1.0;
 /// The model has no jitter, which may lengthen a longest gap by this share.
 const JITTER: f64 = 0.25;
 /// A server with no known limit is taken to be saturated by this many, since more hardly raise its throughput.
 const STREAMS_WITH_NO_LIMIT: u32 = 512;
+/// No engine has a smaller budget of tokens for a step.
+const MIN_BUDGET: u32 = 64;
 /// The error that a cost gains as it is carried beyond the probes, for each factor of e.
-const EXTRAPOLATION: f64 = 0.2;
+const EXTRAPOLATION: f64 = 0.15;
 
 /// From -1 for the quickest server, through 0 for the fitted one, to 1 for the slowest.
 #[derive(Clone, Copy, PartialEq)]
@@ -52,21 +56,52 @@ pub struct Reach {
 pub struct ModelBounds<'a> {
     pub model: &'a ServerModel,
     pub fitted: &'a Fitted,
-    /// As a logarithm.
-    extrapolation: f64,
+    /// The chance that the truth lies beyond one end of a range.
+    pub tail_alpha: f64,
+    /// Whether the prompts' lengths were guessed from their bytes.
+    pub guesses_lengths: bool,
+    /// What one load adds to the error in speed, as logarithms: of a step that only decodes, and of one that prefills.
+    decode_error: f64,
+    prefill_error: f64,
 }
 
 impl<'a> ModelBounds<'a> {
     /// `None` if the model does not describe its server.
     pub fn of(model: &'a ServerModel) -> Option<Self> {
-        Some(Self { model, fitted: model.fitted.as_ref()?, extrapolation: 0.0 })
+        let fitted = model.fitted.as_ref()?;
+        Some(Self {
+            model,
+            fitted,
+            tail_alpha: TAIL_ALPHA,
+            guesses_lengths: false,
+            decode_error: 0.0,
+            prefill_error: 0.0,
+        })
+    }
+
+    /// Errors are kept at 95%, and are this many times as large at the confidence that was asked for.
+    fn widening(&self) -> f64 {
+        normal(self.tail_alpha) / normal(TAIL_ALPHA)
+    }
+
+    /// How far the other costs that the records allow lie from the fitted ones in `seconds`, as a logarithm at 95%.
+    fn disagreement(&self, seconds: impl Fn(&Costs) -> f64) -> f64 {
+        let Fitted { profile, alternatives, .. } = self.fitted;
+        let variance = mean(alternatives.iter().map(|costs| (seconds(costs) / seconds(&profile.costs)).ln().powi(2)));
+        variance.map_or(0.0, |variance| student(alternatives.len(), TAIL_ALPHA) * variance.sqrt())
+    }
+
+    /// The streams of a full step, and their context.
+    fn fullest_step(&self, reach: Reach) -> [f64; 2] {
+        let scheduler = self.fitted.profile.scheduler;
+        let streams = reach.in_flight.min(scheduler.max_batch.map_or(f64::INFINITY, f64::from));
+        [streams, reach.context_tokens * streams / reach.in_flight.max(1.0)]
     }
 
     /// How many times further than the probes `reach` goes: in longer prompts, shorter ones, streams and context.
     fn beyond(&self, reach: Reach) -> [f64; 4] {
         let (probed, scheduler) = (self.fitted.probed, self.fitted.profile.scheduler);
-        let streams = reach.in_flight.min(scheduler.max_batch.map_or(f64::INFINITY, f64::from));
-        let context = reach.context_tokens * streams / reach.in_flight.max(1.0);
+        let [streams, context] = self.fullest_step(reach);
         [
             reach.prompt_tokens.high / f64::from(probed.prompt_tokens.high),
             // Below a hundred tokens the length hardly matters.
@@ -81,7 +116,7 @@ impl<'a> ModelBounds<'a> {
         .map(|ratio| ratio.max(1.0))
     }
 
-    /// With its ranges widened for a load that goes beyond the probes.
+    /// With ranges for what the records leave open of such a load, and for how far it goes beyond them.
     pub fn reaching(self, reach: Reach) -> Self {
         let Interval { low, high } = self.fitted.probed.prompt_tokens.map(f64::from);
         let [longer, shorter, streams, context] = self.beyond(reach).map(f64::ln);
@@ -89,11 +124,29 @@ impl<'a> ModelBounds<'a> {
         let by_length = (EXTRAPOLATION + low / high).min(1.0);
         let findings = &self.fitted.findings;
         let by_load = if findings.decode_ms_per_stream.is_some() { EXTRAPOLATION } else { 1.0 };
-        Self { extrapolation: by_length * longer.max(shorter) + by_load * streams.max(context), ..self }
+        let of_load = by_load * streams.max(context);
+        let scheduler = self.fitted.profile.scheduler;
+        let [streams, context] = self.fullest_step(reach);
+        let context = context.min(scheduler.kv_tokens.map_or(f64::INFINITY, |tokens| tokens as f64));
+        let of_prompt = |tokens: f64| {
+            let chunk = tokens.min(scheduler.step_tokens.map_or(tokens, f64::from)).max(1.0);
+            let (prompt_tokens, token_pairs) = (chunk as u64, chunk * tokens / 2.0);
+            let (streams, context) = ((streams / 2.0) as u32, (context / 2.0) as u64);
+            let work = Work { prompts_begun: 1, prompt_tokens, token_pairs, streams, context, ..Work::default() };
+            self.disagreement(|costs| costs.step(&work))
+        };
+        let of_prompts = reach.prompt_tokens.ends().map(of_prompt).into_iter().fold(0.0, f64::max);
+        let of_guess = if self.guesses_lengths { GUESSED_LENGTH_ERROR.ln_1p() } else { 0.0 };
+        Self {
+            decode_error: self.disagreement(|costs| costs.decode(streams, context)).hypot(of_load),
+            prefill_error: of_prompts.hypot(by_length * longer.max(shorter)).hypot(of_load / 2.0).hypot(of_guess),
+            ..self
+        }
     }
 
     /// Says where `reach` goes well beyond the probes.
-    pub fn cautions(&self, reach: Reach) -> Vec<String> {
+    pub fn cautions(&self, reach: Reach, is_own_workload: bool) -> Vec<String> {
+        let advice = if is_own_workload { "" } else { " Fit with this workload to narrow them." };
         let probed = self.fitted.probed;
         let [shortest, longest] = probed.prompt_tokens.ends().map(|tokens| count(tokens.into()));
         let causes = [
@@ -103,9 +156,7 @@ impl<'a> ModelBounds<'a> {
             format!("Streams hold more context than in any probe ({} tokens)", count(probed.context_tokens)),
         ];
         let beyond = causes.into_iter().zip(self.beyond(reach)).filter(|(_, ratio)| *ratio > 1.1);
-        beyond
-            .map(|(cause, _)| format!("{cause}, so the ranges are wider. Fit with this workload to narrow them."))
-            .collect()
+        beyond.map(|(cause, _)| format!("{cause}, so the ranges are wider.{advice}")).collect()
     }
 
     /// Says so if `workload` leans on a prefix cache that the fit could not see.
@@ -130,34 +181,39 @@ impl<'a> ModelBounds<'a> {
         };
         // Single requests' errors cancel out of a median, but they are part of what makes a tail.
         let of_tail = scatter * TAIL_SCATTER * (2.0 * share - 1.0).max(0.0);
-        shared.max(MIN_BIAS).ln_1p().hypot(of_tail.ln_1p())
+        self.widening() * shared.max(MIN_BIAS).ln_1p().hypot(of_tail.ln_1p())
     }
 
     pub fn error_in(&self, objective: Objective) -> f64 {
         objective.metric.figure().map_or(0.0, |metric| self.figure_error(metric, objective.share()))
     }
 
-    /// The logarithm of the factor by which the server's speed may be off.
+    /// The logarithm of the factor by which the server's speed may be off under any load, at 95%.
     pub fn speed_error(&self) -> f64 {
         let of_quirks = self.model.quirks.iter().map(|quirk| quirk.speed_error());
-        of_quirks.fold(self.fitted.held_out.speed_error.max(MIN_SPEED_ERROR), f64::hypot).ln_1p() + self.extrapolation
+        of_quirks.fold(self.fitted.held_out.speed_error.max(MIN_SPEED_ERROR), f64::hypot).ln_1p()
     }
 
     pub fn profile(&self, Bias(bias): Bias) -> Profile {
         let Fitted { profile, findings, .. } = self.fitted;
         let mut scheduler = profile.scheduler;
         // A limit that was not reached may lie just past the probes.
+        let least_budget = u32::try_from(findings.step_tokens.at_least).ok().filter(|&tokens| tokens >= MIN_BUDGET);
         if bias >= 1.0 {
             scheduler.max_batch = u32::try_from(findings.max_batch.at_least).ok();
             scheduler.kv_tokens = Some((findings.kv_tokens.at_least as f64 * (1.0 - KV_ERROR)).ceil() as u64);
+            scheduler.step_tokens = scheduler.step_tokens.or(least_budget);
             scheduler.caches_prefixes &= findings.caches_prefixes.is_some();
         } else if bias <= -1.0 {
             scheduler.max_batch = findings.max_batch.at_most.and_then(|limit| u32::try_from(limit).ok());
             scheduler.kv_tokens = findings.kv_tokens.at_most;
             scheduler.caches_prefixes |= findings.caches_prefixes.is_none();
         }
-        let mut costs = profile.costs.times((bias * self.speed_error()).exp());
-        costs.intake_per_token *= (bias * TOKENISING_ERROR.ln_1p()).exp();
+        let factor = |error: f64| (bias * self.widening() * error).exp();
+        let [decode, prefill] =
+            [self.decode_error, self.prefill_error].map(|own| factor(own.hypot(self.speed_error())));
+        let mut costs = Costs { prefill_excess: prefill / decode - 1.0, ..profile.costs.times(decode) };
+        costs.intake_per_token *= factor(TOKENISING_ERROR.ln_1p());
         Profile { scheduler, costs }
     }
 

@@ -35,6 +35,14 @@ pub struct Deployment<'a> {
     pub replicas: u32,
 }
 
+impl Deployment<'_> {
+    /// Whether a replica would have more in flight than the server was seen to take.
+    pub fn sheds(&self, simulation: &Simulation) -> bool {
+        let in_flight = simulation.in_flight_at(0.99) / f64::from(self.replicas);
+        self.bounds.model.sheds_at().is_some_and(|limit| in_flight > limit.into())
+    }
+}
+
 pub struct Forecaster<'a> {
     run_loop: &'a mut dyn RunLoop,
     balancer: Balancer,
@@ -83,7 +91,9 @@ impl<'a> Forecaster<'a> {
         Ok(simulation)
     }
 
-    fn long_run(&mut self, settings: &Settings, on: Deployment, effort: f64) -> Result<Simulation> {
+    /// An open load is given as many requests as one of `least_rate`. Loads that differ in their rate alone then meet
+    /// the same chance bursts, so chance hardly ever gives the higher one the lower latency.
+    fn long_run(&mut self, settings: &Settings, on: Deployment, effort: f64, least_rate: f64) -> Result<Simulation> {
         let (workload, (tokens, [fewest, most])) = (&settings.workload, LONG_RUN);
         let ([input, output], turns) = (workload.mean_tokens(), workload.mean_turns());
         let think_s =
@@ -93,7 +103,7 @@ impl<'a> Forecaster<'a> {
             // Streams are slower in company.
             pace => {
                 let reply_s = 3.0 * output * on.bounds.fitted.profile.costs.decode(1.0, input);
-                pace.amount() * (turns * reply_s + (turns - 1.0) * think_s)
+                pace.amount().max(least_rate) * (turns * reply_s + (turns - 1.0) * think_s)
             }
         };
         let count = (effort * (tokens / output).clamp(fewest, most) / turns).max(TURNOVERS * in_flight).max(50.0);
@@ -136,7 +146,8 @@ impl<'a> Forecaster<'a> {
             None => {
                 let load = Load { pace: Pace::Closed { concurrency }, ..settings.load.clone() };
                 let busy = Settings { load, workload: workload.clone(), ..settings.clone() };
-                let throughput = self.long_run(&busy, Deployment { replicas: 1, ..on }, 0.4)?.throughput();
+                let throughput =
+                    self.long_run(&busy, Deployment { replicas: 1, ..on }, 0.4, 0.0)?.throughput(&busy.load);
                 let rate = throughput.map_or(0.0, |throughput| throughput.first_turns_per_s);
                 self.saturations.push((workload, profile, concurrency, rate));
                 rate
@@ -149,16 +160,16 @@ impl<'a> Forecaster<'a> {
     pub fn sustained(&mut self, settings: &Settings, on: Deployment) -> Result<Option<Simulation>> {
         let is_open = !matches!(settings.load.pace, Pace::Closed { .. });
         let simulation = if is_steady(settings) {
-            if is_open && settings.load.pace.amount() >= self.saturation(settings, on)? {
+            let full_rate = if is_open { self.saturation(settings, on)? } else { f64::INFINITY };
+            if settings.load.pace.amount() >= full_rate {
                 return Ok(None);
             }
-            self.long_run(settings, on, if on.bias == Bias::FITTED { self.effort } else { self.range_effort })?
+            let effort = if on.bias == Bias::FITTED { self.effort } else { self.range_effort };
+            self.long_run(settings, on, effort, full_rate / f64::from(on.replicas))?
         } else {
             self.replay(settings, on)?
         };
-        let in_flight = simulation.in_flight_at(0.99) / f64::from(on.replicas);
-        let is_shed = on.bounds.model.sheds_at().is_some_and(|limit| in_flight > limit.into());
-        Ok(Some(simulation).filter(|simulation| !(is_shed || is_open && simulation.is_overloaded())))
+        Ok(Some(simulation).filter(|simulation| !(on.sheds(simulation) || is_open && simulation.is_overloaded())))
     }
 
     pub fn meets(&mut self, settings: &Settings, slo: &Slo, on: Deployment) -> Result<bool> {
@@ -167,5 +178,6 @@ impl<'a> Forecaster<'a> {
 }
 
 pub fn meets(simulation: Option<&Simulation>, slo: &Slo, on: Deployment) -> bool {
-    simulation.is_some_and(|simulation| simulation.meets(slo, &on.bounds, on.bias))
+    let figures = simulation.and_then(|simulation| simulation.figures_ms(slo, &on.bounds, on.bias));
+    figures.is_some_and(|figures| figures.iter().zip(slo.objectives()).all(|(ms, own)| *ms <= own.limit_ms))
 }

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use tokenlag_core::analysis::backlog::Backlog;
 use tokenlag_core::analysis::sample::{Metric, Sample, column};
+use tokenlag_core::analysis::window::Window;
 use tokenlag_core::record::{Outcome, Record};
+use tokenlag_core::spec::settings::Load;
 use tokenlag_core::spec::slo::{Objective, Slo, SloMetric};
-use tokenlag_core::stats::{
-    Distribution, Interval, PERCENTILES, TAIL_ALPHA, count_up_to, mean, nearest_rank, sorted, student,
-};
+use tokenlag_core::stats::{Distribution, Interval, PERCENTILES, count_up_to, mean, nearest_rank, sorted, student};
 use tokenlag_core::text::percent;
 
 use super::{Bias, ModelBounds, PredictedThroughput, Reach};
@@ -18,11 +18,13 @@ const METRICS: [Metric; 5] = [Metric::Ttft, Metric::TtftFromDue, Metric::Tpot, M
 const WARMUP_SHARE: f64 = 0.15;
 /// The parts that it is cut into, to see how much of a figure is chance.
 const PARTS: usize = 8;
+/// P99 is on a cliff if the figure at the second of these shares is this many times that at the first.
+const CLIFF: ([f64; 2], f64) = ([0.985, 0.995], 2.0);
 
 #[derive(Default)]
 pub struct Simulation {
-    /// With its prompt and reply lengths.
-    requests: Vec<(Sample, [u32; 2])>,
+    /// With the lengths of its prompt, its reply and what was meant to be cached.
+    requests: Vec<(Sample, [u32; 3])>,
     /// The requests in flight when each was due, itself included.
     in_flight: Vec<f64>,
     /// Whether it is a sample of a long run, and so subject to chance.
@@ -31,13 +33,13 @@ pub struct Simulation {
 
 impl Simulation {
     pub fn add(&mut self, record: &Record) {
-        let lengths = [record.input_tokens, record.output_tokens].map(Option::unwrap_or_default);
-        self.requests.push((Sample::of(record), lengths));
+        let [input, output] = [record.input_tokens, record.output_tokens].map(Option::unwrap_or_default);
+        self.requests.push((Sample::of(record), [input, output, record.intended_cached_tokens]));
     }
 
     /// Call it once, after the last request. Of a `steady` load it keeps only the part that stands for the long run.
     pub fn settle(&mut self, is_steady: bool, context_tokens: Option<u32>) {
-        for (sample, [input, output]) in &mut self.requests {
+        for (sample, [input, output, _]) in &mut self.requests {
             if context_tokens.is_some_and(|context| input.saturating_add(*output) > context) {
                 sample.outcome = Outcome::HttpError;
             }
@@ -77,22 +79,39 @@ impl Simulation {
         nearest_rank(&self.in_flight, share).unwrap_or(0.0)
     }
 
-    pub fn reach(&self, replicas: u32) -> Reach {
-        let prompts = sorted(self.requests.iter().map(|(_, [input, _])| f64::from(*input)).collect());
-        let in_flight = self.in_flight_at(0.99) / f64::from(replicas);
-        let each = mean(self.requests.iter().map(|(_, [input, output])| f64::from(input + output / 2))).unwrap_or(0.0);
-        let prompt_tokens = [0.5, 0.99].map(|share| nearest_rank(&prompts, share).unwrap_or(0.0)).into();
-        Reach { prompt_tokens, in_flight, context_tokens: in_flight * each }
+    pub fn mean_tokens(&self) -> [f64; 3] {
+        [0, 1, 2].map(|part| mean(self.requests.iter().map(|(_, lengths)| lengths[part].into())).unwrap_or(0.0))
     }
 
-    pub fn throughput(&self) -> Option<PredictedThroughput> {
-        let (first, last) = (self.samples().next()?, self.samples().last()?);
-        let seconds = Some(last.due_s - first.due_s).filter(|&seconds| seconds > 0.0)?;
-        let output_tokens: f64 = self.requests.iter().map(|(_, [_, output])| f64::from(*output)).sum();
+    /// Says so if about one request in a hundred waits far longer than the rest.
+    pub fn cliff_caution(&self) -> Option<String> {
+        let is_on_cliff = |metric: &Metric| self.is_steady && cliff(&self.column(*metric)).is_some();
+        let label = [Metric::TtftFromDue, Metric::Tpot].into_iter().find(is_on_cliff)?.since_sent().label();
+        Some(format!(
+            "P99 {label} is on a cliff: about 1% of requests wait far longer than the rest, so it may land on either side. Its range spans both."
+        ))
+    }
+
+    pub fn reach(&self, replicas: u32) -> Reach {
+        let prompts = sorted(self.requests.iter().map(|(_, [input, ..])| f64::from(*input)).collect());
+        let in_flight = self.in_flight_at(0.99) / f64::from(replicas);
+        let [input, output, _] = self.mean_tokens();
+        let prompt_tokens = [0.5, 0.99].map(|share| nearest_rank(&prompts, share).unwrap_or(0.0)).into();
+        Reach { prompt_tokens, in_flight, context_tokens: in_flight * (input + output / 2.0) }
+    }
+
+    /// That of the long run, or else as a run with `load` would report it.
+    pub fn throughput(&self, load: &Load) -> Option<PredictedThroughput> {
+        let samples: Vec<Sample> = self.samples().copied().collect();
+        let seconds = match self.is_steady {
+            true => Some(samples.last()?.due_s - samples[0].due_s).filter(|&seconds| seconds > 0.0)?,
+            false => Window::of(&samples, load, Backlog::of(&samples), false, &[])?.seconds,
+        };
+        let requests_per_s = samples.len() as f64 / seconds;
         Some(PredictedThroughput {
-            requests_per_s: self.requests.len() as f64 / seconds,
-            first_turns_per_s: self.samples().filter(|sample| sample.turn == 0).count() as f64 / seconds,
-            output_tokens_per_s: output_tokens / seconds,
+            requests_per_s,
+            first_turns_per_s: samples.iter().filter(|sample| sample.turn == 0).count() as f64 / seconds,
+            output_tokens_per_s: requests_per_s * self.mean_tokens()[1],
         })
     }
 
@@ -102,24 +121,16 @@ impl Simulation {
         mean(self.samples().map(|sample| f64::from(meets(sample))))
     }
 
-    /// Whether it meets `slo` once each percentile is moved by its errors, the way that the server leans.
-    pub fn meets(&self, slo: &Slo, bounds: &ModelBounds, Bias(bias): Bias) -> bool {
-        slo.objectives().all(|objective| {
+    /// The figure that each objective limits, at the end of its range on the side that `bias` leans to.
+    pub fn figures_ms(&self, slo: &Slo, bounds: &ModelBounds, Bias(bias): Bias) -> Option<Vec<f64>> {
+        let figure = |objective: Objective| {
             let values: Vec<f64> = self.samples().map(|sample| judged_ms(sample, objective.metric)).collect();
             let percentile = |values: &[f64]| nearest_rank(&sorted(values.to_vec()), objective.share());
-            let chance = if self.is_steady { chance(parts(&values).map(percentile)) } else { 0.0 };
+            let chance = if self.is_steady { chance(parts(&values).map(percentile), bounds) } else { 0.0 };
             // The speed's error is in the simulation already, and all are seldom at their worst together.
-            let error = chance.hypot(bounds.error_in(objective) / 2.0);
-            percentile(&values).is_some_and(|ms| ms * (bias * error).exp() <= objective.limit_ms)
-        })
-    }
-
-    /// The figure that `objective` limits.
-    pub fn percentile_ms(&self, objective: Objective) -> Option<f64> {
-        nearest_rank(
-            &sorted(self.samples().map(|sample| judged_ms(sample, objective.metric)).collect()),
-            objective.share(),
-        )
+            Some(percentile(&values)? * (bias * chance.hypot(bounds.error_in(objective) / 2.0)).exp())
+        };
+        slo.objectives().map(figure).collect()
     }
 
     fn column(&self, metric: Metric) -> Vec<f64> {
@@ -132,16 +143,23 @@ fn percentiles(values: &[f64]) -> [Option<f64>; 4] {
     PERCENTILES.map(|(_, share)| nearest_rank(&sorted, share))
 }
 
+/// The figures on both sides of P99, if it is on a cliff.
+fn cliff(values: &[f64]) -> Option<[f64; 2]> {
+    let ((shares, ratio), sorted) = (CLIFF, sorted(values.to_vec()));
+    Some([nearest_rank(&sorted, shares[0])?, nearest_rank(&sorted, shares[1])?])
+        .filter(|[low, high]| *high > ratio * low)
+}
+
 fn parts(values: &[f64]) -> impl Iterator<Item = &[f64]> {
     values.chunks(values.len().div_ceil(PARTS).max(1))
 }
 
 /// How far a percentile may be from that of the long run, as a logarithm, by how it differs between parts.
-fn chance(by_part: impl Iterator<Item = Option<f64>>) -> f64 {
+fn chance(by_part: impl Iterator<Item = Option<f64>>, bounds: &ModelBounds) -> f64 {
     let logs: Vec<f64> = by_part.flatten().map(f64::ln).filter(|log| log.is_finite()).collect();
     let centre = mean(logs.iter().copied()).unwrap_or(0.0);
     let variance = mean(logs.iter().map(|log| (log - centre).powi(2))).unwrap_or(0.0);
-    student(PARTS - 1, TAIL_ALPHA) * (variance / (PARTS - 1) as f64).sqrt()
+    student(PARTS - 1, bounds.tail_alpha) * (variance / (PARTS - 1) as f64).sqrt()
 }
 
 /// A success that lacks the figure meets its limit.
@@ -163,9 +181,10 @@ pub fn metrics(
         let by_part: Vec<_> = parts(&values).filter(|_| is_steady).map(percentiles).collect();
         let interval = |place: usize| {
             let Some(value) = own[place].filter(|&value| value > 0.0) else { return Interval::default() };
-            let points = theirs.iter().filter_map(|other| other[place]);
+            let sides = (is_steady && place + 1 == PERCENTILES.len()).then(|| cliff(&values)).flatten();
+            let points = theirs.iter().filter_map(|other| other[place]).chain(sides.into_iter().flatten());
             let (low, high) = points.fold((value, value), |(low, high), point| (low.min(point), high.max(point)));
-            let chance = chance(by_part.iter().map(|part| part[place]));
+            let chance = chance(by_part.iter().map(|part| part[place]), bounds);
             // Independent errors, so their logarithms add by squares.
             let reach = |end: f64| {
                 (end / value).ln().hypot(chance).hypot(bounds.figure_error(metric, PERCENTILES[place].1)).exp()

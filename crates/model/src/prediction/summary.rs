@@ -10,7 +10,7 @@ use tokenlag_core::spec::labels::Labels;
 use tokenlag_core::spec::settings::Pace;
 use tokenlag_core::spec::slo::{Objective, Slo};
 use tokenlag_core::spec::workload::Workload;
-use tokenlag_core::stats::{Distribution, Interval};
+use tokenlag_core::stats::{Distribution, Interval, PERCENTILES};
 use tokenlag_core::studies::replicas::Replicas;
 use tokenlag_core::studies::search::Axis;
 
@@ -49,6 +49,12 @@ pub struct Prediction {
     /// For one load and an SLO.
     #[serde(flatten)]
     pub needed: Option<Replicas>,
+    /// The likeliest count. `replicas_needed` is the one to buy on, which is enough at the slow end of the ranges.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replicas_estimate: Option<u32>,
+    /// A command that loads one replica as a round-robin balancer in front of `replicas_needed` would.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replicas_check: Option<String>,
     /// For lists, or for no load.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub steps: Vec<AtLoad>,
@@ -62,13 +68,14 @@ pub struct Prediction {
 pub struct AtLoad {
     pub load: OfferedLoad,
     pub workload: Workload,
-    /// False if the queue would grow without end, or requests be refused. There are no percentiles then.
+    /// False if the queue would grow without end, or requests be refused. A steady load has no percentiles then.
     pub sustainable: bool,
     /// Of a steady load in the long run, or of all of a trace or ramp. An interval has no upper end where the server
     /// may not sustain the load.
     pub metrics: BTreeMap<String, Distribution>,
     pub throughput: Option<PredictedThroughput>,
-    /// For the very requests that `run` would send with the same flags, if `--requests` or `--duration` was given.
+    /// For the very requests that `run` would send with the same flags, if `--requests` or `--duration` was given
+    /// or a trace is not sustained.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub this_run: Option<ThisRun>,
     pub slo: Option<PredictedVerdict>,
@@ -81,6 +88,8 @@ pub struct OfferedLoad {
     pub offered: Pace,
     /// The rate at which the server saturates, where a steady one was offered.
     pub saturates_per_s: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saturates_range: Option<Interval<f64>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -96,6 +105,7 @@ pub struct PredictedThroughput {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ThisRun {
     pub metrics: BTreeMap<String, Distribution>,
+    pub throughput: Option<PredictedThroughput>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -126,6 +136,19 @@ pub struct PredictedCapacity {
 impl AtLoad {
     pub fn objectives(&self) -> impl Iterator<Item = Objective> {
         self.slo.iter().flat_map(|judged| judged.slo.objectives())
+    }
+
+    /// Takes away what chance in a simulation made look better than at a `lighter` load of the same workload.
+    pub fn raise_to(&mut self, lighter: &Self) {
+        for (own, other) in self.metrics.values_mut().zip(lighter.metrics.values()) {
+            let figures = [&mut own.p50, &mut own.p90, &mut own.p95, &mut own.p99];
+            for ((figure, least), (name, _)) in figures.into_iter().zip(other.percentiles()).zip(PERCENTILES) {
+                *figure = figure.map(|ms| ms.max(least.unwrap_or(ms)));
+                if let Some(interval) = own.intervals.get_mut(name) {
+                    interval.high = interval.high.map(|high| high.max(figure.unwrap_or(high)));
+                }
+            }
+        }
     }
 }
 

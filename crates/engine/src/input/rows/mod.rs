@@ -13,6 +13,7 @@ mod inputs;
 mod json;
 mod json_cells;
 mod json_rows;
+mod lengths;
 mod linked;
 mod log;
 mod nested;

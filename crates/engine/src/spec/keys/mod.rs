@@ -6,13 +6,15 @@ mod study;
 mod target;
 mod workload;
 
+pub(super) use workload::WORKLOAD;
+
 use super::Key;
 
 pub const HEADINGS: &[(Option<&str>, &[Key])] = &[
     (None, study::STUDY),
     (Some("Target"), target::TARGET),
     (Some("Load"), load::LOAD),
-    (Some("Workload"), workload::WORKLOAD),
+    (Some("Workload"), WORKLOAD),
     (Some("Judging"), result::JUDGING),
     (Some("Explaining"), result::EXPLAINING),
     (Some("Output"), result::OUTPUT),

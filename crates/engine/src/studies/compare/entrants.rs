@@ -13,16 +13,27 @@ use tokenlag_model::prediction::{AtLoad, Prediction};
 use super::side::{Cell, Side};
 use crate::Engine;
 use crate::spec::RunSpec;
-
-/// The range of the rate at which a model saturates is twice its error in speed, and at least this.
-const LEAST_SPEED_ERROR: f64 = 0.05;
+use crate::studies::fit::expect_modelled;
 
 impl Engine<'_> {
-    /// It adds any model's cautions to `side`.
-    pub(super) fn entrant<'a>(self, side: &'a mut Side, workload: &Workload, slo: Option<&Slo>) -> Result<Entrant<'a>> {
+    /// It adds any model's cautions to `side`. `owner` is the model whose workload it is, if any.
+    pub(super) fn entrant<'a>(
+        self,
+        side: &'a mut Side,
+        workload: &Workload,
+        owner: Option<&ServerModel>,
+        slo: Option<&Slo>,
+    ) -> Result<Entrant<'a>> {
         let mut predictions = Vec::new();
         for model in &side.models {
-            let mut spec = RunSpec::of_workload(workload.clone())?;
+            expect_modelled(workload).with_context(|| format!("cannot rank {} on this workload", side.facts.name))?;
+            let mut spec = match owner {
+                Some(owner) => RunSpec::default().with_workload_of(owner).0,
+                None => RunSpec::of_workload(workload.clone())?,
+            };
+            // Each model would else add its own.
+            spec.workload.prefix_tokens.get_or_insert(0);
+            spec.workload.turns.get_or_insert(1);
             spec.judging.slo = slo.cloned();
             let prediction = self.predict(model, &spec).and_then(|own| Ok((predicted(model, &own, workload)?, own)));
             predictions.push(prediction.with_context(|| format!("cannot predict for {}", side.facts.name))?);
@@ -62,7 +73,7 @@ fn searched(search: &SeriesSummary, slo: &Slo) -> Option<Amount> {
 }
 
 fn predicted(model: &ServerModel, prediction: &Prediction, workload: &Workload) -> Result<Amount> {
-    let fitted = model.fitted.as_ref().context("its model does not describe the server; compare a sweep of it")?;
+    ensure!(model.fitted.is_some(), "its model does not describe the server; compare a sweep of it");
     ensure!(
         prediction.capacity.as_ref().is_none_or(|own| own.over == Axis::Rate),
         "a trace has no rate to rank by; compare sweeps of it"
@@ -74,10 +85,9 @@ fn predicted(model: &ServerModel, prediction: &Prediction, workload: &Workload) 
             None => Amount::within(None, [None, Some(capacity.range.high)].into()),
         },
         None => {
-            let rate =
-                prediction.steps.iter().find_map(|step| step.load.saturates_per_s).context("its load is no rate")?;
-            let reach = 1.0 + (2.0 * fitted.held_out.speed_error).max(LEAST_SPEED_ERROR);
-            Amount::estimated(rate, [rate / reach, rate * reach].into())
+            let saturation = |step: &AtLoad| step.load.saturates_per_s.zip(step.load.saturates_range);
+            let (rate, range) = prediction.steps.iter().find_map(saturation).context("its load is no rate")?;
+            Amount::estimated(rate, range)
         }
     };
     Ok(rate.map(|rate| Some(rate * workload.mean_turns()), false))

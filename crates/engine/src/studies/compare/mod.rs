@@ -52,7 +52,8 @@ impl Engine<'_> {
         }
         let mut rankings = Vec::new();
         for workload in if is_ranked { side::common_workloads(&sides) } else { Vec::new() } {
-            let entrants = sides.iter_mut().map(|side| self.entrant(side, &workload, slo.as_ref()));
+            let owner = sides.iter().flat_map(|side| &side.models).find(|model| model.workload == workload).cloned();
+            let entrants = sides.iter_mut().map(|side| self.entrant(side, &workload, owner.as_ref(), slo.as_ref()));
             rankings.push(Ranking::new(&workload, slo.clone(), entrants.collect::<Result<_>>()?));
         }
         if sides.len() > 2 || paired.comparisons.is_empty() {

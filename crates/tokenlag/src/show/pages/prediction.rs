@@ -9,7 +9,7 @@ use tokenlag_core::spec::limits::MOST_REPLICAS;
 use tokenlag_core::stats::{Distribution, PERCENTILES};
 use tokenlag_core::studies::replicas::Replicas;
 use tokenlag_core::text::{count, counted, figure, percent, round_figure};
-use tokenlag_model::prediction::{AtLoad, PredictedCapacity, Prediction};
+use tokenlag_model::prediction::{AtLoad, PredictedCapacity, PredictedThroughput, Prediction};
 use tokenlag_model::scheduler::Balancer;
 
 use super::tone_of;
@@ -63,7 +63,9 @@ pub fn page(prediction: &Prediction) -> Page {
     if let Some(verdict) = prediction.verdict() {
         page.tone = tone_of(verdict);
     }
-    page.verdict.extend(prediction.needed.map(replicas_sentence));
+    page.verdict.extend(prediction.needed.map(|needed| replicas_sentence(needed, prediction.replicas_estimate)));
+    let check = prediction.replicas_check.iter();
+    page.verdict.extend(check.map(|command| format!("To load one of them as a round-robin balancer would: {command}")));
     for caution in loads().flat_map(|load| &load.cautions) {
         if !warnings.contains(caution) {
             warnings.push(caution.clone());
@@ -78,19 +80,22 @@ fn add_load(page: &mut Page, at_load: &AtLoad) {
     let load = at_load.load.offered.describe(unit);
     let saturation =
         at_load.load.saturates_per_s.map(|rate| format!("It saturates at about {} {unit}s/s.", figure(rate)));
+    if let Some(this_run) = &at_load.this_run {
+        let heading = "Predicted for the very requests that `run` would send with these flags";
+        page.add(Reach::Terminal, heading, [Block::Table(latencies(&this_run.metrics))]);
+        page.verdict
+            .extend(this_run.throughput.map(|own| format!("Such a run is predicted to report {}.", rates(own))));
+    }
     if !at_load.sustainable {
         page.verdict.push(format!(
-            "The server is predicted not to sustain {load}: its queue would keep growing, or it would refuse requests. So there is no percentile."
+            "The server is predicted not to sustain {load}: its queue would keep growing, or it would refuse requests. So the long run has no percentile."
         ));
         page.verdict.extend(saturation);
         page.tone = Tone::Bad;
         return;
     }
+    let load = if at_load.this_run.is_some() { format!("{load}, kept up for ever") } else { load };
     page.add(Reach::Terminal, format!("Predicted latency at {load}"), [Block::Table(latencies(&at_load.metrics))]);
-    if let Some(this_run) = &at_load.this_run {
-        let heading = "Predicted for the very requests that `run` would send with these flags";
-        page.add(Reach::Terminal, heading, [Block::Table(latencies(&this_run.metrics))]);
-    }
     let mut headline = Vec::new();
     for metric in [Metric::TtftFromDue, Metric::Tpot] {
         let tail = tail_of(at_load.objectives(), metric);
@@ -107,14 +112,11 @@ fn add_load(page: &mut Page, at_load: &AtLoad) {
         });
     }
     page.verdict.extend((!headline.is_empty()).then(|| format!("At {load}, predicted {}.", headline.join(" and "))));
-    page.verdict.extend(at_load.throughput.map(|all| {
-        let rates = format!(
-            "That is {} requests/s and {} output tokens/s.",
-            figure(all.requests_per_s),
-            figure(all.output_tokens_per_s)
-        );
-        [rates].into_iter().chain(saturation).collect::<Vec<_>>().join(" ")
-    }));
+    page.verdict.extend(
+        at_load.throughput.map(|all| {
+            [format!("That is {}.", rates(all))].into_iter().chain(saturation).collect::<Vec<_>>().join(" ")
+        }),
+    );
     if at_load.metrics[Metric::TtftFromDue.key()].bounds("p50").high.is_none() {
         page.verdict.push("The ranges have no upper end, since the real server may not sustain this load.".to_owned());
     }
@@ -129,6 +131,11 @@ fn add_load(page: &mut Page, at_load: &AtLoad) {
         };
         format!("{outcome}, and {share} of requests would meet every limit.")
     }));
+}
+
+fn rates(throughput: PredictedThroughput) -> String {
+    let [requests, tokens] = [throughput.requests_per_s, throughput.output_tokens_per_s].map(figure);
+    format!("{requests} requests/s and {tokens} output tokens/s")
 }
 
 fn latencies(metrics: &BTreeMap<String, Distribution>) -> Table {
@@ -207,11 +214,13 @@ fn add_capacity(page: &mut Page, capacity: &PredictedCapacity, unit: &str) {
     }));
 }
 
-fn replicas_sentence(needed: Replicas) -> String {
-    let range = match needed.replicas_range.ends() {
-        [Some(low), Some(high)] if low == high => "at both ends of the range".to_owned(),
-        [Some(low), Some(high)] => format!("range {low} to {high}"),
-        [low, _] => format!("{} or more, and perhaps no number is enough", low.unwrap_or(1)),
+fn replicas_sentence(needed: Replicas, estimate: Option<u32>) -> String {
+    let range = match (needed.replicas_range.ends(), estimate) {
+        ([Some(low), Some(high)], _) if low == high => "at both ends of the range".to_owned(),
+        ([Some(low), Some(high)], Some(likeliest)) => {
+            format!("the top of a range of {low} to {high}, in which {likeliest} is the likeliest")
+        }
+        ([low, _], _) => format!("{} or more, and perhaps no number is enough", low.unwrap_or(1)),
     };
     match needed.replicas_needed {
         Some(replicas) => format!(

@@ -1,0 +1,73 @@
+//! Rows that hold only lengths, which is all that a simulated server needs.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use tokenlag_core::plan::{Row, Rows};
+use tokenlag_core::spec::file::FileFacts;
+use tokenlag_core::stats::mean;
+use tokenlag_model::lengths::{BLOCK_TOKENS, Lengths};
+
+use super::RowFile;
+use crate::input::Tokenizer;
+
+/// So many rows give the mean length of a file's prompts to a few percent.
+const MEAN_ROWS: usize = 1000;
+
+/// The rows that have been read so far, and the rest.
+struct Memo {
+    read: Vec<Result<Row, String>>,
+    rest: Rows,
+}
+
+impl RowFile {
+    /// `name` says what they are a sample of.
+    pub fn of_sample(lengths: &Lengths, name: String) -> Self {
+        let mut sizes: HashMap<u32, [u64; 2]> = HashMap::new();
+        for [input, output, _] in lengths.iter() {
+            sizes.entry(input + output).or_default().iter_mut().for_each(|count| *count += Lengths::SHUFFLES);
+        }
+        let [mean_input_tokens, mean_output_tokens] =
+            [0, 1].map(|part| mean(lengths.iter().map(|own| own[part].into())).unwrap_or(1.0).round() as u32);
+        let facts = FileFacts {
+            path: name,
+            format: "sample of lengths".to_owned(),
+            rows: lengths.iter().len() as u64 * Lengths::SHUFFLES,
+            mean_input_tokens,
+            mean_output_tokens,
+            block_tokens: lengths.has_cached().then_some(BLOCK_TOKENS),
+            ..FileFacts::default()
+        };
+        Self { facts, rows: lengths.rows(), notes: Vec::new(), needs: Default::default(), most_turns: 0, sizes }
+    }
+
+    /// A dataset with its text counted, and then dropped. Each row is read once, however many simulations use it.
+    pub fn into_lengths(mut self, tokenizer: Option<Tokenizer>, template_tokens: u32) -> Self {
+        let counted = move |mut row: Row| {
+            let count = |text: &str| tokenizer.as_ref()?.count(text);
+            if let Some(content) = row.given.take() {
+                let tokens: Option<u32> = content.messages.iter().map(|message| count(&message.text())).sum();
+                row.input_tokens = (tokens.unwrap_or(row.input_tokens) + template_tokens).max(1);
+            }
+            for (text, [tokens, _]) in row.later.iter_mut().flatten() {
+                *tokens = count(&std::mem::take(text)).unwrap_or(*tokens);
+            }
+            row
+        };
+        let rest = Box::new((self.rows)().map(move |row| row.map(&counted)));
+        let memo = Arc::new(Mutex::new(Memo { read: Vec::new(), rest }));
+        self.rows = Arc::new(move || {
+            let memo = memo.clone();
+            Box::new((0..).map_while(move |place| {
+                let Memo { read, rest } = &mut *memo.lock().unwrap_or_else(PoisonError::into_inner);
+                if place == read.len() {
+                    read.push(rest.next()?);
+                }
+                Some(read[place].clone())
+            }))
+        });
+        let first = (self.rows)().take(MEAN_ROWS).flatten().map(|row| f64::from(row.input_tokens));
+        self.facts.mean_input_tokens = mean(first).map_or(self.facts.mean_input_tokens, |own| own.round() as u32);
+        self
+    }
+}

@@ -1,0 +1,57 @@
+//! A model's long-run latency against load, and the load at which it crosses an SLO.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use tokenlag_core::spec::settings::Settings;
+use tokenlag_core::spec::slo::Slo;
+use tokenlag_core::studies::search::Axis;
+
+use super::boundary::Boundary;
+use crate::prediction::{Deployment, Forecaster};
+
+/// The ratio between neighbouring loads. Over so short a step the curve is straight.
+const GRID: f64 = 1.03;
+
+pub struct LatencyCurve<'a> {
+    pub on: Deployment<'a>,
+    pub settings: Settings,
+    pub slo: Slo,
+    pub axis: Axis,
+    /// The figure of each objective, by the load's place. `None` where it is not sustained.
+    points: BTreeMap<i32, Option<Vec<f64>>>,
+}
+
+impl<'a> LatencyCurve<'a> {
+    pub fn new(on: Deployment<'a>, settings: &Settings, slo: &Slo, axis: Axis) -> Self {
+        Self { on, settings: settings.clone(), slo: slo.clone(), axis, points: BTreeMap::new() }
+    }
+
+    /// The highest load that meets the SLO once each objective's figure is multiplied by its own of `factors`, if there
+    /// are any. `None` if none does, and the highest that is tried if all do.
+    pub fn capacity(&mut self, forecaster: &mut Forecaster, guess: f64, factors: &[f64]) -> Result<Option<f64>> {
+        let (_, within) = forecaster.loads(&self.settings, self.axis, self.on)?;
+        let (most, is_whole) = (*within.end(), self.axis == Axis::Concurrency);
+        let place_of = |load: f64| if is_whole { load } else { load.log(GRID) }.round() as i32;
+        let found = Boundary { guess, within, is_whole }
+            .find(|load| anyhow::Ok(self.limit_ratio(forecaster, place_of(load), factors)? <= 1.0))?;
+        let Some(place) = found.filter(|&load| load < most && !is_whole).map(place_of) else { return Ok(found) };
+        let (met, missed) =
+            (self.limit_ratio(forecaster, place, factors)?, self.limit_ratio(forecaster, place + 1, factors)?);
+        let share = if missed.is_finite() { (1.0 - met) / (missed - met) } else { 0.5 };
+        Ok(Some(GRID.powf(f64::from(place) + share.clamp(0.0, 1.0))))
+    }
+
+    /// The worst ratio of a figure to its limit.
+    fn limit_ratio(&mut self, forecaster: &mut Forecaster, place: i32, factors: &[f64]) -> Result<f64> {
+        if !self.points.contains_key(&place) {
+            let load = if self.axis == Axis::Concurrency { place.into() } else { GRID.powi(place) };
+            let long_run = forecaster.sustained(&forecaster.with_load(&self.settings, self.axis, load)?, self.on)?;
+            self.points
+                .insert(place, long_run.and_then(|own| own.figures_ms(&self.slo, &self.on.bounds, self.on.bias)));
+        }
+        let Some(figures) = &self.points[&place] else { return Ok(f64::INFINITY) };
+        let each = figures.iter().zip(factors.iter().chain(std::iter::repeat(&1.0))).zip(self.slo.objectives());
+        Ok(each.map(|((ms, factor), objective)| ms * factor / objective.limit_ms).fold(0.0, f64::max))
+    }
+}
