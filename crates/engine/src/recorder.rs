@@ -26,11 +26,13 @@ pub struct StopRules<'a> {
     pub deadline: Option<Nanos>,
     /// How many measured requests there are, if unmeasured ones follow them only to keep up the load.
     pub measured: Option<usize>,
+    /// See [`Segment::ceiling`].
+    pub ceiling: Option<u32>,
 }
 
 pub struct Recorded {
     pub run: SavedRun,
-    pub ran_out_of_sockets: bool,
+    pub health: Health,
     /// What went wrong on this machine. The summary still covers all that was measured.
     pub fault: Option<ClientFault>,
 }
@@ -68,7 +70,8 @@ impl Session<'_> {
         let engine = self.setup.engine;
         let mut recorder =
             Recorder::start(self, settings, store, start_at.unwrap_or_else(|| engine.backend.timestamp()))?;
-        let segment = Segment { begin: start_at.map(|_| recorder.origin), ..self.setup.whole(settings) };
+        let segment =
+            Segment { begin: start_at.map(|_| recorder.origin), ceiling: rules.ceiling, ..self.setup.whole(settings) };
         engine.observer.observe(Event::LoadStarted { title, settings });
         let sent = recorder.send(self, segment, None, rules);
         engine.observer.observe(Event::LoadEnded);
@@ -163,7 +166,7 @@ impl Recorder {
         let saved =
             self.store.write_json(MANIFEST, &run.manifest).and_then(|()| self.store.write_json(SUMMARY, &run.summary));
         let fault = self.fault.or(saved.err().map(disk_fault)).map(ClientFault);
-        Recorded { run, ran_out_of_sockets: self.health.ran_out_of_sockets, fault }
+        Recorded { run, health: self.health, fault }
     }
 
     fn save(&mut self, observer: &dyn Observer) {

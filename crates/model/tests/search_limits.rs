@@ -17,6 +17,7 @@ fn no_trial_offers_more_than_twice_the_highest_load_so_far_whatever_the_trials_s
         let axis = [Axis::Rate, Axis::Concurrency, Axis::Speed][seed as usize % 3];
         let latency_s = 0.01 * 1000_f64.powf(random.random());
         let mut search = Search {
+            max_load: None,
             slo: Slo::parse("ttft=750ms,tpot=250ms").unwrap(),
             axis,
             baseline: Baseline { latency_s, is_hopeless: false },

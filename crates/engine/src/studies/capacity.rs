@@ -4,6 +4,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use tokenlag_core::spec::limits;
 use tokenlag_core::studies::search::Axis;
 use tokenlag_core::studies::series::{Kind, Searched, SeriesSummary};
+use tokenlag_model::capacity::Ceiling;
+use tokenlag_model::settings::Known;
 
 use super::Measured;
 use super::searcher::Searcher;
@@ -28,7 +30,22 @@ impl Engine<'_> {
         ensure!(load.ramp_to.is_none(), "a search holds each load steady; leave out --ramp-to");
         let (axis, start) = axis_and_start(spec)?;
         limits::expect("the first load", start, limits::RATE).map_err(|why| anyhow!(why))?;
-        let resolved = if axis == Axis::Rate { spec.resolve_at(load.open(1.0)?) } else { spec.resolve() }?;
+        Known::expect_distinct(&spec.study.known).map_err(|why| anyhow!(why))?;
+        ensure!(
+            spec.study.max_rate.is_none() || axis == Axis::Rate,
+            "--max-rate needs a search over the rate; cap this one with --max-concurrency"
+        );
+        let max_load =
+            spec.study.max_rate.or(load.max_concurrency.filter(|_| axis == Axis::Concurrency).map(f64::from));
+        ensure!(
+            start.zip(max_load).is_none_or(|(start, most)| start <= most),
+            "the first load is above its own cap; lower it"
+        );
+        let resolved = match axis {
+            Axis::Rate => spec.resolve_at(load.open(1.0)?),
+            Axis::Concurrency if max_load.is_some() => spec.resolve_at(load.pace(axis, start.unwrap_or(1.0))?),
+            _ => spec.resolve(),
+        }?;
         let base = resolved.settings.clone();
         let slo = base.slo.clone().context("a search needs a target; add one like --slo ttft=450ms,tpot=40ms")?;
         destination.expect_unused()?;
@@ -41,12 +58,23 @@ impl Engine<'_> {
         searched.validate().map_err(|why| anyhow!(why))?;
 
         let before_probe = self.backend.now();
-        let session = Session::open(self, resolved, std::slice::from_ref(&base))?;
+        let session = Session::open_within(self, resolved, std::slice::from_ref(&base), budget_s)?;
         // Waiting for a server to start is no part of the search.
         let started = if spec.target.wait_s.is_some() { self.backend.now() } else { before_probe };
         let base = session.fitted(&base)?;
         let mut series = Series::start(session, destination, Kind::Capacity(searched.clone()))?;
-        let ran = Searcher { engine: self, spec, base, slo, searched, series: &mut series, started }.run(start);
+        let ran = Searcher {
+            engine: self,
+            spec,
+            base,
+            slo,
+            searched,
+            series: &mut series,
+            started,
+            max_load,
+            ceiling: Ceiling::default(),
+        }
+        .run(start);
         series.finish(ran)
     }
 }

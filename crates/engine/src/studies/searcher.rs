@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use tokenlag_core::analysis::sample::{Metric, Sample};
+use tokenlag_core::analysis::verdict::Verdict;
 use tokenlag_core::plan::{Phase, Planned};
 use tokenlag_core::record::manifest::StopReason;
 use tokenlag_core::spec::settings::{Load, Pace, Settings, Warmup};
@@ -11,7 +12,7 @@ use tokenlag_core::studies::search::{Axis, Conclusion, Estimate, LONE_REPEATS};
 use tokenlag_core::studies::series::{Kind, Searched};
 use tokenlag_core::text::{count, span, three_digits};
 use tokenlag_core::time::{Nanos, from_s, to_s};
-use tokenlag_model::capacity::{Baseline, Guide, Search, SequentialTest};
+use tokenlag_model::capacity::{Baseline, Ceiling, Guide, Search, SequentialTest};
 use tokenlag_model::prediction::{Bias, Deployment, Forecaster, ModelBounds};
 use tokenlag_model::probes::Allowance;
 use tokenlag_model::scheduler::Balancer;
@@ -49,6 +50,8 @@ pub struct Searcher<'a, 'b> {
     pub searched: Searched,
     pub series: &'a mut Series<'b>,
     pub started: Nanos,
+    pub max_load: Option<f64>,
+    pub ceiling: Ceiling,
 }
 
 impl Searcher<'_, '_> {
@@ -71,15 +74,25 @@ impl Searcher<'_, '_> {
     fn conclude(&mut self, start: Option<f64>) -> Result<Option<Conclusion>> {
         let Some(baseline) = self.baseline()? else { return Ok(None) };
         let Searched { over: axis, budget_s, .. } = self.searched;
-        let (slo, workload) = (self.slo.clone(), self.base.workload.clone());
+        let (slo, workload, max_load) = (self.slo.clone(), self.base.workload.clone(), self.max_load);
         let (probed_streams, modelled, results) = Default::default();
-        let mut search = Search { slo, axis, baseline, workload, start, probed_streams, budget_s, modelled, results };
+        let mut search =
+            Search { slo, axis, baseline, workload, start, probed_streams, budget_s, max_load, modelled, results };
         self.say_what_a_pass_takes(&search);
         let Some(budget) = self.fit_budget(baseline) else { return self.trials(search, None) };
         let settings = Settings { load: self.engine.probing_load(self.spec), ..self.base.clone() };
         self.engine.warn_of_probes(&settings, budget);
         let Some(probed) = self.series.fit(&settings, budget)? else { return Ok(None) };
         search.probed_streams = Some(probed.most_streams.max(1));
+        let model = &probed.model.result;
+        let safe = model.sheds_at().filter(|_| model.went_down());
+        self.ceiling = Ceiling::after_probes(probed.most_streams, safe);
+        if let Some(in_flight) = safe {
+            self.engine.observer.warn(&format!("The server stopped answering during the probes, so no trial will have more than {in_flight} requests in flight."));
+            if axis == Axis::Concurrency {
+                search.max_load = Some(max_load.unwrap_or(f64::MAX).min(in_flight.into()));
+            }
+        }
 
         let Some(bounds) = ModelBounds::of(&probed.model.result) else {
             let quirk = probed.model.result.quirks.iter().find(|quirk| quirk.defeats_model());
@@ -117,12 +130,16 @@ impl Searcher<'_, '_> {
             let (requests, duration_s) = search.extent(trial);
             let load = Load { requests, duration_s: Some(duration_s), seed, ..load.at(pace, &self.base.workload) };
             let mut test = SequentialTest::new(&search, trial, pace);
-            let end = self.measure(load.clone(), &mut |sample| test.add(sample))?;
+            let ceiling = self.ceiling.of_trial(&search, trial.load);
+            let end = self.measure(load.clone(), ceiling, &mut |sample| test.add(sample))?;
             match end {
                 StepEnd::Stopped => return Ok(None),
                 StepEnd::Disturbed => continue,
-                StepEnd::Measured | StepEnd::BringsServerDown => {}
+                StepEnd::Measured | StepEnd::ReachedCeiling | StepEnd::BringsServerDown => {}
             }
+            let reached = ceiling.filter(|_| end == StepEnd::ReachedCeiling);
+            reached.into_iter().for_each(|in_flight| test.reach_ceiling(in_flight));
+            let most_in_flight = test.most_in_flight();
             let summary = self.series.last();
             let invalid = !summary.valid || summary.stop_reason == Some(StopReason::ClientFailed);
             let modelled = match &mut guide {
@@ -131,7 +148,15 @@ impl Searcher<'_, '_> {
                 _ => search.modelled,
             };
             let finding = test.finish(invalid, modelled);
-            let finding = if end == StepEnd::BringsServerDown { finding.crashed() } else { finding };
+            let is_unsafe = reached.is_some_and(|in_flight| !self.ceiling.can_rise_above(in_flight));
+            let finding = if end == StepEnd::BringsServerDown || is_unsafe { finding.crashed() } else { finding };
+            // The load may only need more room than it had, so it is tried again.
+            if let Some(in_flight) = reached.filter(|_| finding.verdict != Verdict::Fail) {
+                self.ceiling.allow(in_flight);
+                self.series.conclude_step(None)?;
+                continue;
+            }
+            self.ceiling.allow(if finding.leans_to_fail() { 0 } else { most_in_flight });
             search.results.push(finding);
             // A model that a trial has refuted vouches for no later one.
             search.modelled = modelled;
@@ -176,14 +201,14 @@ impl Searcher<'_, '_> {
         let load =
             Load { pace, requests: Some(BASELINE_REQUESTS), duration_s, warmup: Warmup::Requests(0), ..self.base.load };
         let (slo, mut misses, mut requests) = (self.slo.clone(), 0, 0);
-        let end = self.measure(load, &mut |sample| {
+        let end = self.measure(load, None, &mut |sample| {
             (misses, requests) = (misses + u32::from(slo.is_surely_missed_by(sample)), requests + 1);
             false
         })?;
         match end {
             StepEnd::Disturbed => return self.baseline(),
             StepEnd::BringsServerDown | StepEnd::Stopped => return Ok(None),
-            StepEnd::Measured => {}
+            StepEnd::Measured | StepEnd::ReachedCeiling => {}
         }
         let latency_ms = self.series.last().all.metric(Metric::E2e).p50;
         self.series.conclude_step(None)?;
@@ -230,10 +255,16 @@ impl Searcher<'_, '_> {
         Ok(())
     }
 
-    fn measure(&mut self, load: Load, has_seen_enough: &mut dyn FnMut(&Sample) -> bool) -> Result<StepEnd> {
+    fn measure(
+        &mut self,
+        load: Load,
+        ceiling: Option<u32>,
+        has_seen_enough: &mut dyn FnMut(&Sample) -> bool,
+    ) -> Result<StepEnd> {
         let deadline = self.started + from_s(self.searched.budget_s);
         let title = format!("Step {}", self.series.steps.len() + 1);
-        let rules = StopRules { has_seen_enough: Some(has_seen_enough), deadline: Some(deadline), measured: None };
+        let rules =
+            StopRules { has_seen_enough: Some(has_seen_enough), deadline: Some(deadline), measured: None, ceiling };
         self.series.measure(&title, &Settings { load, ..self.base.clone() }, 0, rules)
     }
 

@@ -36,6 +36,8 @@ const GROWTH_PARTS: usize = 5;
 #[derive(Clone, Copy, PartialEq)]
 pub enum StepEnd {
     Measured,
+    /// Sending stopped early, at the most requests that it was allowed in flight.
+    ReachedCeiling,
     /// The server went down in it and is back. It has been set aside, and is to be measured again.
     Disturbed,
     /// The server went down in every attempt, so the load is the likely cause. Only a search keeps such a step.
@@ -145,7 +147,7 @@ impl<'a> Series<'a> {
         }
         let measured = self.session.measure(title, &settings, store, None, rules)?;
         // A search may ask for more than this machine has, and learns from that.
-        self.fault = measured.fault.filter(|_| !(self.is_search() && measured.ran_out_of_sockets));
+        self.fault = measured.fault.filter(|_| !(self.is_search() && measured.health.ran_out_of_sockets));
         let was_stopped =
             matches!(measured.run.summary.stop_reason, Some(StopReason::Interrupted | StopReason::TokenCap));
         let is_stopped = self.fault.is_some() || was_stopped;
@@ -155,6 +157,7 @@ impl<'a> Series<'a> {
         match outage {
             _ if is_stopped => Ok(StepEnd::Stopped),
             Some(outage) => self.set_aside(outage),
+            None if measured.health.reached_ceiling => Ok(StepEnd::ReachedCeiling),
             None => Ok(StepEnd::Measured),
         }
     }

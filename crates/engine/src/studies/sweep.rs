@@ -54,7 +54,7 @@ impl Engine<'_> {
                     self.observer.observe(Event::TimeLeft { seconds, is_budget: false });
                 }
                 match series.measure(&title, &resolved.cell(pace, workload), position, StopRules::default())? {
-                    StepEnd::Measured => series.conclude_step(None)?,
+                    StepEnd::Measured | StepEnd::ReachedCeiling => series.conclude_step(None)?,
                     StepEnd::Disturbed => continue,
                     StepEnd::BringsServerDown | StepEnd::Stopped => return Ok(()),
                 }

@@ -2,6 +2,7 @@
 
 mod boundary;
 mod calibration;
+mod ceiling;
 mod curve;
 mod estimate;
 mod guide;
@@ -11,6 +12,7 @@ mod trial;
 mod trial_curves;
 
 pub use boundary::Boundary;
+pub use ceiling::Ceiling;
 pub use curve::LatencyCurve;
 pub use estimate::estimate;
 pub use guide::Guide;

@@ -63,6 +63,8 @@ pub struct Search {
     /// The most requests that the probes of a fit saw served at once.
     pub probed_streams: Option<u32>,
     pub budget_s: f64,
+    /// No trial goes above it.
+    pub max_load: Option<f64>,
     /// What a fitted model says, given the trials so far.
     pub modelled: Option<Estimate>,
     pub results: Vec<TrialResult>,
@@ -83,6 +85,8 @@ impl Search {
             && (self.baseline.is_hopeless || high <= self.load_for(MIN_IN_FLIGHT))
         {
             return Err(Conclusion::NoLoadPasses);
+        } else if self.max_load.is_some_and(|most| low >= most) {
+            return Err(Conclusion::ReachedCap);
         } else if is_narrow(TARGET_RATIO) {
             return Err(Conclusion::Bracketed);
         } else if left_s < self.baseline.latency_s || self.results.len() >= MAX_TRIALS {
@@ -90,6 +94,9 @@ impl Search {
         }
 
         let (below, above) = self.leanings(high);
+        if let Some(trial) = self.trial_at_cap(below, high, left_s) {
+            return Ok(trial);
+        }
         let is_late = spent_s > PLACING_SHARE * self.budget_s;
         let estimate = match self.estimate().filter(|estimate| ceiling.is_none_or(|ceiling| estimate.load < ceiling)) {
             _ if self.results.is_empty() && self.start.is_some() => None,
@@ -170,6 +177,15 @@ impl Search {
     fn alpha(&self) -> f64 {
         let is_spent = |found: &&TrialResult| found.invalid || found.verdict != Verdict::Pass;
         ALPHA_SHARE * (self.slo.alpha() - self.results.iter().filter(is_spent).map(|found| found.alpha).sum::<f64>())
+    }
+
+    /// One try at proving the highest load that is allowed, once that seems to lie under the capacity.
+    fn trial_at_cap(&self, below: f64, high: f64, left_s: f64) -> Option<Trial> {
+        let is_under = |most: f64| below >= most || self.modelled.is_some_and(|estimate| estimate.range.low > most);
+        let was_tried = |most: f64| self.results.iter().any(|own| own.load == most && own.alpha > 0.0 && !own.invalid);
+        let load = self.max_load.filter(|&most| most < high && is_under(most) && !was_tried(most))?;
+        let requests = (self.rate(load) * 0.7 * left_s).min(self.most_requests(load)).max(self.fewest_requests(load));
+        Some(self.trial(load, requests, self.alpha(), left_s))
     }
 
     /// Climbs until the server is in trouble, or comes down until it is not.
@@ -258,6 +274,9 @@ impl Search {
         let is_too_long = to_pass && fewest_to_pass(load * 1.005) > self.rate(load) * seconds;
         let load = if is_too_long { load.min(self.least_doubtful(estimate) / 1.005) } else { load };
         let load = self.tidy(low, load, high).filter(|&load| distance_of(known) - distance_of(load) > 0.015)?;
+        if !to_pass && Some(load) == self.max_load && load < estimate.load {
+            return None;
+        }
         let (fewest, left) = (if to_pass { fewest_to_pass(load) } else { 0.0 }, self.rate(load) * left_s);
         let fewest =
             self.whole_trace().map_or(fewest, |requests| if (requests as f64) < fewest { f64::INFINITY } else { 0.0 });
@@ -291,7 +310,7 @@ impl Search {
     }
 
     /// About how long a request takes at `load`, going by the nearest load below it that the server kept up with.
-    fn typical_s(&self, load: f64) -> f64 {
+    pub(super) fn typical_s(&self, load: f64) -> f64 {
         let known =
             self.results.iter().filter(|found| found.load <= load && found.limit_ratio <= 1.0 && !found.invalid);
         let nearest = known.max_by(|a, b| a.load.total_cmp(&b.load));
@@ -320,7 +339,7 @@ impl Search {
             Axis::Concurrency => load.round().min(high.ceil() - 1.0).max(low.floor() + 1.0),
             _ => three_digits(load),
         };
-        Some(load.min(MAX_LOAD)).filter(|&load| low < load && load < high)
+        Some(load.min(self.max_load.unwrap_or(MAX_LOAD))).filter(|&load| low < load && load < high)
     }
 
     /// One request in flight. A trace starts at its own speed, or as near to one that fits the budget as that allows.

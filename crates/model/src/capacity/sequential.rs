@@ -2,12 +2,12 @@
 
 use tokenlag_core::analysis::backlog::Backlog;
 use tokenlag_core::analysis::judging::Conditions;
-use tokenlag_core::analysis::sample::Sample;
+use tokenlag_core::analysis::sample::{Sample, column};
 use tokenlag_core::analysis::verdict::{Assumption, LimitResult, Verdict};
 use tokenlag_core::record::Outcome;
 use tokenlag_core::spec::settings::Pace;
 use tokenlag_core::spec::slo::{Rule, Slo};
-use tokenlag_core::stats::{median, trials_needed};
+use tokenlag_core::stats::{count_up_to, median, sorted, trials_needed};
 use tokenlag_core::studies::search::{Axis, Estimate, TrialResult, worst_limit_ratio};
 
 use super::search::Search;
@@ -25,6 +25,8 @@ enum Decision {
     Fail,
     /// Going on would decide nothing.
     Futile,
+    /// It was cut short at its worst moment, so it can't pass.
+    Stopped,
 }
 
 pub struct SequentialTest<'a> {
@@ -87,6 +89,22 @@ impl<'a> SequentialTest<'a> {
         &self.samples
     }
 
+    pub fn most_in_flight(&self) -> u32 {
+        let [sent, ended] = [0, 1].map(|end| sorted(column(&self.samples, |sample| Some(sample.flight_s()?[end]))));
+        let each = sent.iter().zip(1_usize..).map(|(&at_s, count)| count.saturating_sub(count_up_to(&ended, at_s)));
+        each.max().unwrap_or(0) as u32
+    }
+
+    /// Takes the news that sending stopped with so many in flight, far more than any load that met the SLO had. That
+    /// is a failure if most of them missed, and if they alone are more than the whole trial may miss.
+    pub fn reach_ceiling(&mut self, in_flight: u32) {
+        let last = self.samples.iter().rev().take(in_flight as usize);
+        let misses = last.filter(|sample| self.slo.is_surely_missed_by(sample)).count() as f64;
+        let allowed = (self.slo.allowed_misses() * self.trial.requests as f64).max(f64::from(in_flight) / 2.0);
+        let has_failed = self.decision == Some(Decision::Fail) || misses > allowed;
+        self.decision = Some(if has_failed { Decision::Fail } else { Decision::Stopped });
+    }
+
     /// Call it when the last request has ended, with what the model says now that it has seen them. Either can still
     /// take a pass away.
     pub fn finish(mut self, invalid: bool, modelled: Option<Estimate>) -> TrialResult {
@@ -100,6 +118,7 @@ impl<'a> SequentialTest<'a> {
         let decision = match self.decision {
             Some(Decision::Fail) => self.decision,
             _ if worst_limit_ratio(&limits).max(least_ratio) > 1.0 => self.has_failed().then_some(Decision::Fail),
+            Some(Decision::Stopped) => None,
             _ if is_vetoed || is_cut_short || self.fewest_requests(&limits) > self.samples.len() as u64 => None,
             Some(Decision::Pass(None | Some(Assumption::Tail))) => self.decision,
             // If time ran out before the next look, that is taken now instead.

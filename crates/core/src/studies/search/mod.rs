@@ -32,4 +32,6 @@ pub enum Conclusion {
     NoLoadPasses,
     /// This machine can't offer more.
     ClientLimit,
+    /// The highest load that the user allows meets the SLO.
+    ReachedCap,
 }

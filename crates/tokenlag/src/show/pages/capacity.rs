@@ -40,6 +40,9 @@ pub fn conclusions(series: &SeriesSummary, capacity: &Capacity, has_open_guess: 
         Some(Conclusion::BudgetSpent) if !has_open_guess && capacity.passed.is_none() => {
             Some("The budget was too short for a pass; raise --budget, or lower --percentile.")
         }
+        Some(Conclusion::ReachedCap) => {
+            Some("That is the highest load that was allowed, so the capacity may be higher.")
+        }
         Some(Conclusion::ClientLimit) => {
             Some("This machine could not offer more load cleanly, so the server's own limit may be higher.")
         }
