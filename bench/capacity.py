@@ -45,12 +45,12 @@ MIXED = "-i 100-2500 -o 20-200"
 SERVERS = {
     "vllm-small": Server(SMALL_GPU, "-i 100-1000 -o 20-80 --slo ttft=700ms,tpot=80ms", (7.6, 8.2, 8.8, 9.4)),
     "vllm-a100": Server(A100, f"{MIXED} --slo ttft=1s,tpot=50ms", (4.6, 5.0, 5.4, 5.8)),
-    "vllm-h100": Server(H100, f"{MIXED} --slo ttft=450ms,tpot=25ms", (11, 12, 13, 14)),
+    "vllm-h100": Server(H100, f"{MIXED} --slo ttft=450ms,tpot=25ms", (9.5, 10.3, 11.1, 11.9)),
     "dynamo-prefill": Server(PREFILL_BOUND_DYNAMO, f"{MIXED} --slo ttft=450ms,tpot=40ms", (9, 9.6, 10.2, 10.8), "8m"),
     "dynamo-batch": Server(
         SMALL_BATCH_DYNAMO, "-i 100-1500 -o 10-100 --slo ttft=600ms,tpot=40ms", (6.5, 7, 7.5, 8), "12m"
     ),
-    "dynamo-kv": Server(KV_BOUND_DYNAMO, f"{MIXED} --slo ttft=1s,tpot=40ms", (5, 5.4, 5.8, 6.2), "8m"),
+    "dynamo-kv": Server(KV_BOUND_DYNAMO, f"{MIXED} --slo ttft=1s,tpot=40ms --percentile 90", (2.3, 2.5, 2.7, 2.9), "10m"),
     "llama": Server(
         Setup("llama"), "-i 32-96 -o 8-16 --slo ttft=1500ms,tpot=200ms --percentile 90", (0.21, 0.44), "6m", "15m", 1
     ),

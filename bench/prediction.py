@@ -8,13 +8,13 @@ Results that OUT already holds are kept, so a second call only predicts. All ser
 
 import argparse
 import json
-import statistics
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from scores import FIGURES, Score
 from servers import (
     A100,
     H100,
@@ -26,8 +26,6 @@ from servers import (
     serving,
     summary_of,
 )
-
-FIGURES = [(metric, percentile) for metric in ("ttft_ms", "tpot_ms") for percentile in ("p50", "p99")]
 
 
 @dataclass(frozen=True)
@@ -130,27 +128,19 @@ class Bench:
     def compare(self, name: str) -> None:
         server = SERVERS[name]
         fit, replicas = self.out / (server.twice or name) / "fit", 2 if server.twice else 1
-        errors, widths, inside = [], [], 0
+        score = Score()
         for case in server.cases:
             measured = self.saved(name, case.name)
             prediction = self.tokenlag(f"predict {self.case_flags(name, case)} --replicas {replicas}", fit)
-            cells = []
             if "this_run" not in prediction:
                 raise RuntimeError(f"{name}, {case.name}: no figures were predicted; {prediction['warnings']}")
-            for metric, percentile in FIGURES:
-                true, predicted = measured["metrics"][metric][percentile], prediction["this_run"]["metrics"][metric]
-                low, high = predicted["intervals"][percentile]
-                error, holds = predicted[percentile] / true - 1, low <= true <= (high or true)
-                errors.append(abs(error))
-                widths.append(((high or float("inf")) - low) / 2 / predicted[percentile])
-                inside += holds
-                cells.append(f"{true:7.1f} {error:+6.1%} ±{widths[-1]:3.0%}{' ' if holds else '!'}")
+            cells = score.add(measured["metrics"], prediction["this_run"]["metrics"])
             print(f"{name:15}{case.name:14}{measured['requests']['ok']:5}", *cells, sep=" | ")
-        print(
-            f"{name}: median error {statistics.median(errors):.1%}, worst {max(errors):.1%}, "
-            f"{inside} of {len(errors)} in range, typical range ±{statistics.median(widths):.0%}\n",
-            flush=True,
-        )
+        print(f"{name}: {score}")
+        found = json.loads((fit / "model.json").read_text())["server_settings"]
+        for setting, true in server.setup.settings.items():
+            own = found[setting]
+            print(f"{name}: {setting} is {true}; {own['source']} {own['value'] or own['range']}", flush=True)
 
     def time_computing(self, name: str) -> None:
         fit, again = self.out / name / "fit", self.out / name / f"refit-{time.time_ns()}"
