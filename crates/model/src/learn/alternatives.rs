@@ -37,6 +37,10 @@ fn regions(structure: &Structure) -> BTreeMap<(Figure, [i64; 2]), Region> {
     let octave = |value: f64| value.log2().floor() as i64;
     let key = |row: &Row| match (row.figure, residuals.pools.get(row.subject)) {
         (Figure::Decode, Some(pool)) => [octave(pool.streams), octave(pool.context / pool.streams)],
+        (Figure::Prefill, _) => {
+            let step = &residuals.observations.prefills[row.subject];
+            [octave(step.streams.into()) / 2, octave(step.prompt_tokens.into())]
+        }
         (Figure::Ttft, _) => {
             [row.block as i64, octave(residuals.observations.requests[row.subject].prompt_tokens.into())]
         }
@@ -63,7 +67,7 @@ pub fn draw(structure: &Structure) -> Vec<Costs> {
         (1.48 * median(errors).unwrap_or(0.0)).max(MIN_ERROR)
     };
     let usual: BTreeMap<Figure, f64> =
-        [Figure::Ttft, Figure::Streaming, Figure::Decode].map(|own| (own, usual_error(own))).into();
+        [Figure::Ttft, Figure::Streaming, Figure::Prefill, Figure::Decode].map(|own| (own, usual_error(own))).into();
     let mut rows: Vec<(&[f64], f64)> =
         regions.iter().map(|((figure, _), own)| (&own.slopes[..], usual[figure].max(own.error.abs()))).collect();
     let bends = tuner.residuals.rows.len()..slopes.0.len() - best.values.len();

@@ -19,6 +19,10 @@ const SPEED_NUDGE: f64 = 0.04;
 /// A block of fewer requests shows mostly their own noise.
 const MIN_BLOCK_REQUESTS: usize = 6;
 const MIN_STEADY_BLOCKS: usize = 3;
+/// Repeats of a run on a quiet GPU differ by this share.
+const REPEAT_ERROR: f64 = 0.03;
+/// More scatter than this comes from the delivery of chunks, and averages out.
+const MAX_WANDER: f64 = 0.12;
 
 pub struct Holdout {
     pub errors: HeldOut,
@@ -85,6 +89,7 @@ impl Holdout {
             }
         };
         let [speed_error, ttft_bias, tpot_bias] = shared_errors(&misses);
+        let speed_error = speed_error.max(unseen_speed_error(structure));
         let errors = HeldOut {
             ttft_error: typical(Figure::Ttft, &|miss| miss.error)?,
             tpot_error: typical(Figure::Streaming, &|miss| miss.error)?,
@@ -95,6 +100,23 @@ impl Holdout {
         };
         Some(Self { errors, start_error: typical(Figure::Ttft, &until_second)? })
     }
+}
+
+/// A few loads can't show how one differs from the next. A server whose steps scatter is held up by its host, whose
+/// speed wanders about as much.
+fn unseen_speed_error(structure: &Structure) -> f64 {
+    let (observations, costs) = (structure.tuner.residuals.observations, structure.profile().costs);
+    if observations.loads >= FOLDS {
+        return 0.0;
+    }
+    let errors = observations.plain_decodes().map(|step| {
+        log_ratio(
+            costs.decode(step.streams.into(), step.context),
+            step.seconds / step.tokens * structure.best.hypothesis.scheduler.tokens_per_step,
+        )
+        .abs()
+    });
+    (2.0 * median(errors).unwrap_or(0.0)).clamp(REPEAT_ERROR, MAX_WANDER)
 }
 
 /// Errors that a load's requests share do not average out, so these are what a prediction may be off by, at 95%: in

@@ -15,6 +15,9 @@ const STREAM_KNOTS: [f64; 13] = [1.0, 2.0, 3.0, 5.0, 8.0, 12.0, 18.0, 32.0, 64.0
 const GPU_CONTEXT_KNOTS: [f64; 2] = [0.0, 0.2];
 const CONTEXT_KNOTS: [f64; 6] = [0.0, 0.06, 0.15, 0.3, 0.5, 0.75];
 
+/// Even in a small model on a CPU, attention costs less than the rest of a prompt that is shorter than this.
+const ATTENTION_TOKENS: f64 = 4000.0;
+
 /// Which of a step's costs are tuned. The others stay at zero, since the records could not tell them from these.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Shape {
@@ -92,13 +95,17 @@ impl Parameters {
     /// `unqueued` is where prefill starts.
     pub fn new(shape: Shape, residuals: &Residuals, unqueued: Unqueued) -> Self {
         let observations = residuals.observations;
-        let Unqueued { fixed, per_token, per_pair, per_small_token, .. } = unqueued;
+        let Unqueued { fixed, per_small_token, .. } = unqueued;
         let lengths = sorted(observations.scored().map(|request| request.prompt_tokens.into()).collect());
         let [short, usual, long] = [0.0001, 0.75, 1.0].map(|share| nearest_rank(&lengths, share).unwrap_or(1.0));
         let (step_s, streams) = (residuals.step_s(1.0), f64::from(observations.most_streams()));
         let ttft = |tokens: f64| (fixed + unqueued.prefill_s(tokens)).max(step_s);
         let (base, slope, bend) =
             (ttft(short), ttft(usual.max(long / 4.0)) / usual.max(long / 4.0), 2.0 * ttft(long) / (long * long));
+        // Among short prompts, a GPU's floor and then line would pass for attention, which grows without end.
+        let mean_per_token = unqueued.prefill_s(long) / long;
+        let per_pair = unqueued.per_pair.min(2.0 * mean_per_token / (long + ATTENTION_TOKENS));
+        let (per_token, pair_scale) = (mean_per_token - per_pair * long / 2.0, 2.0 * slope / (long + ATTENTION_TOKENS));
         let is_fused = shape == Shape::Fused;
         let mut all = vec![
             Parameter::field(|costs| &mut costs.intake, fixed / 4.0, base),
@@ -107,7 +114,11 @@ impl Parameters {
             Parameter::optional(|costs| &mut costs.intake_serial, base / 4.0),
             Parameter::field(|costs| &mut costs.prefill_step, if is_fused { 0.0 } else { fixed / 2.0 }, base),
             Parameter::optional(|costs| &mut costs.prefill_per_prompt, base / 2.0),
-            Parameter { is_optional: true, ..Parameter::field(|costs| &mut costs.prefill_per_pair, per_pair, bend) },
+            Parameter {
+                is_optional: true,
+                max: 2.0 * pair_scale,
+                ..Parameter::field(|costs| &mut costs.prefill_per_pair, per_pair, pair_scale)
+            },
             Parameter::new(Target::Floor, step_s, step_s),
         ];
         // Only records with a shared prefix say what sharing saves, and only beside records without one.

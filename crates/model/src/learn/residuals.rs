@@ -1,4 +1,4 @@
-//! What a profile is judged by: how far it is from some requests' times, and from the decode steps.
+//! What a profile is judged by: how far it is from some requests' times, and from the steps that were timed.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use tokenlag_core::stats::median;
 
 use super::replay::Replay;
 use crate::observe::{Episode, Observations, Step};
-use crate::scheduler::{Costs, Profile};
+use crate::scheduler::{Mixing, Profile, Work};
 
 /// A reply's longest gap counts as at least this many times its mean, so that only real pauses are compared.
 const MIN_PAUSE: f64 = 2.0;
@@ -23,6 +23,9 @@ const CONTEXT_BAND: f64 = 1.15;
 const ENOUGH_STEPS: f64 = 36.0;
 /// The weight of all steps, beside that of all requests.
 const STEPS_SHARE: f64 = 0.4;
+/// The same for steps with a prefill, once there are the first of these numbers. No more than the second are used.
+const PREFILLS_SHARE: f64 = 0.4;
+const PREFILLS: [usize; 2] = [80, 600];
 /// Loads are held out whole. Where there are under half this many, each is cut into long spans, to make this many.
 const MIN_BLOCKS: usize = 8;
 
@@ -31,6 +34,7 @@ pub enum Figure {
     Ttft,
     Streaming,
     MaxGap,
+    Prefill,
     Decode,
 }
 
@@ -38,7 +42,7 @@ pub enum Figure {
 #[derive(Clone, Copy)]
 pub struct Row {
     pub figure: Figure,
-    /// A place among the requests, or for a decode among the pools.
+    /// A place among the requests, the steps with a prefill or the pools.
     pub subject: usize,
     pub block: usize,
     pub weight: f64,
@@ -60,6 +64,8 @@ pub struct Residuals<'a> {
     /// Those of requests come first.
     pub rows: Vec<Row>,
     pub pools: Vec<Pool>,
+    /// How many rows are of requests.
+    replayed: usize,
 }
 
 pub fn log_ratio(got: f64, seen: f64) -> f64 {
@@ -104,6 +110,30 @@ fn streams_band(streams: u32) -> u32 {
     })
 }
 
+/// How long `profile` makes other streams wait in the step that gives a prompt its first token.
+fn prefill_gap_s(Profile { scheduler, costs }: &Profile, step: &Step) -> f64 {
+    let (tokens, is_paused) = (u64::from(step.prompt_tokens), scheduler.mixing == Mixing::Paused);
+    let room = scheduler
+        .step_tokens
+        .filter(|_| scheduler.chunks_prefill)
+        .map_or(tokens, |budget| budget.saturating_sub(if is_paused { 0 } else { step.streams }).max(1).into());
+    let chunk = |before: u64| {
+        let own = room.min(tokens - before);
+        let small_tokens = if own < scheduler.small_chunk_tokens.into() { own } else { 0 };
+        let token_pairs = own as f64 * (before as f64 + own as f64 / 2.0);
+        Work { prompts_begun: (before == 0).into(), prompt_tokens: own, small_tokens, token_pairs, ..Work::default() }
+    };
+    let joins = scheduler.mixing != Mixing::Mixed;
+    let (streams, context) = (step.streams + u32::from(joins), step.context as u64 + if joins { tokens } else { 0 });
+    match is_paused {
+        true => {
+            let chunks = (0..tokens).step_by(room as usize).map(|before| costs.step(&chunk(before)));
+            chunks.sum::<f64>() + costs.decode(streams.into(), context as f64)
+        }
+        false => costs.step(&Work { streams, context, ..chunk((tokens - 1) / room * room) }),
+    }
+}
+
 impl<'a> Residuals<'a> {
     pub fn new(observations: &'a Observations, tokens_per_step: f64) -> Self {
         let (blocks, mut rows) = (blocks(observations), Vec::new());
@@ -125,7 +155,18 @@ impl<'a> Residuals<'a> {
         let [of_requests, of_steps] =
             [&rows[..requests], &rows[requests..]].map(|part| part.iter().map(|row| row.weight).sum::<f64>());
         rows[requests..].iter_mut().for_each(|row| row.weight *= STEPS_SHARE * of_requests / of_steps);
-        Self { observations, replay: Replay::new(observations), rows, pools }
+        let is_usable = |(_, step): &(usize, &Step)| step.is_scored && !step.has_stalled && !step.shares_context;
+        let prefills: Vec<_> = observations.prefills.iter().enumerate().filter(is_usable).collect();
+        let some = prefills.iter().step_by(prefills.len().div_ceil(PREFILLS[1]).max(1));
+        let weight = PREFILLS_SHARE * of_requests / some.len().max(PREFILLS[0]) as f64;
+        rows.extend(some.map(|&(subject, step)| Row {
+            figure: Figure::Prefill,
+            subject,
+            block: blocks[step.request],
+            weight,
+            is_steady: false,
+        }));
+        Self { observations, replay: Replay::new(observations), rows, pools, replayed: requests }
     }
 
     /// The time of a step with about so many streams, or with the nearest number that was seen.
@@ -136,21 +177,35 @@ impl<'a> Residuals<'a> {
     }
 
     /// One for each row, and zero for those of requests. It needs no replay.
-    pub fn decode_errors(&self, costs: &Costs) -> Vec<f64> {
-        let mut errors = vec![0.0; self.rows.len() - self.pools.len()];
-        errors.extend(self.pools.iter().map(|pool| log_ratio(costs.decode(pool.streams, pool.context), pool.seconds)));
-        errors
+    pub fn step_errors(&self, profile: &Profile) -> Vec<f64> {
+        let error = |row: &Row| match row.figure {
+            Figure::Decode => {
+                let Pool { streams, context, seconds } = self.pools[row.subject];
+                log_ratio(profile.costs.decode(streams, context), seconds)
+            }
+            Figure::Prefill => {
+                let step = &self.observations.prefills[row.subject];
+                log_ratio(prefill_gap_s(profile, step), step.seconds)
+            }
+            _ => 0.0,
+        };
+        self.rows.iter().map(error).collect()
+    }
+
+    /// Whether the steps alone show what a prefill costs.
+    pub fn has_timed_prefills(&self) -> bool {
+        self.observations.prefills.len() >= PREFILLS[0]
     }
 
     /// One for each row.
     pub fn errors(&self, profile: &Profile) -> Vec<f64> {
-        let (timings, mut errors) = (self.replay.timings(profile), self.decode_errors(&profile.costs));
-        for (row, error) in self.rows.iter().zip(&mut errors).take(self.rows.len() - self.pools.len()) {
+        let (timings, mut errors) = (self.replay.timings(profile), self.step_errors(profile));
+        for (row, error) in self.rows.iter().zip(&mut errors).take(self.replayed) {
             let (request, got) = (&self.observations.requests[row.subject], timings[row.subject]);
             *error = match row.figure {
                 Figure::Ttft => log_ratio(got.ttft, request.seen.ttft),
                 Figure::Streaming => log_ratio(got.streaming, request.seen.streaming),
-                Figure::MaxGap | Figure::Decode => {
+                _ => {
                     let least_s = MIN_PAUSE * request.seen.streaming / f64::from(request.chunks.count - 1);
                     log_ratio(got.max_gap.max(least_s), request.seen.max_gap.max(least_s))
                 }

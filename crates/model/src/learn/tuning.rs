@@ -44,7 +44,7 @@ pub struct Tuner<'a> {
     pub parameters: Parameters,
     /// One for each error.
     pub weights: Vec<f64>,
-    /// If not, only decode steps are compared and only their costs tuned, which is far quicker.
+    /// If not, only steps are compared, and only the costs that they show are tuned, which is far quicker.
     replays: bool,
 }
 
@@ -71,7 +71,7 @@ impl<'a> Tuner<'a> {
         Profile { scheduler: hypothesis.scheduler, costs: self.parameters.costs(values, hypothesis.tile_tokens) }
     }
 
-    /// With the decode costs fitted to the steps, and the others where they start.
+    /// With the costs that steps show fitted to those, and the others where they start.
     pub fn first_guess(&self, hypothesis: Hypothesis) -> Candidate {
         let quick = Self { replays: false, ..self.clone() };
         let start = quick.judge(hypothesis, self.parameters.all.iter().map(|parameter| parameter.start).collect());
@@ -81,7 +81,7 @@ impl<'a> Tuner<'a> {
     fn errors(&self, hypothesis: Hypothesis, values: &[f64]) -> Vec<f64> {
         let profile = self.profile(hypothesis, values);
         let mut errors =
-            if self.replays { self.residuals.errors(&profile) } else { self.residuals.decode_errors(&profile.costs) };
+            if self.replays { self.residuals.errors(&profile) } else { self.residuals.step_errors(&profile) };
         errors.extend(self.parameters.bends(values));
         errors.extend(values.iter().zip(&self.parameters.all).map(|(value, parameter)| value / parameter.scale));
         errors
@@ -100,8 +100,12 @@ impl<'a> Tuner<'a> {
 
     pub fn slopes(&self, at: &Candidate) -> Slopes {
         let mut slopes = vec![vec![0.0; at.values.len()]; at.errors.len()];
-        for (place, parameter) in
-            self.parameters.all.iter().enumerate().filter(|(_, own)| self.replays || own.is_of_decode())
+        for (place, parameter) in self
+            .parameters
+            .all
+            .iter()
+            .enumerate()
+            .filter(|(_, own)| self.replays || self.residuals.has_timed_prefills() || own.is_of_decode())
         {
             let nudged = |side: f64| {
                 let mut values = at.values.clone();

@@ -72,7 +72,9 @@ pub struct Observations {
     /// In the order that they were sent. Those that got no output are left out.
     pub requests: Vec<Request>,
     pub episodes: Vec<Episode>,
+    /// Those in which no first token came, and those in which one did.
     pub steps: Vec<Step>,
+    pub prefills: Vec<Step>,
     pub loads: usize,
     interference: Interference,
     failures: Failures,
@@ -101,6 +103,10 @@ impl Request {
             load,
             chunks: Chunks::of(stream),
         }
+    }
+
+    pub fn uncached_tokens(&self) -> u32 {
+        self.prompt_tokens.saturating_sub(self.reported_cached.unwrap_or(0)).max(1)
     }
 
     pub fn first_s(&self) -> f64 {
@@ -138,7 +144,9 @@ impl Observations {
         for episode in &self.episodes[earlier_episodes..] {
             let Range { start, end } = episode.requests;
             let (requests, streams) = (&self.requests[start..end], &streams[start - offset..end - offset]);
-            self.steps.extend(steps::find(requests, streams, start));
+            for step in steps::find(requests, streams, start) {
+                if step.prompt_tokens == 0 { &mut self.steps } else { &mut self.prefills }.push(step);
+            }
             self.interference.add(requests, streams, unqueued);
         }
     }
@@ -178,7 +186,7 @@ impl Observations {
 
     pub fn unqueued(&self) -> Unqueued {
         let wait = |request: &Request| Wait {
-            tokens: request.prompt_tokens.saturating_sub(request.reported_cached.unwrap_or(0)).max(1).into(),
+            tokens: request.uncached_tokens().into(),
             seconds: request.seen.ttft,
             is_unqueued: request.is_unqueued && request.intended_cached == 0,
         };

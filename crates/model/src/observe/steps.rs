@@ -11,12 +11,14 @@ use super::Request;
 /// A stream whose gap is this many times the oldest one's has been preempted.
 const STALLED: f64 = 4.0;
 
-/// One gap of the oldest stream in which no first token came. It spans several steps if its chunk held several.
+/// One gap of the oldest stream. It spans several steps if its chunk held several.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Step {
     pub seconds: f64,
     pub tokens: f64,
     pub streams: u32,
+    /// The one prompt whose first token came in it, or zero if none did.
+    pub prompt_tokens: u32,
     /// Their prompts, and their replies so far.
     pub context: f64,
     /// The latest request to have been sent.
@@ -52,9 +54,15 @@ pub fn find(requests: &[Request], streams: &[Stream], offset: usize) -> Vec<Step
             // The first tokens of a step follow the chunks of its older streams.
             let spread_s = (to_s - from_s) / tokens / 2.0;
             let begun = count_up_to(&firsts, from_s + spread_s / 2.0);
-            if count_up_to(&firsts, to_s + spread_s) > begun {
-                continue;
-            }
+            // A prefill's cost shows only if nothing else was waiting, and if it was plainly in this step.
+            let gap_s = |place: usize| oldest.times_s.get(place).map_or(0.0, |at_s| at_s - oldest.times_s[place - 1]);
+            let is_clear = tokens == 1.0 && place > 1 && gap_s(place - 1).max(gap_s(place + 1)) < to_s - from_s;
+            let is_plain = |own: &Request| own.is_unqueued && own.intended_cached == 0 && own.sent_s < middle_s;
+            let prompt_tokens = match by_age[begun..count_up_to(&firsts, to_s + spread_s)] {
+                [] => 0,
+                [only] if is_clear && is_plain(&requests[only]) => requests[only].uncached_tokens(),
+                _ => continue,
+            };
             under_way.extend(by_age[entered..begun.max(entered)].iter().map(|&stream| (stream, 1)));
             entered = entered.max(begun);
             under_way.retain(|&(stream, _)| streams[stream].last_s() > middle_s && streams[stream].times_s.len() > 1);
@@ -63,6 +71,7 @@ pub fn find(requests: &[Request], streams: &[Stream], offset: usize) -> Vec<Step
                 seconds: to_s - from_s,
                 tokens,
                 streams: 0,
+                prompt_tokens,
                 context: 0.0,
                 request: offset + sent_by.saturating_sub(1),
                 has_waiting: sent_by > begun,
