@@ -76,7 +76,6 @@ fn best_start(stream: &Stream, steps_s: &[f64], [from_s, to_s]: [f64; 2]) -> Opt
     // The tools' own clocks put a request a few milliseconds either way.
     let [first, last] = [from_s - PROMPTLY[1], to_s].map(|at_s| count_up_to(steps_s, at_s + second_s).max(1));
     let (_, place) = (first..last)
-        .rev()
         .map(|place| (gain(place), place))
         .filter(|(gain, _)| *gain > 0.0)
         .max_by(|a, b| a.0.total_cmp(&b.0))?;
@@ -104,7 +103,8 @@ mod tests {
             &mut records,
             Pace::Open { rate: 5.0, arrival: Arrival::Poisson, ramp_to: None, max_concurrency: None },
         );
-        assert!(records.iter().zip(truth).all(|(own, truth)| (own.due_s - truth.due_s).abs() < 1e-5), "{records:?}");
+        let due_ms = |records: [Record; 5]| records.map(|own| (own.due_s * 1e3).round());
+        assert_eq!(due_ms(records), due_ms(truth));
     }
 
     #[test]

@@ -54,7 +54,8 @@ impl UnmodelledBehaviour {
     pub fn speed_error(self) -> f64 {
         match self {
             Self::Pauses { share } => share,
-            Self::Drift { change } => change.abs(),
+            // It is from the middle of the first third to that of the last, which is two thirds of it all.
+            Self::Drift { change } => 1.5 * change.abs(),
             Self::SeveralTokens { .. } => 0.05,
             _ => 0.0,
         }

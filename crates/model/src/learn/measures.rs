@@ -1,9 +1,12 @@
 //! Reads the settings and findings off a fitted profile, with ranges from the ties and the alternative costs.
 
+use std::collections::BTreeMap;
+
 use tokenlag_core::stats::{Interval, mean, nearest_rank, sorted, student};
 use tokenlag_core::time::to_s;
 
 use super::alternatives::DRAWS;
+use super::residuals::Figure;
 use super::structure::Structure;
 use super::traits::{Trait, Traits};
 use crate::findings::{Estimate, Findings, PrefillSpeed, ServerLimit};
@@ -17,6 +20,10 @@ use crate::unmodelled::UnmodelledBehaviour;
 const MIN_ERROR: f64 = 0.01;
 /// A setting is not called measured if values that differ by more than this factor fit as well.
 const MAX_MEASURED_RATIO: f64 = 1.3;
+/// Nor is a budget, if the longest gaps were this many times what it allows.
+const MAX_GAP_RATIO: f64 = 2.5;
+/// The cost of context is told from that of streams if it varied by this share of its most, at one number of streams.
+const MIN_CONTEXT_SPREAD: f64 = 0.4;
 
 pub fn settings(structure: &Structure, traits: &Traits, probed: &Probed) -> ServerSettings {
     let measured = |value: u32| SettingValue::exactly(value.into(), Source::Measured);
@@ -29,18 +36,19 @@ pub fn settings(structure: &Structure, traits: &Traits, probed: &Probed) -> Serv
             let confirmed = plateau.filter(|own| is_needed && (own.is_shared || own.is_refilled));
             confirmed.map_or(SettingValue::at_least(probed.streams.into()), |own| measured(own.streams))
         }
+        Setting::MaxNumBatchedTokens if !explains_long_gaps(structure) => SettingValue::at_least(1),
         Setting::MaxNumBatchedTokens => among(
             structure.plausible(Trait::Budget, |own| own.step_tokens.map(u64::from)),
             probed.prompt_tokens.high.into(),
         ),
         Setting::KvCacheTokens => among(structure.plausible(Trait::Kv, |own| own.kv_tokens), probed.context_tokens),
-        Setting::BlockSize => match traits.reported_block_size {
-            Some(tokens) => measured(tokens),
-            None if scheduler.block_size > 1 => {
-                among(structure.plausible(Trait::Block, |own| Some(own.block_size.into())), 1)
-            }
-            None => SettingValue::at_least(1),
-        },
+        Setting::BlockSize if !traits.reported_block_sizes.is_empty() => {
+            among(traits.reported_block_sizes.iter().map(|&tokens| Some(tokens.into())).collect(), 1)
+        }
+        Setting::BlockSize if scheduler.block_size > 1 => {
+            among(structure.plausible(Trait::Block, |own| Some(own.block_size.into())), 1)
+        }
+        Setting::BlockSize => SettingValue::at_least(1),
         Setting::StreamInterval if traits.chunking == Chunking::Unknown => SettingValue::at_least(1),
         Setting::StreamInterval => measured(scheduler.stream_interval),
         Setting::Replicas if traits.observations.is_one_engine() => measured(1),
@@ -54,6 +62,16 @@ pub fn settings(structure: &Structure, traits: &Traits, probed: &Probed) -> Serv
     };
     let declared = |setting| traits.declared.settings.get(&setting).copied().filter(|_| is_as_declared(setting));
     Setting::ALL.map(|setting| (setting, declared(setting).unwrap_or_else(|| value_of(setting)))).into()
+}
+
+/// A small budget can soak up other errors. But it would also cut the pauses that a prefill makes in other streams.
+fn explains_long_gaps(structure: &Structure) -> bool {
+    let residuals = structure.tuner.residuals;
+    let timings = residuals.replay.timings(&structure.profile());
+    let rows = || residuals.rows.iter().filter(|row| row.figure == Figure::MaxGap && row.is_steady);
+    let long = |gaps_s: Vec<f64>| nearest_rank(&sorted(gaps_s), 0.9).unwrap_or(0.0);
+    let seen_s = long(rows().map(|row| residuals.observations.requests[row.subject].seen.max_gap).collect());
+    seen_s <= MAX_GAP_RATIO * long(rows().map(|row| timings[row.subject].max_gap).collect())
 }
 
 /// The declared settings that the records refute.
@@ -104,9 +122,13 @@ pub fn findings(
         [0.02, 1.0].map(|share| nearest_rank(&values, share).unwrap_or(1.0))
     };
     let ([fewest, most], [least, fullest]) = (seen(|streams, _| streams), seen(|_, context| context));
-    let [shortest_each, longest_each] = seen(|streams, context| context / streams);
-    // With one length, context is a multiple of streams, and their costs can't be told apart.
-    let are_apart = longest_each > 2.0 * shortest_each;
+    // With one mix of lengths, context rises with the streams, and their costs can't be told apart.
+    let mut contexts: BTreeMap<u32, [f64; 2]> = BTreeMap::new();
+    for step in observations.plain_decodes() {
+        let [low, high] = contexts.entry(step.streams).or_insert([step.context; 2]);
+        (*low, *high) = (low.min(step.context), high.max(step.context));
+    }
+    let are_apart = contexts.values().any(|[low, high]| high - low >= MIN_CONTEXT_SPREAD * fullest);
     let slope = |ends: [[f64; 2]; 2], units: f64| {
         let ms_at =
             |profile: &Profile| ends.map(|[streams, context]| profile.costs.decode(streams, context) * 1e3 / units);
@@ -123,7 +145,12 @@ pub fn findings(
         chunks_prefill: agreed(structure.plausible(Trait::Budget, |s| s.chunks_prefill)),
         pauses_decoding: agreed(structure.plausible(Trait::Mixing, |s| s.mixing == Mixing::Paused)),
         least_ttft_ms: (lengths.len() > 1).then(|| estimate(&|profile| lone_ttft_s(profile, 1) * 1e3)),
-        prefill: lengths.into_iter().map(speed).collect(),
+        // A prompt that is short enough adds next to nothing to a step, and so has no speed.
+        prefill: lengths
+            .into_iter()
+            .map(speed)
+            .filter(|own| own.tokens_per_s.range.low > 0.0 || own.prompt_tokens * 2 > longest)
+            .collect(),
         lightest_streams: fewest as u32,
         decode_ms: estimate(&|profile| profile.costs.decode(fewest, least) * 1e3),
         decode_ms_per_stream: (most > fewest).then(|| slope([[fewest, least], [most, added_context]], most - fewest)),

@@ -18,6 +18,9 @@ const CONTEXT_KNOTS: [f64; 6] = [0.0, 0.06, 0.15, 0.3, 0.5, 0.75];
 /// Even in a small model on a CPU, attention costs less than the rest of a prompt that is shorter than this.
 const ATTENTION_TOKENS: f64 = 4000.0;
 
+/// So many come first, and are of the front end.
+pub const INTAKE_PARAMETERS: usize = 4;
+
 /// Which of a step's costs are tuned. The others stay at zero, since the records could not tell them from these.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Shape {

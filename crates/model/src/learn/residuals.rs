@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tokenlag_core::stats::median;
 
 use super::replay::Replay;
-use crate::observe::{Episode, Observations, Step};
+use crate::observe::{Episode, Observations, Request, Step};
 use crate::scheduler::{Mixing, Profile, Work};
 
 /// A reply's longest gap counts as at least this many times its mean, so that only real pauses are compared.
@@ -15,6 +15,10 @@ const SHORTEST_S: f64 = 1e-6;
 const MAX_SCORED: [usize; 2] = [48, 1500];
 /// A burst counts as at most so many lone requests, since a front end that it swamps is not what users will meet.
 const MAX_BURST_WEIGHT: f64 = 4.0;
+/// In a burst of more requests than this, with prompts no longer than this, a first token waits for the front end and
+/// not the engine, unless it waits for a slot. So it counts for this share.
+const SWAMPING: (usize, u32) = (8, 200);
+const SWAMPED_WEIGHT: f64 = 0.1;
 /// A reply of fewer chunks counts for less, since its pace is mostly chance.
 const ENOUGH_TOKENS: f64 = 16.0;
 /// Steps are pooled if their contexts are within this ratio.
@@ -85,11 +89,19 @@ fn request_rows(observations: &Observations, episode: &Episode, blocks: &[usize]
     let scored = episode.requests.clone().step_by(count.div_ceil(MAX_SCORED[usize::from(!is_burst)]));
     let all = (count as f64).sqrt().min(if is_burst { MAX_BURST_WEIGHT } else { f64::INFINITY });
     let weight = all / scored.len() as f64;
+    let requests = &observations.requests[episode.requests.clone()];
+    let is_swamping = is_burst && count > SWAMPING.0 && requests.iter().all(|own| own.prompt_tokens <= SWAMPING.1);
+    let first_end_s = requests.iter().map(Request::last_s).fold(f64::INFINITY, f64::min);
     for subject in scored.filter(|&place| observations.requests[place].is_scored) {
         let request = &observations.requests[subject];
         let length =
             if request.chunks.count > 1 { (f64::from(request.output_tokens) / ENOUGH_TOKENS).min(1.0) } else { 0.0 };
-        let shares = [(Figure::Ttft, 1.0), (Figure::Streaming, 1.5 * length), (Figure::MaxGap, 0.5 * length)];
+        let is_swamped = is_swamping && request.first_s() < first_end_s;
+        let shares = [
+            (Figure::Ttft, if is_swamped { SWAMPED_WEIGHT } else { 1.0 }),
+            (Figure::Streaming, 1.5 * length),
+            (Figure::MaxGap, 0.5 * length),
+        ];
         let row = |(figure, share)| Row {
             figure,
             subject,
@@ -110,7 +122,7 @@ fn streams_band(streams: u32) -> u32 {
     })
 }
 
-/// How long `profile` makes other streams wait in the step that gives a prompt its first token.
+/// The longest that `profile` makes other streams wait for a step of one prompt's prefill.
 fn prefill_gap_s(Profile { scheduler, costs }: &Profile, step: &Step) -> f64 {
     let (tokens, is_paused) = (u64::from(step.prompt_tokens), scheduler.mixing == Mixing::Paused);
     let room = scheduler
@@ -130,7 +142,11 @@ fn prefill_gap_s(Profile { scheduler, costs }: &Profile, step: &Step) -> f64 {
             let chunks = (0..tokens).step_by(room as usize).map(|before| costs.step(&chunk(before)));
             chunks.sum::<f64>() + costs.decode(streams.into(), context as f64)
         }
-        false => costs.step(&Work { streams, context, ..chunk((tokens - 1) / room * room) }),
+        false => {
+            let last = (tokens - 1) / room * room;
+            let step_s = |before: u64| costs.step(&Work { streams, context, ..chunk(before) });
+            step_s(last).max(step_s(last.saturating_sub(room)))
+        }
     }
 }
 

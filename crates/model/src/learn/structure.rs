@@ -64,8 +64,12 @@ fn choose(
     slopes: Option<&Slopes>,
 ) -> (Candidate, Vec<Hypothesis>) {
     let options = traits.options(own, from.hypothesis, &tuner.profile(from.hypothesis, &from.values).costs);
-    let judge =
-        |option| if option == from.hypothesis { from.clone() } else { tuner.judge(option, from.values.clone()) };
+    let judge = |option| match own {
+        _ if option == from.hypothesis => from.clone(),
+        // Stairs of another size move the whole curve.
+        Trait::Tile => tuner.fitted_to_steps(option, from.values.clone()),
+        _ => tuner.judge(option, from.values.clone()),
+    };
     let mut tried: Vec<Candidate> = options.into_iter().map(judge).collect();
     let mut ranking: Vec<usize> = (0..tried.len()).collect();
     ranking.sort_by(|&a, &b| tried[a].loss.total_cmp(&tried[b].loss));
@@ -126,7 +130,18 @@ impl<'a> Structure<'a> {
         for _ in 1..MAX_ROUNDS {
             has_changed = has_changed && best.improve(traits);
         }
+        best.polish();
         best
+    }
+
+    /// A replay jumps with any small change, so its loss can't place the costs to within a percent. Steps can, and so
+    /// what they say is taken unless it replays clearly worse.
+    fn polish(&mut self) {
+        let by_steps = self.tuner.fitted_to_steps(self.best.hypothesis, self.best.values.clone());
+        let by_steps = self.tuner.with_intake_tuned(by_steps, &self.slopes);
+        if !is_clearly_better(&self.tuner, &self.best, &by_steps) {
+            self.best = by_steps;
+        }
     }
 
     fn merit(&self) -> f64 {

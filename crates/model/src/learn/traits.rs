@@ -1,5 +1,7 @@
 //! The values that each trait of a scheduler may have, given what was declared and what was seen.
 
+use std::collections::BTreeSet;
+
 use tokenlag_core::stats::median;
 
 use super::tuning::Hypothesis;
@@ -19,6 +21,8 @@ const NEAR_BUDGETS: [u32; 8] = [12, 24, 20, 14, 18, 10, 15, 17];
 const TILES: [u32; 5] = [1, 32, 64, 128, 256];
 /// The blocks of hybrid models are multiples of 16 up to about this.
 const MAX_BLOCK_SIZE: u32 = 4096;
+/// A prefix is within so many tokens of the length that was meant.
+const PREFIX_ERROR: u32 = 32;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Trait {
@@ -43,12 +47,29 @@ pub struct Traits<'a> {
     /// The declared values, unless more was seen.
     pub max_batch: Option<u32>,
     pub kv_tokens: Option<u64>,
-    /// The size that all counts of cached tokens are multiples of, if the server gave several.
-    pub reported_block_size: Option<u32>,
+    /// Those that the server's own counts of cached tokens allow, the likeliest first.
+    pub reported_block_sizes: Vec<u32>,
 }
 
 fn gcd(a: u32, b: u32) -> u32 {
     if b == 0 { a } else { gcd(b, a % b) }
+}
+
+/// Takes the tokens of each prompt that were meant to be cached, and those that were. Only whole blocks are.
+fn block_sizes(counts: impl Iterator<Item = [u32; 2]>) -> Vec<u32> {
+    // A prefix that gave no hit may have been evicted.
+    let hits: Vec<[u32; 2]> = counts.filter(|&[meant, cached]| meant > 0 && cached > 0).collect();
+    let distinct: BTreeSet<u32> = hits.iter().map(|[_, cached]| *cached).collect();
+    let common = distinct.iter().copied().fold(0, gcd);
+    let lost = hits.iter().map(|[meant, cached]| meant.saturating_sub(*cached)).max().unwrap_or(0);
+    match distinct.len() {
+        3.. => vec![common],
+        // Fewer counts often share a factor by chance. But a block is larger than what a prefix lost to it.
+        _ if lost > PREFIX_ERROR => {
+            (lost - PREFIX_ERROR..=common).rev().filter(|size| common.is_multiple_of(*size)).collect()
+        }
+        _ => Vec::new(),
+    }
 }
 
 impl<'a> Traits<'a> {
@@ -60,11 +81,6 @@ impl<'a> Traits<'a> {
             let held = observations.decodes().filter(|step| step.streams == plateau.streams).map(|step| step.context);
             kv_tokens.zip(held.reduce(f64::min)).is_none_or(|(tokens, held)| held < KV_NEARLY_FULL * tokens as f64)
         };
-        let mut cached: Vec<u32> =
-            observations.scored().filter(|own| own.intended_cached > 0).filter_map(|own| own.reported_cached).collect();
-        cached.retain(|&tokens| tokens > 0);
-        cached.sort_unstable();
-        cached.dedup();
         Self {
             observations,
             declared,
@@ -73,8 +89,9 @@ impl<'a> Traits<'a> {
             plateau: observations.plateau().filter(has_kv_room),
             max_batch: declared.count(Setting::MaxNumSeqs).filter(|&limit| most_streams <= limit + limit / 32),
             kv_tokens,
-            // Two counts often share a factor by chance.
-            reported_block_size: (cached.len() >= 3).then(|| cached.iter().copied().fold(0, gcd)),
+            reported_block_sizes: block_sizes(
+                observations.scored().filter_map(|own| Some([own.intended_cached, own.reported_cached?])),
+            ),
         }
     }
 
@@ -87,7 +104,11 @@ impl<'a> Traits<'a> {
             mixing,
             kv_tokens: self.kv_tokens,
             admission: self.admissions()[0],
-            block_size: self.declared.count(Setting::BlockSize).or(self.reported_block_size).unwrap_or(1),
+            block_size: self
+                .declared
+                .count(Setting::BlockSize)
+                .or(self.reported_block_sizes.first().copied())
+                .unwrap_or(1),
             tokens_per_step,
             stream_interval: if let Chunking::Interval(tokens) = self.chunking { tokens } else { 1 },
             ..Scheduler::default()
@@ -176,7 +197,7 @@ impl<'a> Traits<'a> {
     }
 
     fn block_options(&self, now: Scheduler) -> Vec<Scheduler> {
-        let is_given = self.declared.get(Setting::BlockSize).is_some() || self.reported_block_size.is_some();
+        let is_given = self.declared.get(Setting::BlockSize).is_some() || !self.reported_block_sizes.is_empty();
         let longest = self.observations.scored().map(|request| request.intended_cached).max().unwrap_or(0);
         if is_given || longest == 0 || !self.cache_answers().contains(&true) {
             return vec![now];
@@ -204,5 +225,19 @@ impl<'a> Traits<'a> {
         options.extend(powers(9).map(fitting).chain([Some(1)].into_iter().chain(powers(9)).map(overfilling)));
         options.extend(near.map(|step_tokens| Scheduler { step_tokens, ..now }));
         options
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_block_size_is_claimed_only_as_far_as_the_cached_counts_show_it() {
+        let sizes = |counts: &[[u32; 2]]| block_sizes(counts.iter().copied());
+        assert_eq!(sizes(&[[100, 96], [500, 496], [1000, 992]]), [16]);
+        assert_eq!(sizes(&[[1030, 1024], [0, 16]]), [0; 0]);
+        assert_eq!(sizes(&[[1500, 784], [700, 0]]), [784]);
+        assert_eq!(sizes(&[[2100, 1568]]), [1568, 784]);
     }
 }

@@ -1,6 +1,6 @@
 //! Tunes the costs of a profile until it matches the records, by damped Gauss-Newton steps.
 
-use super::parameters::Parameters;
+use super::parameters::{INTAKE_PARAMETERS, Parameters};
 use super::residuals::Residuals;
 use crate::least_squares::{LeastSquares, dot, robust_weight};
 use crate::scheduler::{Profile, Scheduler};
@@ -73,9 +73,12 @@ impl<'a> Tuner<'a> {
 
     /// With the costs that steps show fitted to those, and the others where they start.
     pub fn first_guess(&self, hypothesis: Hypothesis) -> Candidate {
+        self.fitted_to_steps(hypothesis, self.parameters.all.iter().map(|parameter| parameter.start).collect())
+    }
+
+    pub fn fitted_to_steps(&self, hypothesis: Hypothesis, from: Vec<f64>) -> Candidate {
         let quick = Self { replays: false, ..self.clone() };
-        let start = quick.judge(hypothesis, self.parameters.all.iter().map(|parameter| parameter.start).collect());
-        self.judge(hypothesis, quick.tuned(quick.tuned(start).0).0.values)
+        self.judge(hypothesis, quick.tuned(quick.tuned(quick.judge(hypothesis, from)).0).0.values)
     }
 
     fn errors(&self, hypothesis: Hypothesis, values: &[f64]) -> Vec<f64> {
@@ -168,6 +171,14 @@ impl<'a> Tuner<'a> {
             }
         }
         best
+    }
+
+    /// With only the costs outside the engine changed, which no step shows.
+    pub fn with_intake_tuned(&self, from: Candidate, slopes: &Slopes) -> Candidate {
+        let own = |row: &Vec<f64>| {
+            row.iter().enumerate().map(|(place, slope)| slope * f64::from(place < INTAKE_PARAMETERS)).collect()
+        };
+        self.descend(from, &Slopes(slopes.0.iter().map(own).collect()), 4)
     }
 
     /// With fresh slopes.

@@ -11,8 +11,7 @@ use super::Request;
 const MIN_HOLD_TOKENS: f64 = 1.5;
 /// Chunks that a front end reorders make the count overshoot by up to this share for a moment.
 const OVERSHOOT: f64 = 0.03;
-/// One load shows a limit by itself if it refilled the batch at least this many times over, and this often.
-const MIN_TURNOVERS: u32 = 3;
+/// One load shows a limit by itself if it refilled the batch as often as that has slots, and at least this often.
 const MIN_REFILLS: u32 = 12;
 
 /// Of one episode.
@@ -31,7 +30,7 @@ pub struct Plateau {
     pub streams: u32,
     /// Whether episodes of different sizes stopped at it.
     pub is_shared: bool,
-    /// Whether the batch was refilled to it several times over.
+    /// Whether the batch was refilled to it again and again.
     pub is_refilled: bool,
 }
 
@@ -89,7 +88,7 @@ impl Plateau {
         Some(Self {
             streams,
             is_shared: sizes().min() < sizes().max(),
-            is_refilled: refills >= (MIN_TURNOVERS * streams).max(MIN_REFILLS),
+            is_refilled: refills >= streams.max(MIN_REFILLS),
         })
     }
 }

@@ -14,7 +14,7 @@ use crate::scheduler::{Balancer, Batching, Costs, Fleet, Profile, Replica, Repor
 /// No server repeats itself more closely than these shares: in speed, in any one figure, and in TTFT.
 const MIN_SPEED_ERROR: f64 = 0.02;
 const MIN_BIAS: f64 = 0.03;
-const MIN_TTFT_BIAS: f64 = 0.05;
+const MIN_TTFT_BIAS: f64 = 0.07;
 /// The share of a KV cache that may be lost to half-empty blocks, which the model does not have.
 const KV_ERROR: f64 = 0.02;
 /// Tokenising runs on the host's processors, whose speed varies far more than an accelerator's.
@@ -22,7 +22,7 @@ const TOKENISING_ERROR: f64 = 0.3;
 /// A length that is guessed from bytes is off by this share for code, and for most languages but English.
 const GUESSED_LENGTH_ERROR: f64 = 0.3;
 /// The farthest tail may be off by this many times the typical error of one request.
-const TAIL_SCATTER: f64 = 1.0;
+const TAIL_SCATTER: f64 = 1.5;
 /// The model has no jitter, which may lengthen a longest gap by this share.
 const JITTER: f64 = 0.25;
 /// A server with no known limit is taken to be saturated by this many, since more hardly raise its throughput.
@@ -31,6 +31,8 @@ const STREAMS_WITH_NO_LIMIT: u32 = 512;
 const MIN_BUDGET: u32 = 64;
 /// The error that a cost gains as it is carried beyond the probes, for each factor of e.
 const EXTRAPOLATION: f64 = 0.15;
+/// The same for context whose cost was not told from that of streams.
+const UNKNOWN_CONTEXT: f64 = 0.3;
 
 /// From -1 for the quickest server, through 0 for the fitted one, to 1 for the slowest.
 #[derive(Clone, Copy, PartialEq)]
@@ -123,8 +125,10 @@ impl<'a> ModelBounds<'a> {
         // Prompts of one length say nothing of what another costs, so there the error is the whole ratio.
         let by_length = (EXTRAPOLATION + low / high).min(1.0);
         let findings = &self.fitted.findings;
-        let by_load = if findings.decode_ms_per_stream.is_some() { EXTRAPOLATION } else { 1.0 };
-        let of_load = by_load * streams.max(context);
+        let by_streams = if findings.decode_ms_per_stream.is_some() { EXTRAPOLATION } else { 1.0 };
+        let by_context =
+            if findings.decode_ms_per_1k_context.is_some() { by_streams } else { by_streams.max(UNKNOWN_CONTEXT) };
+        let of_load = (by_streams * streams).max(by_context * context);
         let scheduler = self.fitted.profile.scheduler;
         let [streams, context] = self.fullest_step(reach);
         let context = context.min(scheduler.kv_tokens.map_or(f64::INFINITY, |tokens| tokens as f64));
