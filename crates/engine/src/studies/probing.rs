@@ -29,6 +29,8 @@ use crate::{Engine, Event};
 pub(super) const PAUSE_BETWEEN_PROBES: Nanos = 50 * MILLISECOND;
 /// What the probes may spend on a vendor's host, unless `--max-total-tokens` says.
 const VENDOR_TOKENS: u64 = 100_000;
+/// The opening is short, so one stall can spoil it. Probing ends only if no model fits after so many looks.
+const MAX_LOOKS: u32 = 3;
 /// What is left after this share of the budget fits only the smallest probes, of which there are enough.
 const LAST_SHARE: f64 = 0.02;
 
@@ -204,14 +206,21 @@ impl Probes<'_, '_> {
     fn send_all(&mut self) -> Result<StopReason> {
         let mut traffic = OtherTraffic::default();
         traffic.look(self.session, 0);
-        for is_opening in [true, false] {
+        let mut looks_left = Some(MAX_LOOKS);
+        loop {
             if let Some(reason) = self.send_until_none()? {
                 return Ok(reason);
             }
             let others = traffic.look(self.session, self.sent);
             self.gathering.unmodelled.extend(others.map(|requests| UnmodelledBehaviour::OtherTraffic { requests }));
-            if is_opening && self.gathering.learn().unmodelled.iter().any(|own| own.is_final()) {
+            let Some(looks) = looks_left else { break };
+            let has_no_model = self.gathering.learn().unmodelled.iter().any(|own| own.is_final());
+            if has_no_model && (looks == 1 || others.is_some()) {
                 break;
+            }
+            looks_left = has_no_model.then_some(looks - 1);
+            if has_no_model {
+                self.prober.look_again();
             }
         }
         Ok(self.outage(true).unwrap_or(StopReason::Completed))

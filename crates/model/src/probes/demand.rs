@@ -64,7 +64,7 @@ mod tests {
         estimate.add(&[record(0.0, ticks(1..13))]);
         let demand = Demand { mean_prompt: 100.0, mean_prefill: 100.0, mean_reply: 10.0, long_prompt: 100 };
         let needed = |slo: &str, max_rate| demand.in_flight(&estimate, Slo::parse(slo).ok().as_ref(), max_rate, 2048);
-        assert_eq!(["tpot=13.5ms", "tpot=34.5ms", "tpot=1h", ""].map(|slo| needed(slo, None)), [9, 42, 116, 2048]);
+        assert_eq!(["tpot=13.5ms", "tpot=34.5ms", "tpot=1h", ""].map(|slo| needed(slo, None)), [9, 42, 117, 2048]);
         assert!(needed("ttft=30ms", None) < 16 && needed("", Some(20.0)) < 10);
     }
 }

@@ -66,6 +66,8 @@ enum Kind {
 }
 
 const OPENING: [Kind; 4] = [Kind::FirstPrompts, Kind::FirstStreams, Kind::DropIn, Kind::DropIn];
+const SECOND_LOOK: [Kind; 8] =
+    [Kind::Lone, Kind::Burst, Kind::Lone, Kind::DropIn, Kind::Lone, Kind::Burst, Kind::Lone, Kind::Lone];
 const CLIMB: [Kind; 9] = [
     Kind::LongerPrompt,
     Kind::MoreStreams,
@@ -186,6 +188,11 @@ impl Prober {
             return Some(probe);
         }
         None
+    }
+
+    /// Call it at the end of the opening, to make that longer with probes as cheap.
+    pub fn look_again(&mut self) {
+        (self.queue, self.has_opened) = (SECOND_LOOK.into(), false);
     }
 
     fn next_in_queue(&mut self, left: Allowance) -> Option<Probe> {
