@@ -24,8 +24,9 @@ const SHORT_SHARE: f64 = 0.08;
 /// and a failure in a hundred. Each shrinks with the root of the requests.
 const PASS_DISTANCE: f64 = 0.55;
 const FAIL_DISTANCE: f64 = 0.35;
-/// How many times that the first proof keeps, and the most.
+/// How many times that the first proof keeps, and the least and the most.
 const FIRST_CAUTION: f64 = 1.6;
+const NEAREST: f64 = 0.14;
 const FURTHEST: f64 = 0.42;
 /// A rate that may well be past the capacity, and is within this distance of it, needs so many times the fewest
 /// requests to pass. A short trial there is often calm by luck, and a search makes many.
@@ -256,7 +257,7 @@ impl Search {
             false => (FAIL_DISTANCE * (100.0 / requests).sqrt()).max(0.8 * distance_of(end)),
         };
         // The first proof must not miss, and one far under the capacity is of little use.
-        let likely = if to_pass && low == 0.0 { (FIRST_CAUTION * likely).min(FURTHEST) } else { likely };
+        let likely = if to_pass && low == 0.0 { (FIRST_CAUTION * likely).clamp(NEAREST, FURTHEST) } else { likely };
         // No nearer than ending the search needs, because nearer takes far longer to decide.
         let mut distance = likely.min(distance_of(known) / 2.0).max(TARGET_RATIO.ln() * 0.45);
         // Step back from any trial that was no harder, not much shorter, and undecided.
