@@ -7,7 +7,7 @@ use rand_chacha::ChaCha8Rng;
 pub enum Fault {
     /// HTTP 500.
     Error,
-    /// HTTP 429.
+    /// HTTP 429, which asks for a pause of a second.
     Overload,
     /// Resets the connection without a response.
     Reset,

@@ -32,6 +32,9 @@ pub fn error_response(status: &str, message: &str) -> Vec<u8> {
     whole_response(status, "application/json", &json!({"error": {"message": message}}).to_string())
 }
 
+/// A status, and a header that goes with it.
+const OVERLOADED: &str = "429 Too Many Requests\r\nRetry-After: 1";
+
 pub struct Reply {
     pub job: Job,
     options: ReplyOptions,
@@ -79,7 +82,7 @@ impl Reply {
     pub fn begin(&mut self, out: &mut Vec<u8>) -> Then {
         let (bytes, then) = match self.fault {
             Some(Fault::Error) => (error_response("500 Internal Server Error", "simulated failure"), Then::Finish),
-            Some(Fault::Overload) => (error_response("429 Too Many Requests", "simulated overload"), Then::Finish),
+            Some(Fault::Overload) => (error_response(OVERLOADED, "simulated overload"), Then::Finish),
             Some(Fault::Reset) => (Vec::new(), Then::Close),
             Some(Fault::Empty) if self.results.is_none() => {
                 (whole_response("200 OK", "text/event-stream", DONE), Then::Finish)
