@@ -166,7 +166,8 @@ mod tests {
         api=ollama api-key-env=KEY extra-body={\"n\":1} stream=off timeout=1.5m wait=0 fresh-connections=true \
         ca-cert=/ insecure=true no-probe=true max-total-tokens=9 metrics-url=a:1/m no-server-metrics=true \
         concurrency=1,2 rate=0.1,1e-7 ramp-to=0 speed=2 arrival=gamma burstiness=0.3 max-concurrency=3 requests=7 \
-        duration=450ms warmup=3s seed=18446744073709551615 workers=2 over=speed block=4 input-tokens=5-9,normal:50:3 \
+        duration=450ms warmup=3s seed=18446744073709551615 workers=2 max-rate=9 known=max-num-seqs=8 \
+        over=speed block=4 input-tokens=5-9,normal:50:3 \
         replicas=3 balancer=least-loaded verdict-rule=count target-rate=40 no-fit=true \
         batch=8 images=0-2 image-size=64x32,100 image-format=png \
         text=code session-header=X-Id length-scale=0.5 max-idle=2s bodies=true trace-field=input=a.b,time=t \

@@ -78,7 +78,15 @@ fn adapted(flag: Arg, command: Command) -> Arg {
         }
         (Command::Fit, "budget") => flag.help("The most time to spend on probes [default: 2m]"),
         (Command::Fit, "max-concurrency") => {
-            flag.help("The most requests to send at once [default: 1024]").hide_short_help(false)
+            flag.help("The most requests to send at once [default: 2048]").hide_short_help(false)
+        }
+        (Command::Fit, "turns") => flag.hide_short_help(true),
+        (Command::Fit, "slo") => flag.help("Probe only up to the load that would miss these limits"),
+        (Command::Predict, "tokenizer") => {
+            flag.help("Counts the tokens of --dataset: a Hugging Face name, a folder or a tokenizer.json")
+        }
+        (Command::Predict, "confidence") => {
+            flag.help("How sure the ranges are to hold the truth, in percent [default: 95]")
         }
         (Command::Fit, "max-total-tokens") => flag.hide_short_help(false),
         (Command::Predict, "requests") => flag.help("Also predict the very run of this many requests"),
@@ -103,8 +111,8 @@ fn adapted(flag: Arg, command: Command) -> Arg {
 fn unused_by(command: Command) -> &'static str {
     match command {
         Command::Capacity => "requests duration ramp-to dry-run",
-        Command::Fit => "stream metrics-url no-server-metrics prefix-tokens prefix-groups turns turn-tokens think-time",
-        Command::Predict => "workers tokenizer salt confidence",
+        Command::Fit => "stream metrics-url no-server-metrics",
+        Command::Predict => "workers salt",
         Command::Ab => "ramp-to metrics-url no-server-metrics dry-run",
         Command::Watch => {
             "concurrency rate ramp-to speed arrival burstiness max-concurrency warmup workers trace window time-unit \

@@ -177,7 +177,6 @@ pub const WORKLOAD: &[Key] = &[
     },
     Key {
         help: "Open prompts with this many shared tokens, as part of their length, to hit the prefix cache",
-        is_common: true,
         commands: Command::PLANNING,
         ..Key::new("prefix-tokens", field!(workload.prefix_tokens, within(limits::PREFIX_TOKENS)))
     },
