@@ -115,9 +115,7 @@ fn a_server_a_hundred_times_slower_is_learnt_within_its_budget() {
 fn probes_keep_to_the_caps_on_concurrency_and_tokens_and_a_limit_beyond_them_is_not_claimed() {
     let (model, records) = probed(&alone(&gpu(|_| {})), &format!("{MIXED} max-concurrency=10 max-total-tokens=300000"));
     let tokens: u32 = records.iter().map(|record| record.input_tokens.unwrap() + record.output_tokens.unwrap()).sum();
-    let in_flight =
-        |at_s: f64| records.iter().filter(|other| other.sent_s.unwrap() <= at_s && at_s < other.end_s).count();
-    assert_eq!(records.iter().map(|record| in_flight(record.sent_s.unwrap())).max(), Some(10));
+    assert_eq!(most_in_flight(&records), 10);
     assert!((200_000..=300_000).contains(&tokens), "{tokens}");
     let limit = model.fitted.unwrap().findings.max_batch;
     assert_eq!((limit.value, limit.at_least, limit.at_most), (None, 10, None));

@@ -40,6 +40,17 @@ pub fn run(backend: &Simulated, spec: &RunSpec) -> (SavedRun, Vec<Record>) {
     (measured.result, observer.records.into_inner().unwrap())
 }
 
+pub fn most_in_flight(records: &[Record]) -> usize {
+    let mut changes: Vec<(f64, i64)> =
+        records.iter().flat_map(|own| [(own.sent_s.unwrap_or(own.end_s), 1), (own.end_s, -1)]).collect();
+    changes.sort_by(|a, b| a.partial_cmp(b).unwrap());
+    let counts = changes.iter().scan(0, |count, (_, change)| {
+        *count += change;
+        Some(*count)
+    });
+    counts.max().unwrap_or(0) as usize
+}
+
 /// Keeps the records, and cancels once it has `cancel_after` records.
 #[derive(Default)]
 pub struct Collector {

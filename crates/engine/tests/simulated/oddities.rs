@@ -1,6 +1,8 @@
 //! Engines with traits that the fitted model lacks.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use tokenlag_core::time::Nanos;
 use tokenlag_model::scheduler::{Batching, Gauges, Job, Model, Token};
@@ -150,5 +152,41 @@ impl Model for Pair {
 
     fn gauges(&self) -> Gauges {
         self.0[0].gauges()
+    }
+}
+
+/// An engine that hangs for good once it has `limit` requests, and notes the most that it had.
+struct Fragile {
+    engine: Batching,
+    limit: u32,
+    most: Arc<AtomicU32>,
+}
+
+pub fn fragile(engine: Batching, limit: u32) -> (impl Model + Send, Arc<AtomicU32>) {
+    let most = Arc::<AtomicU32>::default();
+    (Fragile { engine, limit, most: most.clone() }, most)
+}
+
+impl Model for Fragile {
+    fn submit(&mut self, job: Job, at: Nanos) {
+        self.engine.submit(job, at);
+        let Gauges { running, waiting, .. } = self.engine.gauges();
+        self.most.fetch_max((running + waiting) as u32, Relaxed);
+    }
+
+    fn cancel(&mut self, job: u64) {
+        self.engine.cancel(job);
+    }
+
+    fn next_event(&self) -> Option<Nanos> {
+        self.engine.next_event().filter(|_| self.most.load(Relaxed) < self.limit)
+    }
+
+    fn advance(&mut self, emit: &mut dyn FnMut(Token)) {
+        self.engine.advance(emit);
+    }
+
+    fn gauges(&self) -> Gauges {
+        self.engine.gauges()
     }
 }

@@ -85,7 +85,7 @@ fn preemption_under_a_kv_limit_is_predicted() {
 #[test]
 fn replicas_are_predicted_from_one_behind_either_balancer() {
     for (balancer, name) in [(Balancer::RoundRobin, "round-robin"), (Balancer::LeastLoaded, "least-loaded")] {
-        let keys = format!("{MIXED} rate=18 requests=4000");
+        let keys = format!("{MIXED} rate=18 requests=20000");
         expect_like(&serving(&gpu(|_| {}), 3, balancer), &MODEL, &keys, &format!("replicas=3 balancer={name}"), 0.06);
     }
 }
@@ -117,8 +117,11 @@ fn the_range_of_a_capacity_holds_the_truth_and_so_does_the_count_of_replicas() {
     assert!(range.low < estimate && estimate < range.high && range.high < 1.3 * range.low, "{capacity:?}");
     assert_eq!(range.ends().map(|rate| meets(rate, 1)), [true, false]);
 
-    let needed = predict(&MODEL, &format!("rate=24 {SLO}")).needed.unwrap().replicas_needed.unwrap() as usize;
-    assert_eq!([needed - 1, needed].map(|replicas| meets(24.0, replicas)), [false, true]);
+    let needed = predict(&MODEL, &format!("rate=24 {SLO}"));
+    let [likeliest, to_buy] =
+        [needed.replicas_estimate, needed.needed.unwrap().replicas_needed].map(|own| own.unwrap() as usize);
+    assert_eq!([likeliest - 1, likeliest].map(|replicas| meets(24.0, replicas)), [false, true]);
+    assert!((likeliest..=likeliest + 1).contains(&to_buy));
     assert_eq!(predict(&MODEL, "rate=1 slo=ttft=5ms").needed.unwrap().replicas_needed, None);
     assert_eq!(predict(&MODEL, "slo=ttft=5ms").verdict(), Some(Verdict::Fail));
 }

@@ -75,7 +75,8 @@ fn another_tenant_is_said_and_a_busy_one_leaves_no_prediction() {
         light.quirks
     );
     let busy = beside(330 * MILLISECOND);
-    assert!(matches!(defeating(&busy), UnmodelledBehaviour::Pauses { .. }), "{:?}", busy.quirks);
+    // The opening probes already show it, before there are enough pauses to count.
+    assert!(defeating(&busy).sentence().contains("may be shared"), "{:?}", busy.quirks);
 }
 
 #[test]

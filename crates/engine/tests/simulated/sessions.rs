@@ -115,7 +115,7 @@ fn coding_agents() -> NamedTempFile {
 fn sessions_are_predicted_and_searched_for() {
     let agents = coding_agents();
     let trace = format!("trace={}", agents.path().display());
-    expect_like(&alone(&gpu(|_| {})), &MODEL, &format!("{trace} rate=1.5 requests=400"), "", 0.06);
+    expect_like(&alone(&gpu(|_| {})), &MODEL, &format!("{trace} rate=1.5 requests=3000"), "", 0.06);
     let question = format!("{trace} over=concurrency slo=ttft=1s,tpot=30ms percentile=90");
     let predicted = predict(&MODEL, &question).capacity.unwrap().estimate.unwrap();
     let summary = engine(&alone(&gpu(|_| {}))).capacity(&spec(&format!("{question} budget=10m")), Destination::Nowhere);

@@ -105,7 +105,7 @@ pub fn validate(folder: &Path) -> (usize, Vec<String>) {
 
 /// Later versions may add fields and reword text, but must keep each field and each count.
 #[track_caller]
-fn assert_keeps(old: &Value, new: &Value, place: &str) {
+pub fn assert_keeps(old: &Value, new: &Value, place: &str) {
     match old {
         Value::Object(fields) => fields.iter().for_each(|(key, value)| {
             assert_keeps(
@@ -135,7 +135,7 @@ fn assert_keeps(old: &Value, new: &Value, place: &str) {
 
 #[test]
 fn every_kind_of_format_1_folder_still_opens_whole() {
-    for (kind, status) in [("run", 3), ("sweep", 0), ("capacity", 0), ("ab", 1), ("watch", 3)] {
+    for (kind, status) in [("run", 3), ("sweep", 0), ("capacity", 0), ("guided-capacity", 0), ("ab", 1), ("watch", 3)] {
         let folder = in_repository("crates/tokenlag/tests/fixtures/format-1").join(kind);
         let ran = tokenlag("report --out out").args([folder.to_str().unwrap()]).run().exits(status);
         assert_keeps(

@@ -4,11 +4,12 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 use tokenlag::{Measurement, Metric, Model, Verdict};
+use tokenlag_core::time::SECOND;
 use tokenlag_model::scheduler::{Hardware, Speed};
-use tokenlag_sim::server::Config;
+use tokenlag_sim::server::{Config, Fault};
 
 use crate::command::*;
-use crate::formats::validate;
+use crate::formats::{assert_keeps, validate};
 
 /// Of `tokenlag sim --max-batch 8`.
 pub fn fixture() -> PathBuf {
@@ -51,10 +52,44 @@ fn a_fit_warns_first_keeps_to_its_caps_and_saves_no_secret() {
 fn a_format_1_fit_is_reported_and_learnt_from_again() {
     let saved: Value = serde_json::from_slice(&std::fs::read(fixture().join("model.json")).unwrap()).unwrap();
     let reported = tokenlag(format!("report {} --out out", fixture().display())).run().exits(0);
-    assert_eq!(reported.summary()["fitted"], saved["fitted"]);
+    assert_keeps(&saved["fitted"], &reported.summary()["fitted"], "fit");
     let again = tokenlag(format!("fit {} --out out", fixture().display())).run().exits(0);
     assert!(again.stdout.contains("8 streams"), "{}", again.stdout);
     assert_eq!(again.records().len() as u64, saved["requests"]);
+}
+
+#[test]
+fn a_model_of_each_format_predicts_what_it_did_when_it_was_saved() {
+    let fixtures = fixture().with_file_name("").with_file_name("");
+    for (model, ttft_ms) in [("format-1/guided-capacity/fit", 110.0), ("model-format-2/model.json", 115.0)] {
+        let ran = tokenlag("predict --out out -c 1 -i 2000 -o 10").args([fixtures.join(model)]).run().exits(0);
+        assert_eq!(number(&ran.summary()["metrics"]["ttft_ms"]["p50"]).round(), ttft_ms, "{model}");
+    }
+}
+
+#[test]
+fn a_fit_waits_for_as_long_as_a_refusal_asks() {
+    let sim = Simulator::start(Config { faults: vec![(Fault::Overload, 1.0)], ..fixed(5, 2) });
+    let ran = tokenlag(format!("fit {} --budget 4s --no-probe -m sim --out out", sim.url)).run().exits(3);
+    let arrivals: Vec<i64> = sim.log().iter().map(|line| line.arrived_ns).collect();
+    assert!(arrivals.len() > 1 && arrivals.windows(2).all(|pair| pair[1] - pair[0] >= SECOND), "{arrivals:?}");
+    assert_eq!(ran.records()[0]["retry_after_s"], 1.0);
+}
+
+#[test]
+fn a_dataset_is_counted_with_the_tokenizer_and_a_huge_load_is_refused_at_once() {
+    // Each of these words is one token, of seven bytes with its space.
+    let tokenizer = json!({"version": "1.0", "added_tokens": [], "pre_tokenizer": {"type": "Whitespace"},
+        "model": {"type": "WordLevel", "vocab": {"?": 0}, "unk_token": "?"}});
+    let line = format!("predict {} -c 1 --dataset prompts.txt --out out", fixture().display());
+    let mean_tokens = |flags: &str| {
+        let command = tokenlag(format!("{line} {flags}")).file("prompts.txt", "orange ".repeat(1000));
+        let summary = command.file("tokenizer.json", tokenizer.to_string()).run().exits(0).summary();
+        (number(&summary["workload"]["file"]["mean_input_tokens"]), summary["warnings"].to_string().contains("guessed"))
+    };
+    let ((guessed, is_said), (counted, is_said_wrongly)) = (mean_tokens(""), mean_tokens("--tokenizer tokenizer.json"));
+    assert_eq!((guessed - counted, is_said, is_said_wrongly), (750.0, true, false));
+    predict("-c 1000000").refuses(&["limit of 5,000,000"]);
 }
 
 #[test]
@@ -64,6 +99,53 @@ fn a_run_of_the_first_release_is_learnt_from_and_no_limit_is_claimed_that_it_did
     assert_eq!(findings["max_batch"], json!({"value": null, "at_least": 3, "at_most": null}));
     assert_eq!(number(&findings["decode_ms"]["value"]).round(), 8.0);
     assert!(ran.stdout.contains("did not reach") && ran.records().len() == 24);
+}
+
+/// The fixture's own requests, as the given tool would have saved them.
+fn as_result_of(backend: &str, has_times: bool) -> String {
+    let records = json_lines(&std::fs::read_to_string(fixture().with_file_name("run").join("requests.jsonl")).unwrap());
+    let column = |of: &dyn Fn(&Value) -> Value| records.iter().map(of).collect::<Value>();
+    let seconds = |ms: &Value| json!(number(ms) / 1e3);
+    let mut result = json!({
+        "backend": backend, "request_rate": "inf", "max_concurrency": 3, "duration": 9.0,
+        "server_info": {"max_running_requests": 8, "api_key": "sk-quite-secret"},
+        "input_lens": column(&|own| own["input_tokens"].clone()),
+        "output_lens": column(&|own| own["output_tokens"].clone()),
+        "ttfts": column(&|own| seconds(&own["ttft_ms"])),
+        "itls": column(&|own| own["gaps_ms"].as_array().unwrap().iter().map(seconds).collect()),
+    });
+    if has_times {
+        result["start_times"] = column(&|own| own["sent_s"].clone());
+    }
+    result.to_string()
+}
+
+#[test]
+fn the_closed_loops_of_other_tools_are_learnt_from() {
+    let aiperf = include_str!("../fixtures/imports/aiperf-profile-export.jsonl").to_owned();
+    for (text, step_ms) in [(as_result_of("openai", true), 8.0), (as_result_of("sglang", false), 8.0), (aiperf, 20.0)] {
+        let ran = tokenlag("fit theirs.json --out out").file("theirs.json", &text).run().exits(0);
+        assert_eq!(number(&ran.summary()["fitted"]["findings"]["decode_ms"]["value"]).round(), step_ms);
+        let is_stated = ran.summary()["server_settings"]["max-num-seqs"]["source"] == "stated";
+        assert!(is_stated == text.contains("server_info") && !ran.everything().contains("sk-quite-secret"));
+    }
+}
+
+#[test]
+fn a_fit_fails_when_its_server_goes_away_and_keeps_what_it_had() {
+    let sim = Simulator::start(Config::new(Speed::Batching(Hardware::default())));
+    let fit = tokenlag(format!("fit {} --budget 10m --max-concurrency 8 --out out", sim.url)).spawn();
+    fit.wait_for_lines("out/requests.jsonl", 3);
+    drop(sim);
+    let ran = fit.finish().exits(1);
+    assert!(ran.stdout.contains("stopped answering") && ran.records().len() >= 3, "{}", ran.stdout);
+}
+
+#[test]
+fn a_fit_is_not_ranked_on_embeddings() {
+    let sim = Simulator::start(fixed(1, 1));
+    let ran = retried(|| tokenlag(format!("run {} --api embeddings --rate 50 -n 5 --out out", sim.url)).run().exits(0));
+    ran.then(format!("compare out {} --slo e2e=1s", fixture().display())).run().refuses(&["covers only text"]);
 }
 
 #[test]
@@ -133,7 +215,7 @@ fn mistakes_are_named() {
     ] {
         tokenlag(line.replace("FIXTURES/", &fixtures.display().to_string())).run().refuses(&[words]);
     }
-    edited("/format", 2.into()).run().refuses(&["upgrade"]);
+    edited("/format", 3.into()).run().refuses(&["upgrade"]);
     edited("/fitted/profile/scheduler/max_batch", 0.into()).run().refuses(&["max_batch is 0"]);
     edited("/fitted/profile/costs/decode_by_streams", json!([[2, 1], [2, 1]])).run().refuses(&["must rise"]);
 }

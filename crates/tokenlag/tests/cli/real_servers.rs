@@ -1,4 +1,4 @@
-//! Against real llama.cpp and Ollama, which `.ci/run` starts with `scripts/serve`.
+//! Against real llama.cpp, Ollama and vLLM, which `.ci/run` starts with `scripts/serve`.
 
 use serde_json::{Value, json};
 
@@ -162,4 +162,23 @@ fn a_history_with_a_tool_call_is_accepted_in_each_api() {
 #[ignore = "needs llama.cpp"]
 fn natural_text_has_the_asked_length_on_a_real_tokenizer() {
     measure(&url("TOKENLAG_TEST_LLAMA"), "--text prose", 3);
+}
+
+#[test]
+#[ignore = "needs vLLM"]
+fn vllm_is_fitted_and_a_load_that_was_never_sent_is_predicted() {
+    let url = url("TOKENLAG_TEST_VLLM");
+    let fit = tokenlag(format!("fit {url} -i 100-800 -o 20-60 --budget 70s --out out")).run().exits(0);
+    let settings = &fit.summary()["server_settings"];
+    let found = ["max-num-seqs", "max-num-batched-tokens", "kv-cache-tokens"].map(|name| &settings[name]["value"]);
+    assert_eq!(found, [16, 512, 400_000], "{}", fit.stdout);
+
+    let load = "-i 800-2000 -o 40-80 --rate 1 --requests 40";
+    let predicted = fit.then(format!("predict out {load} --json")).run().exits(0).printed();
+    let measured = retried(|| tokenlag(format!("run {url} {load} --out out")).run().exits(0)).summary();
+    for metric in ["ttft_ms", "tpot_ms"] {
+        let [guess, truth] = [&predicted["this_run"], &measured].map(|own| number(&own["metrics"][metric]["p50"]));
+        println!("{metric}: predicted {guess:.1}, measured {truth:.1}");
+        assert!((guess / truth - 1.0).abs() < 0.15, "{metric}");
+    }
 }
