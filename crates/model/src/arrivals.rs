@@ -9,6 +9,8 @@ use tokenlag_core::spec::settings::Pace;
 use tokenlag_core::stats::{count_up_to, median, nearest_rank, sorted};
 use tokenlag_core::time::{from_s, to_s};
 
+use crate::in_flight::most_in_flight;
+
 /// A closed loop replaces four requests in five within this share of a request's time, or these seconds.
 const PROMPTLY: [f64; 2] = [0.05, 0.005];
 /// A Poisson process leaves a gap of so many times its mean once in 160,000.
@@ -24,8 +26,7 @@ const MISMATCH: f64 = 1.5;
 pub fn mark_closed_loop(records: &mut [Record]) {
     let sent: Vec<f64> = records.iter().map(|record| record.sent_s.unwrap_or(record.due_s)).collect();
     let ended = sorted(records.iter().map(|record| record.end_s).collect());
-    let in_flight = |(place, &at_s): (usize, &f64)| (place + 1).saturating_sub(count_up_to(&ended, at_s + 1e-6));
-    let streams = sent.iter().enumerate().map(in_flight).max().unwrap_or(0);
+    let streams = most_in_flight(sent.iter().zip(&*records).map(|(&sent_s, record)| [sent_s, record.end_s])) as usize;
     let delays_s = sorted(sent[streams..].iter().zip(&ended).map(|(sent_s, end_s)| sent_s - end_s).collect());
     let usual_s = median(records.iter().filter_map(|record| record.e2e_ms)).unwrap_or(0.0) / 1e3;
     if delays_s.len() >= 3 && nearest_rank(&delays_s, 0.8) <= Some((PROMPTLY[0] * usual_s).max(PROMPTLY[1])) {

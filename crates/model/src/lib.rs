@@ -11,6 +11,7 @@
 pub mod arrivals;
 pub mod capacity;
 pub mod findings;
+mod in_flight;
 pub mod learn;
 mod least_squares;
 pub mod lengths;

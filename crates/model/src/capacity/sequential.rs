@@ -2,16 +2,17 @@
 
 use tokenlag_core::analysis::backlog::Backlog;
 use tokenlag_core::analysis::judging::Conditions;
-use tokenlag_core::analysis::sample::{Sample, column};
+use tokenlag_core::analysis::sample::Sample;
 use tokenlag_core::analysis::verdict::{Assumption, LimitResult, Verdict};
 use tokenlag_core::record::Outcome;
 use tokenlag_core::spec::settings::Pace;
 use tokenlag_core::spec::slo::{Rule, Slo};
-use tokenlag_core::stats::{count_up_to, median, sorted, trials_needed};
+use tokenlag_core::stats::{median, trials_needed};
 use tokenlag_core::studies::search::{Axis, Estimate, TrialResult, worst_limit_ratio};
 
 use super::search::Search;
 use super::trial::{Trial, settling_s};
+use crate::in_flight::most_in_flight;
 
 /// The first look for a failure, and the growth in requests from each to the next.
 const FIRST_FAIL_LOOK: usize = 8;
@@ -90,9 +91,7 @@ impl<'a> SequentialTest<'a> {
     }
 
     pub fn most_in_flight(&self) -> u32 {
-        let [sent, ended] = [0, 1].map(|end| sorted(column(&self.samples, |sample| Some(sample.flight_s()?[end]))));
-        let each = sent.iter().zip(1_usize..).map(|(&at_s, count)| count.saturating_sub(count_up_to(&ended, at_s)));
-        each.max().unwrap_or(0) as u32
+        most_in_flight(self.samples.iter().filter_map(Sample::flight_s))
     }
 
     /// Takes the news that sending stopped with so many in flight, far more than any load that met the SLO had. That

@@ -1,7 +1,8 @@
 //! Watches probes for failures, which stop their growth, and for a server that has died or hangs.
 
 use tokenlag_core::record::{Outcome, Record};
-use tokenlag_core::stats::{count_up_to, sorted};
+
+use crate::in_flight::most_in_flight;
 
 /// A server hangs if a probe was given up after a silence of so many times what all of it should take, and seconds.
 const SILENCE: [f64; 2] = [3.0, 4.0];
@@ -18,20 +19,12 @@ pub struct Health {
     in_flight: u32,
 }
 
-/// The most at once, of those that the server did not refuse.
-fn most_in_flight(records: &[Record]) -> u32 {
-    let taken = || records.iter().filter(|record| !record.is_refusal());
-    let sent = sorted(taken().map(|record| record.sent_s.unwrap_or(record.due_s)).collect());
-    let ended = sorted(taken().map(|record| record.end_s).collect());
-    let at = |(place, &at_s): (usize, &f64)| (place + 1).saturating_sub(count_up_to(&ended, at_s - 1e-9)) as u32;
-    sent.iter().enumerate().map(at).max().unwrap_or(0)
-}
-
 impl Health {
     /// Takes a probe that should have taken `expected_s`. Returns whether to check that the server is up and idle.
     pub fn add(&mut self, expected_s: f64, records: &[Record]) -> bool {
         let Some(last) = records.iter().max_by(|a, b| a.end_s.total_cmp(&b.end_s)) else { return false };
-        let in_flight = most_in_flight(records);
+        let taken = records.iter().filter(|record| !record.is_refusal());
+        let in_flight = most_in_flight(taken.map(|record| [record.sent_s.unwrap_or(record.due_s), record.end_s]));
         let is_given_up = |record: &Record| matches!(record.outcome, Outcome::Cancelled | Outcome::Timeout);
         // One that is too long for the context is refused at any load.
         let is_fault = |record: &Record| {
