@@ -50,7 +50,9 @@ SERVERS = {
     "dynamo-batch": Server(
         SMALL_BATCH_DYNAMO, "-i 100-1500 -o 10-100 --slo ttft=600ms,tpot=40ms", (6.5, 7, 7.5, 8), "12m"
     ),
-    "dynamo-kv": Server(KV_BOUND_DYNAMO, f"{MIXED} --slo ttft=1s,tpot=40ms --percentile 90", (2.3, 2.5, 2.7, 2.9), "10m"),
+    "dynamo-kv": Server(
+        KV_BOUND_DYNAMO, f"{MIXED} --slo ttft=1s,tpot=40ms --percentile 90", (2.7, 2.9, 3.1, 3.3), "10m"
+    ),
     "llama": Server(
         Setup("llama"), "-i 32-96 -o 8-16 --slo ttft=1500ms,tpot=200ms --percentile 90", (0.21, 0.44), "6m", "15m", 1
     ),

@@ -33,7 +33,9 @@ def measured(run: Any) -> dict[str, dict[str, float]]:
         ],
     }
     return {
-        metric: {name: 1e3 * sorted(seconds)[math.ceil(share * len(seconds)) - 1] for name, share in PERCENTILES.items()}
+        metric: {
+            name: 1e3 * sorted(seconds)[math.ceil(share * len(seconds)) - 1] for name, share in PERCENTILES.items()
+        }
         for metric, seconds in columns.items()
     }
 
@@ -47,13 +49,12 @@ def predicted(binary: Path, model: Path, run: Any) -> Any:
     return summary_of(binary, model.parent, f"predict --warmup 0 {load} --trace", trace, model)["metrics"]
 
 
-def score_pair(binary: Path, folder: Path, rates: tuple[str, str], is_verbose: bool) -> Score:
-    fitted = [min(folder.glob(f"G*_r{rate}_rep*.json.gz")) for rate in rates]
+def score_fit(binary: Path, fitted: list[Path], others: list[Path], is_verbose: bool) -> Score:
     score = Score()
     with tempfile.TemporaryDirectory() as home:
         model = Path(home) / "fit"
         summary_of(binary, Path(home), "fit", *fitted, "--out", model)
-        for path in sorted(set(folder.glob("*.json.gz")) - set(fitted)):
+        for path in others:
             run = json.loads(gzip.decompress(path.read_bytes()))
             cells = score.add(measured(run), predicted(binary, model, run))
             if is_verbose:
@@ -66,14 +67,19 @@ def main() -> None:
     parser.add_argument("binary", type=Path)
     parser.add_argument("runs", type=Path)
     parser.add_argument("--verbose", action="store_true", help="print each run's " + ", ".join(map(" ".join, FIGURES)))
+    parser.add_argument("--report-only", nargs="*", default=[], metavar="FOLDER", help="whose misses do not fail")
     args = parser.parse_args()
-    misses = 0
+    binary, misses = args.binary.resolve(), 0
     for name in ("a40x1", "a40x4"):
+        runs = sorted((args.runs.resolve() / name).glob("*.json.gz"))
         for rates, target in PAIRS:
-            score = score_pair(args.binary.resolve(), args.runs.resolve() / name, rates, args.verbose)
+            pair = [next(path for path in runs if f"_r{rate}_" in path.name) for rate in rates]
+            score = score_fit(binary, pair, [path for path in runs if path not in pair], args.verbose)
             is_missed = statistics.median(score.errors) > target
             print(f"{name} from {' and '.join(rates)}: {score}{', which MISSES its target' * is_missed}", flush=True)
-            misses += is_missed
+            misses += is_missed and name not in args.report_only
+        # What is left even then is how much the server differs from run to run.
+        print(f"{name} from all its runs, none held out: {score_fit(binary, runs, runs, False)}", flush=True)
     sys.exit(misses > 0)
 
 
