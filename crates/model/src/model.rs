@@ -168,7 +168,7 @@ fn validate_costs(costs: &Costs) -> Result<(), String> {
     let prefill =
         [costs.prefill_step, costs.prefill_per_prompt, costs.prefill_per_token, costs.prefill_per_token_squared];
     let others = [costs.prefill_per_small_token, costs.prefill_per_pair, costs.intake, costs.intake_per_token];
-    let by_load = [costs.prefill_per_stream, costs.intake_per_stream, costs.intake_serial];
+    let by_load = [costs.prefill_per_stream, costs.intake_per_stream, costs.intake_serial, costs.host_per_stream];
     expect("tile_tokens", [costs.tile_tokens], 0..=65_536)?;
     expect("a cost in seconds", prefill.into_iter().chain(others).chain(by_load), 0.0..=3600.0)?;
     expect("a share", [costs.overlap, costs.shared_context_saving], 0.0..=1.0)?;

@@ -18,6 +18,8 @@ const CONTEXT_KNOTS: [f64; 6] = [0.0, 0.06, 0.15, 0.3, 0.5, 0.75];
 /// Even in a small model on a CPU, attention costs less than the rest of a prompt that is shorter than this.
 const ATTENTION_TOKENS: f64 = 4000.0;
 
+/// A host keeps up with fewer streams than this.
+const MIN_HOST_BOUND_STREAMS: f64 = 200.0;
 /// So many come first, and are of the front end.
 pub const INTAKE_PARAMETERS: usize = 4;
 
@@ -42,6 +44,7 @@ enum Target {
     Field(fn(&mut Costs) -> &mut f64),
     /// A decode of one short stream.
     Floor,
+    Host,
     /// Of a curve, between two knots.
     Slope(Axis, [f64; 2]),
 }
@@ -83,7 +86,7 @@ impl Parameter {
 
     /// Whether decode steps alone show it.
     pub fn is_of_decode(&self) -> bool {
-        matches!(self.target, Target::Floor | Target::Slope(Axis::Streams | Axis::Context, _))
+        matches!(self.target, Target::Floor | Target::Host | Target::Slope(Axis::Streams | Axis::Context, _))
     }
 }
 
@@ -128,6 +131,11 @@ impl Parameters {
         if observations.has_unshared_decodes() && observations.decodes().any(|step| step.shares_context) {
             all.push(Parameter::share(|costs| &mut costs.shared_context_saving));
         }
+        // Below the device's time it has no slope to follow, so it starts just at the fullest step.
+        let host = residuals.step_s(streams) / streams;
+        if streams > MIN_HOST_BOUND_STREAMS && residuals.step_s(streams) > 2.0 * step_s {
+            all.push(Parameter { is_optional: true, ..Parameter::new(Target::Host, host, host) });
+        }
         let slope_of = |axis, span: [f64; 2], start, cost: f64| {
             Parameter::new(Target::Slope(axis, span), start, cost / (span[1] - span[0]))
         };
@@ -162,6 +170,7 @@ impl Parameters {
             match parameter.target {
                 Target::Field(field) => *field(&mut costs) = value,
                 Target::Floor => floor = value,
+                Target::Host => costs.host_per_stream = value,
                 Target::Slope(axis, [from, to]) => {
                     let (Curve(points), has_floor) = match axis {
                         Axis::Tokens => (&mut costs.by_tokens, true),

@@ -44,6 +44,9 @@ pub struct Costs {
     pub decode_by_context: Curve,
     /// The share of its cost that context saves when another decoding stream has it too.
     pub shared_context_saving: f64,
+    /// The host prepares a step while the device computes the one before, so no step takes less than this a stream.
+    #[serde(default)]
+    pub host_per_stream: f64,
     /// The share by which a step with any prefill takes longer still, at one end of a range.
     #[serde(skip)]
     pub prefill_excess: f64,
@@ -90,6 +93,10 @@ impl Costs {
     }
 
     pub fn step(&self, work: &Work) -> f64 {
+        self.on_device(work).max(self.host_per_stream * f64::from(work.streams))
+    }
+
+    fn on_device(&self, work: &Work) -> f64 {
         let all_tokens = work.prompt_tokens + u64::from(work.streams);
         let shared = self.by_tokens.at(all_tokens.next_multiple_of(self.tile_tokens.max(1).into()) as f64);
         let streams = f64::from(work.streams);
@@ -129,6 +136,7 @@ impl Costs {
             prefill_per_token_squared: self.prefill_per_token_squared * factor,
             prefill_per_pair: self.prefill_per_pair * factor,
             prefill_per_stream: self.prefill_per_stream * factor,
+            host_per_stream: self.host_per_stream * factor,
             decode_by_streams: self.decode_by_streams.times(factor),
             decode_by_context: self.decode_by_context.times(factor),
             ..*self
