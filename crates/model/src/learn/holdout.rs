@@ -3,6 +3,7 @@
 //! Neighbouring requests share their steps, so holding out single requests would flatter the model.
 
 use std::collections::BTreeMap;
+use std::f64::consts::FRAC_PI_2;
 
 use tokenlag_core::stats::{median, normal};
 
@@ -132,7 +133,7 @@ fn shared_errors(misses: &[Miss]) -> [f64; 3] {
     };
     let steady = Some(by_block(|miss| miss.row.is_steady, MIN_BLOCK_REQUESTS))
         .filter(|blocks| blocks.len() >= MIN_STEADY_BLOCKS);
-    let (mut squares, mut all) = ([0.0; 3], 0.0);
+    let (mut sizes, mut all) = ([0.0; 3], 0.0);
     for block in steady.unwrap_or_else(|| by_block(|_| true, 1)) {
         let as_speed = |miss: &Miss| [miss.error / miss.by_speed.max(1.0), miss.row.weight * miss.by_speed.max(1.0)];
         let speed = weighted_median(block.iter().map(as_speed).collect()).unwrap_or(0.0);
@@ -141,12 +142,13 @@ fn shared_errors(misses: &[Miss]) -> [f64; 3] {
             median(own.map(|miss| miss.error - speed * miss.by_speed.max(1.0))).unwrap_or(0.0)
         };
         let weight = block.len() as f64;
-        for (sum, error) in squares.iter_mut().zip([speed, beyond(Figure::Ttft), beyond(Figure::Streaming)]) {
-            *sum += weight * error * error;
+        for (sum, error) in sizes.iter_mut().zip([speed, beyond(Figure::Ttft), beyond(Figure::Streaming)]) {
+            *sum += weight * error.abs();
         }
         all += weight;
     }
-    squares.map(|sum| (normal(0.025) * (sum / f64::max(all, 1.0)).sqrt()).exp_m1())
+    // From their mean size, since a preemption that a replay puts elsewhere makes one load far worse than the rest.
+    sizes.map(|sum| (normal(0.025) * FRAC_PI_2.sqrt() * sum / f64::max(all, 1.0)).exp_m1())
 }
 
 #[cfg(test)]

@@ -13,7 +13,7 @@ const GPU_STREAM_KNOTS: [f64; 8] = [1.0, 8.0, 32.0, 64.0, 128.0, 256.0, 512.0, 1
 const STREAM_KNOTS: [f64; 13] = [1.0, 2.0, 3.0, 5.0, 8.0, 12.0, 18.0, 32.0, 64.0, 128.0, 256.0, 512.0, 1024.0];
 /// As shares of the most context. A GPU reads it at one speed, once there is enough to keep it busy.
 const GPU_CONTEXT_KNOTS: [f64; 2] = [0.0, 0.2];
-const CONTEXT_KNOTS: [f64; 6] = [0.0, 0.06, 0.15, 0.3, 0.5, 0.75];
+const CONTEXT_KNOTS: [f64; 6] = [0.0, 0.06, 0.15, 0.3, 0.5, 0.7];
 
 /// Even in a small model on a CPU, attention costs less than the rest of a prompt that is shorter than this.
 const ATTENTION_TOKENS: f64 = 4000.0;

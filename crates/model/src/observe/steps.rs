@@ -10,6 +10,9 @@ use super::Request;
 
 /// A stream whose gap is this many times the oldest one's has been preempted.
 const STALLED: f64 = 4.0;
+/// So has one that misses a single step, by this factor and these seconds, among at most so many. That is how a full
+/// KV cache looks while it takes turns between streams. A front end's jitter is shorter, or comes with more streams.
+const MISSED_STEP: (f64, f64, usize) = (1.7, 0.025, 64);
 
 /// One gap of the oldest stream. It spans several steps if its chunk held several.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -79,12 +82,15 @@ pub fn find(requests: &[Request], streams: &[Stream], offset: usize) -> Vec<Step
                 shares_context: under_way.iter().filter(|(stream, _)| requests[*stream].prefix_tokens > 0).count() > 1,
                 is_scored: under_way.iter().all(|(stream, _)| requests[*stream].is_scored),
             };
+            let (times, excess_s, most_streams) = MISSED_STEP;
+            let can_miss = tokens == 1.0 && under_way.len() <= most_streams;
             for (stream, next) in &mut under_way {
                 let Stream { prompt_tokens, times_s, tokens, .. } = &streams[*stream];
                 *next += times_s[*next..].iter().take_while(|&&at_s| at_s <= middle_s).count();
                 let [gap_s, per_token_s] = [1.0, f64::from(tokens[*next] - tokens[*next - 1]).max(1.0)]
                     .map(|parts| (times_s[*next] - times_s[*next - 1]) / parts);
-                if gap_s > STALLED * step.seconds && per_token_s > STALLED * step.seconds / step.tokens {
+                let has_missed = can_miss && per_token_s > (times * step.seconds).max(step.seconds + excess_s);
+                if has_missed || gap_s > STALLED * step.seconds && per_token_s > STALLED * step.seconds / step.tokens {
                     step.has_stalled = true;
                     continue;
                 }
