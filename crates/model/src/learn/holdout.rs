@@ -133,22 +133,28 @@ fn shared_errors(misses: &[Miss]) -> [f64; 3] {
     };
     let steady = Some(by_block(|miss| miss.row.is_steady, MIN_BLOCK_REQUESTS))
         .filter(|blocks| blocks.len() >= MIN_STEADY_BLOCKS);
-    let (mut sizes, mut all) = ([0.0; 3], 0.0);
+    let mut sizes = [[0.0; 2]; 3];
     for block in steady.unwrap_or_else(|| by_block(|_| true, 1)) {
         let as_speed = |miss: &Miss| [miss.error / miss.by_speed.max(1.0), miss.row.weight * miss.by_speed.max(1.0)];
         let speed = weighted_median(block.iter().map(as_speed).collect()).unwrap_or(0.0);
+        let of = |figure: Figure| block.iter().filter(move |miss| miss.row.figure == figure);
         let beyond = |figure: Figure| {
-            let own = block.iter().filter(|miss| miss.row.figure == figure);
-            median(own.map(|miss| miss.error - speed * miss.by_speed.max(1.0))).unwrap_or(0.0)
+            let each = of(figure).map(|miss| [miss.error - speed * miss.by_speed.max(1.0), miss.row.weight]);
+            weighted_median(each.collect()).unwrap_or(0.0)
         };
-        let weight = block.len() as f64;
-        for (sum, error) in sizes.iter_mut().zip([speed, beyond(Figure::Ttft), beyond(Figure::Streaming)]) {
-            *sum += weight * error.abs();
+        // Lone requests and bursts count for less than a steady load, here as in the fit.
+        let weight = |figure: Figure| of(figure).map(|miss| miss.row.weight).sum::<f64>();
+        let each = [
+            (speed, Figure::Streaming),
+            (beyond(Figure::Ttft), Figure::Ttft),
+            (beyond(Figure::Streaming), Figure::Streaming),
+        ];
+        for ([sum, all], (error, figure)) in sizes.iter_mut().zip(each) {
+            (*sum, *all) = (*sum + weight(figure) * error.abs(), *all + weight(figure));
         }
-        all += weight;
     }
     // From their mean size, since a preemption that a replay puts elsewhere makes one load far worse than the rest.
-    sizes.map(|sum| (normal(0.025) * FRAC_PI_2.sqrt() * sum / f64::max(all, 1.0)).exp_m1())
+    sizes.map(|[sum, all]| (normal(0.025) * FRAC_PI_2.sqrt() * sum / f64::max(all, 1.0)).exp_m1())
 }
 
 #[cfg(test)]
