@@ -19,9 +19,9 @@ pub const BLOCK_TOKENS: u32 = 64;
 /// Of each request: its prompt, its reply, and the part of its prompt that was meant to be cached.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-pub struct Lengths(Vec<[u32; 3]>);
+pub struct LengthSample(Vec<[u32; 3]>);
 
-impl Lengths {
+impl LengthSample {
     /// They are given so many times over, each in a new order, so that a long run does not repeat itself.
     pub const SHUFFLES: u64 = 100;
 
@@ -83,7 +83,8 @@ mod tests {
     #[test]
     fn a_sample_keeps_the_share_of_long_prompts() {
         let all = (0..30_000).map(|place| [if place % 20 == 0 { 8000 } else { 200 }, 10, 0]).collect();
-        let long = Lengths::sample(all).rows()().take(1000).filter(|row| row.as_ref().unwrap().input_tokens == 8000);
+        let long =
+            LengthSample::sample(all).rows()().take(1000).filter(|row| row.as_ref().unwrap().input_tokens == 8000);
         assert_eq!(long.count(), 50);
     }
 }

@@ -12,7 +12,7 @@ use tokenlag_core::spec::settings::Pace;
 use tokenlag_core::spec::slo::{Objective, Slo};
 use tokenlag_core::stats::{Distribution, PERCENTILES, mean, median, nearest_rank, sorted};
 
-use crate::lengths::Lengths;
+use crate::lengths::LengthSample;
 
 /// A shorter run, in requests or in the time that they take, says little of the long run.
 const MIN_REQUESTS: usize = 100;
@@ -45,7 +45,7 @@ impl MeasuredLoad {
         let is_long =
             samples.len() >= MIN_REQUESTS && samples.last()?.due_s - samples[0].due_s >= MIN_LATENCIES * latency_s;
         let has_kept_up = matches!(load, Pace::Closed { .. }) || !Backlog::of(&samples).is_growing();
-        let lengths: Vec<[u32; 3]> = records().map(Lengths::of_record).collect::<Option<_>>()?;
+        let lengths: Vec<[u32; 3]> = records().map(LengthSample::of_record).collect::<Option<_>>()?;
         let percentiles = |metric: Metric| {
             let values = sorted(column(&samples, |sample| sample.get(metric)));
             let each = PERCENTILES.map(|(_, share)| nearest_rank(&values, share).unwrap_or(0.0));

@@ -9,7 +9,7 @@ use tokenlag_core::spec::workload::Workload;
 use tokenlag_core::stats::Interval;
 
 use crate::findings::Findings;
-use crate::lengths::Lengths;
+use crate::lengths::LengthSample;
 use crate::measured::MeasuredLoad;
 use crate::settings::{ServerSettings, Setting, SettingValue};
 use crate::unmodelled::UnmodelledBehaviour;
@@ -30,8 +30,8 @@ pub struct ServerModel {
     /// The one that it was fitted around, which a prediction takes unless it is given another.
     pub workload: Workload,
     /// They stand for that workload where it came from a file.
-    #[serde(default, skip_serializing_if = "Lengths::is_empty")]
-    pub lengths: Lengths,
+    #[serde(default, skip_serializing_if = "LengthSample::is_empty")]
+    pub lengths: LengthSample,
     /// The saved runs that it was fitted to.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub measured_loads: Vec<MeasuredLoad>,

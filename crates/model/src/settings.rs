@@ -24,6 +24,7 @@ pub enum Setting {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schema", schemars(rename = "SettingSource"))]
 #[serde(rename_all = "snake_case")]
 pub enum Source {
     /// From the user.

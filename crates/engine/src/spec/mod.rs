@@ -133,7 +133,7 @@ pub struct WorkloadSpec {
     pub tokenizer: Option<String>,
     pub salt: Option<u64>,
     /// What a model has a sample of lengths of, and that sample. It stands in for a dataset.
-    pub(crate) sample: Option<(String, tokenlag_model::lengths::Lengths)>,
+    pub(crate) sample: Option<(String, tokenlag_model::lengths::LengthSample)>,
 }
 
 #[derive(Clone, Default)]

@@ -9,7 +9,7 @@ use tokenlag_core::spec::labels::Labels;
 use tokenlag_core::spec::limits;
 use tokenlag_core::spec::settings::Settings;
 use tokenlag_core::spec::workload::Workload;
-use tokenlag_model::lengths::Lengths;
+use tokenlag_model::lengths::LengthSample;
 use tokenlag_model::measured::MeasuredLoad;
 use tokenlag_model::model::ServerModel;
 use tokenlag_model::prediction::FitSummary;
@@ -103,7 +103,7 @@ impl Engine<'_> {
                 (run.manifest.settings.load.pace, run.manifest.settings.workload.turns() > 1, after_s);
             run.read(count, self.observer, |mut records| {
                 gathering.measured_loads.extend(MeasuredLoad::of(pace, &records).filter(|_| !has_turns));
-                lengths.extend(records.iter().filter(|_| needs_lengths).filter_map(Lengths::of_record));
+                lengths.extend(records.iter().filter(|_| needs_lengths).filter_map(LengthSample::of_record));
                 for (index, record) in (gathering.written()..).zip(&mut records) {
                     record.index = index;
                     record.shift(shift_s);
@@ -112,7 +112,7 @@ impl Engine<'_> {
                 fault = fault.take().or(gathering.add(&mut records).err().map(ClientFault::from));
             })?;
         }
-        gathering.lengths = Lengths::sample(lengths);
+        gathering.lengths = LengthSample::sample(lengths);
         if let Some(model) = earlier {
             gathering.lengths = model.lengths;
             gathering.measured_loads.extend(model.measured_loads);

@@ -5,7 +5,7 @@ use tokenlag_core::record::Record;
 use tokenlag_core::record::manifest::{Ended, Manifest, Provenance, StopReason};
 use tokenlag_core::spec::settings::{Load, Pace};
 use tokenlag_model::learn::{Learnt, learn};
-use tokenlag_model::lengths::Lengths;
+use tokenlag_model::lengths::LengthSample;
 use tokenlag_model::measured::MeasuredLoad;
 use tokenlag_model::model::{FORMAT, ServerModel};
 use tokenlag_model::observe::Observations;
@@ -26,7 +26,7 @@ pub struct Gathering {
     pub observations: Observations,
     /// What was seen apart from the records.
     pub unmodelled: Vec<UnmodelledBehaviour>,
-    pub lengths: Lengths,
+    pub lengths: LengthSample,
     pub measured_loads: Vec<MeasuredLoad>,
 }
 

@@ -11,7 +11,7 @@ use tokenlag_core::stats::{mean, nearest_rank, sorted};
 
 use super::demand::Demand;
 use super::running_estimate::RunningEstimate;
-use crate::lengths::Lengths;
+use crate::lengths::LengthSample;
 
 /// How many of the workload's requests may be sent. Each is sent once at most, since a repeat would hit the cache.
 const MAX_SENT: usize = 4000;
@@ -64,10 +64,10 @@ impl Stretches {
     }
 
     /// With a dataset's prompts as the server would count them.
-    pub fn lengths(&self) -> Lengths {
+    pub fn lengths(&self) -> LengthSample {
         let scale = if self.counted[0] > 0.0 { self.counted[1] / self.counted[0] } else { 1.0 };
         let scaled = |tokens: u32| (f64::from(tokens) * scale).round() as u32;
-        Lengths::sample(
+        LengthSample::sample(
             self.lengths.iter().map(|&[input, output, cached]| [scaled(input), output, scaled(cached)]).collect(),
         )
     }

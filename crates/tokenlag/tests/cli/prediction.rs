@@ -127,7 +127,8 @@ fn the_closed_loops_of_other_tools_are_learnt_from() {
         let ran = tokenlag("fit theirs.json --out out").file("theirs.json", &text).run().exits(0);
         assert_eq!(number(&ran.summary()["fitted"]["findings"]["decode_ms"]["value"]).round(), step_ms);
         let is_stated = ran.summary()["server_settings"]["max-num-seqs"]["source"] == "stated";
-        assert!(is_stated == text.contains("server_info") && !ran.everything().contains("sk-quite-secret"));
+        std::fs::remove_file(ran.path("theirs.json")).unwrap();
+        assert_eq!((is_stated, ran.everything().contains("sk-quite-secret")), (text.contains("server_info"), false));
     }
 }
 

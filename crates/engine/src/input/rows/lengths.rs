@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use tokenlag_core::plan::{Row, Rows};
 use tokenlag_core::spec::file::FileFacts;
 use tokenlag_core::stats::mean;
-use tokenlag_model::lengths::{BLOCK_TOKENS, Lengths};
+use tokenlag_model::lengths::{BLOCK_TOKENS, LengthSample};
 
 use super::RowFile;
 use crate::input::Tokenizer;
@@ -22,17 +22,17 @@ struct Memo {
 
 impl RowFile {
     /// `name` says what they are a sample of.
-    pub fn of_sample(lengths: &Lengths, name: String) -> Self {
+    pub fn of_sample(lengths: &LengthSample, name: String) -> Self {
         let mut sizes: HashMap<u32, [u64; 2]> = HashMap::new();
         for [input, output, _] in lengths.iter() {
-            sizes.entry(input + output).or_default().iter_mut().for_each(|count| *count += Lengths::SHUFFLES);
+            sizes.entry(input + output).or_default().iter_mut().for_each(|count| *count += LengthSample::SHUFFLES);
         }
         let [mean_input_tokens, mean_output_tokens] =
             [0, 1].map(|part| mean(lengths.iter().map(|own| own[part].into())).unwrap_or(1.0).round() as u32);
         let facts = FileFacts {
             path: name,
             format: "sample of lengths".to_owned(),
-            rows: lengths.iter().len() as u64 * Lengths::SHUFFLES,
+            rows: lengths.iter().len() as u64 * LengthSample::SHUFFLES,
             mean_input_tokens,
             mean_output_tokens,
             block_tokens: lengths.has_cached().then_some(BLOCK_TOKENS),
