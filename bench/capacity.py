@@ -9,10 +9,10 @@ Results that OUT already holds are kept. All parts take about five hours.
 import argparse
 import json
 import math
-import statistics
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -93,8 +93,7 @@ class Bench:
             f"{name}: the long runs came to",
             *(f"{r:.2f} at {rate}/s" for r, rate in zip(ratios, server.rates, strict=True)),
         )
-        line = statistics.linear_regression([math.log(rate) for rate in server.rates], [math.log(r) for r in ratios])
-        truth = math.exp(-line.intercept / line.slope)
+        truth = crossing(server.rates, ratios)
         for each in results[: server.searches]:
             capacity, passed = each["capacity"], each["capacity"]["passed"] or 0
             low, high = capacity["range"]
@@ -120,6 +119,17 @@ class Bench:
 
 def limit_ratio(run: Any) -> float:
     return float(max(limit["observed_ms"] / limit["limit_ms"] for limit in run["slo"]["limits"]))
+
+
+def crossing(rates: Sequence[float], ratios: Sequence[float]) -> float:
+    """The rate at which the ratio reaches one, between its two neighbours.
+
+    The curve bends upwards, so a line through far points would cross too early. Sorting evens out chance.
+    """
+    for (low, under), (high, over) in pairwise(zip(rates, sorted(ratios), strict=True)):
+        if under <= 1 < over:
+            return float(low * (high / low) ** (math.log(under) / math.log(under / over)))
+    raise RuntimeError(f"the rates {rates} do not lie on both sides of the capacity")
 
 
 def simulated() -> None:
