@@ -9,7 +9,7 @@ use tokenlag_core::stats::{Interval, TAIL_ALPHA, mean, normal, student};
 use tokenlag_core::text::count;
 
 use crate::model::{Fitted, ServerModel};
-use crate::scheduler::{Balancer, Batching, Costs, Fleet, Profile, Replica, Reporting, Work};
+use crate::scheduler::{Balancer, Batching, Costs, Fleet, Mixing, Profile, Replica, Reporting, Work};
 
 /// No server repeats itself more closely than these shares: in speed, in any one figure, and in TTFT.
 const MIN_SPEED_ERROR: f64 = 0.02;
@@ -135,7 +135,8 @@ impl<'a> ModelBounds<'a> {
         let of_prompt = |tokens: f64| {
             let chunk = tokens.min(scheduler.step_tokens.map_or(tokens, f64::from)).max(1.0);
             let (prompt_tokens, token_pairs) = (chunk as u64, chunk * tokens / 2.0);
-            let (streams, context) = ((streams / 2.0) as u32, (context / 2.0) as u64);
+            let beside = if scheduler.mixing == Mixing::Paused { 0.0 } else { 0.5 };
+            let (streams, context) = ((beside * streams) as u32, (beside * context) as u64);
             let work = Work { prompts_begun: 1, prompt_tokens, token_pairs, streams, context, ..Work::default() };
             self.disagreement(|costs| costs.step(&work))
         };
