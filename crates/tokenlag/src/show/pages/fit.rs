@@ -1,9 +1,9 @@
 //! The page of a fit.
 
 use tokenlag_core::text::{count, counted, figure, percent};
-use tokenlag_model::findings::ServerLimit;
 use tokenlag_model::model::Fitted;
 use tokenlag_model::prediction::FitSummary;
+use tokenlag_model::settings::{ServerSettings, Setting, Source};
 
 use super::prediction::{NOT_DESCRIBED, sheet, steps_table};
 use crate::show::charts;
@@ -57,17 +57,22 @@ pub fn page(summary: &FitSummary) -> Page {
         ))
     }));
     page.tone = if summary.warnings.is_empty() { Tone::Good } else { Tone::Doubtful };
-    page.tiles = tiles(fitted);
+    page.tiles = tiles(fitted, &model.server_settings);
     page
 }
 
-fn tiles(fitted: &Fitted) -> Vec<Tile> {
+fn tiles(fitted: &Fitted, settings: &ServerSettings) -> Vec<Tile> {
     let findings = &fitted.findings;
-    let limit = |label: &str, limit: ServerLimit, unit| Tile {
-        label: label.to_owned(),
-        value: limit.value.map_or(format!("≥ {}", count(limit.at_least)), count),
-        unit,
-        note: if limit.value.is_some() { "reached" } else { "not reached" }.to_owned(),
+    let limit = |label: &str, setting: Setting, unit| {
+        let own = settings.get(&setting)?;
+        let note = match own.source {
+            Source::Known => "as given",
+            Source::Stated => "as the server states",
+            Source::Measured => "measured",
+            Source::NotReached => "not reached",
+        };
+        let value = own.value.map_or(format!("≥ {}", count(own.range.low.unwrap_or(1))), count);
+        Some(Tile { label: label.to_owned(), value, unit, note: note.to_owned() })
     };
     let prefill = findings.prefill.first().map(|speed| Tile {
         label: "Prefill".to_owned(),
@@ -81,6 +86,7 @@ fn tiles(fitted: &Fitted) -> Vec<Tile> {
         unit: "ms",
         note: format!("for {}", counted(findings.lightest_streams.into(), "stream")),
     };
-    let limits = [limit("Batch limit", findings.max_batch, "streams"), limit("KV limit", findings.kv_tokens, "tokens")];
-    limits.into_iter().chain(prefill).chain([decode]).collect()
+    let limits =
+        [limit("Batch limit", Setting::MaxNumSeqs, "streams"), limit("KV limit", Setting::KvCacheTokens, "tokens")];
+    limits.into_iter().flatten().chain(prefill).chain([decode]).collect()
 }

@@ -64,7 +64,8 @@ pub fn page(prediction: &Prediction) -> Page {
         page.tone = tone_of(verdict);
     }
     page.verdict.extend(prediction.needed.map(|needed| replicas_sentence(needed, prediction.replicas_estimate)));
-    let check = prediction.replicas_check.iter();
+    let check =
+        prediction.replicas_check.iter().filter(|_| prediction.needed.is_some_and(|own| own.replicas_needed > Some(1)));
     page.verdict.extend(check.map(|command| format!("To load one of them as a round-robin balancer would: {command}")));
     for caution in loads().flat_map(|load| &load.cautions) {
         if !warnings.contains(caution) {
