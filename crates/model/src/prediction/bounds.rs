@@ -14,7 +14,7 @@ use crate::scheduler::{Balancer, Batching, Costs, Fleet, Mixing, Profile, Replic
 /// No server repeats itself more closely than these shares: in speed, in any one figure, and in TTFT.
 const MIN_SPEED_ERROR: f64 = 0.02;
 const MIN_BIAS: f64 = 0.03;
-const MIN_TTFT_BIAS: f64 = 0.07;
+const MIN_TTFT_BIAS: f64 = 0.05;
 /// The share of a KV cache that may be lost to half-empty blocks, which the model does not have.
 const KV_ERROR: f64 = 0.02;
 /// Tokenising runs on the host's processors, whose speed varies far more than an accelerator's.
