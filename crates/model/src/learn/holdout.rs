@@ -174,6 +174,6 @@ mod tests {
             (0..80).map(miss).collect()
         };
         let percents = |ttft_excess| shared_errors(&misses(ttft_excess)).map(|share| (share * 100.0).round());
-        assert_eq!([0.0, 0.05].map(percents), [[2.0, 0.0, 0.0], [2.0, 10.0, 0.0]]);
+        assert_eq!([0.0, 0.05].map(percents), [[2.0, 0.0, 0.0], [2.0, 13.0, 0.0]]);
     }
 }

@@ -30,6 +30,8 @@ const STEPS_SHARE: f64 = 0.4;
 /// The same for steps with a prefill, once there are the first of these numbers. No more than the second are used.
 const PREFILLS_SHARE: f64 = 0.4;
 const PREFILLS: [usize; 2] = [80, 600];
+/// A few times the costs that they have to show.
+const MIN_TIMED_PREFILLS: usize = 25;
 /// Loads are held out whole. Where there are under half this many, each is cut into long spans, to make this many.
 const MIN_BLOCKS: usize = 8;
 
@@ -210,7 +212,7 @@ impl<'a> Residuals<'a> {
 
     /// Whether the steps alone show what a prefill costs.
     pub fn has_timed_prefills(&self) -> bool {
-        self.observations.prefills.len() >= PREFILLS[0]
+        self.observations.prefills.len() >= MIN_TIMED_PREFILLS
     }
 
     /// One for each row.

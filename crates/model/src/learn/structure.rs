@@ -28,6 +28,8 @@ const STARTS: [(Shape, Mixing); 5] = [
 /// Where no request met an idle server, prefill starts at the best of these shares of a rough bound.
 const PREFILL_SHARES: [f64; 7] = [1.0, 0.6, 0.35, 0.2, 0.1, 0.05, 0.02];
 const MAX_ROUNDS: usize = 3;
+/// Tuning can lower a replay's mean error by this much just by moving requests to luckier steps.
+const REPLAY_LUCK: f64 = 0.002;
 const TRAITS: [Trait; 9] = [
     Trait::Batch,
     Trait::Kv,
@@ -139,7 +141,8 @@ impl<'a> Structure<'a> {
     fn polish(&mut self) {
         let by_steps = self.tuner.fitted_to_steps(self.best.hypothesis, self.best.values.clone());
         let by_steps = self.tuner.with_intake_tuned(by_steps, &self.slopes);
-        if !is_clearly_better(&self.tuner, &self.best, &by_steps) {
+        let is_slight = by_steps.loss - self.best.loss < REPLAY_LUCK * self.tuner.weights.iter().sum::<f64>();
+        if is_slight || !is_clearly_better(&self.tuner, &self.best, &by_steps) {
             self.best = by_steps;
         }
     }
