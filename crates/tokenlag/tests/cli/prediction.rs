@@ -101,14 +101,17 @@ fn a_run_of_the_first_release_is_learnt_from_and_no_limit_is_claimed_that_it_did
     assert!(ran.stdout.contains("did not reach") && ran.records().len() == 24);
 }
 
-/// The fixture's own requests, as the given tool would have saved them.
+/// A closed loop of four on `tokenlag sim --max-batch 2`, as the given tool would have saved it. It opens in the
+/// middle of the load, which a file with no times never does. So that one has its requests one at a time.
 fn as_result_of(backend: &str, has_times: bool) -> String {
-    let records = json_lines(&std::fs::read_to_string(fixture().with_file_name("run").join("requests.jsonl")).unwrap());
+    let step = fixture().with_file_name("guided-capacity").join("step-002");
+    let mut records = json_lines(&std::fs::read_to_string(step.join("requests.jsonl")).unwrap());
+    records.sort_by_key(|record| record["index"].as_u64());
     let column = |of: &dyn Fn(&Value) -> Value| records.iter().map(of).collect::<Value>();
     let seconds = |ms: &Value| json!(number(ms) / 1e3);
     let mut result = json!({
-        "backend": backend, "request_rate": "inf", "max_concurrency": 3, "duration": 9.0,
-        "server_info": {"max_running_requests": 8, "api_key": "sk-quite-secret"},
+        "backend": backend, "request_rate": "inf", "max_concurrency": if has_times { 4 } else { 1 }, "duration": 9.0,
+        "server_info": {"max_running_requests": 2, "api_key": "sk-quite-secret"},
         "input_lens": column(&|own| own["input_tokens"].clone()),
         "output_lens": column(&|own| own["output_tokens"].clone()),
         "ttfts": column(&|own| seconds(&own["ttft_ms"])),
