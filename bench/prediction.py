@@ -3,7 +3,7 @@
 
     bench/prediction.py target/release/tokenlag OUT [SERVER...]
 
-Results that OUT already holds are kept, so a second call only predicts. All servers take about an hour.
+Results that OUT already holds are kept, so a second call only predicts. All servers take about two hours.
 """
 
 import argparse
