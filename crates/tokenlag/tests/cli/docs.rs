@@ -23,7 +23,7 @@ fn shortening(command: &str, line: &str) -> Option<&'static str> {
         "run" | "sweep" | "ab" => "--requests 2 --warmup 0",
         // No machine can prove that percentile in that time.
         "capacity" => "--budget 2s --percentile 99.99",
-        "fit" if line.contains("localhost") => "--budget 1ms",
+        "fit" if line.contains("localhost") => "--max-total-tokens 1000",
         "watch" => "--every 100ms --requests 2",
         "sim" => "--port 0 --log sim.jsonl",
         _ => "",
