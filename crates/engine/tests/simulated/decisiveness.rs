@@ -101,7 +101,7 @@ fn five_minutes_give_an_estimate_and_a_proof_on_each_kind_of_server() {
 }
 
 #[test]
-#[ignore = "the manual's table, which bench/capacity.py runs"]
+#[ignore = "it is long, and bench/capacity.py runs it"]
 fn four_hundred_servers() {
     let scores = [report("5 minutes", &search(1000..1400, 300.0)), report("15 minutes", &search(1000..1100, 900.0))];
     for (score, worst) in scores {

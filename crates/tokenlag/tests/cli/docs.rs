@@ -23,7 +23,7 @@ fn shortening(command: &str, line: &str) -> Option<&'static str> {
         "run" | "sweep" | "ab" => "--requests 2 --warmup 0",
         // No machine can prove that percentile in that time.
         "capacity" => "--budget 2s --percentile 99.99",
-        "fit" if line.contains("localhost") => "--max-total-tokens 1000",
+        "fit" if line.contains("localhost") => "--no-probe --model sim --max-total-tokens 200",
         "watch" => "--every 100ms --requests 2",
         "sim" => "--port 0 --log sim.jsonl",
         _ => "",
@@ -94,7 +94,8 @@ fn follow(page: &str, sims: &[Simulator; 2]) -> usize {
             });
             assert!(!ran.stdout.is_empty() && !ran.stdout.contains("No request succeeded"), "{line}\n{}", ran.stdout);
             if line.starts_with("fit ") && line.contains("--out my-fit") {
-                std::fs::copy(crate::prediction::fixture().join("model.json"), home.path("my-fit/model.json")).unwrap();
+                let model = in_repository("crates/tokenlag/tests/fixtures/model-format-2/model.json");
+                std::fs::copy(model, home.path("my-fit/model.json")).unwrap();
             }
             count += 1;
         }
