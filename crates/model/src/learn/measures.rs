@@ -22,6 +22,8 @@ const MIN_ERROR: f64 = 0.01;
 const MAX_MEASURED_RATIO: f64 = 1.3;
 /// Nor is a budget, if the longest gaps were this many times what it allows.
 const MAX_GAP_RATIO: f64 = 2.5;
+/// No engine has a smaller budget by default.
+const MIN_USUAL_BUDGET: u32 = 256;
 /// The cost of context is told from that of streams if it varied by this share of its most, at one number of streams.
 const MIN_CONTEXT_SPREAD: f64 = 0.4;
 
@@ -69,7 +71,10 @@ fn explains_long_gaps(structure: &Structure) -> bool {
     let residuals = structure.tuner.residuals;
     let timings = residuals.replay.timings(&structure.profile());
     let rows = || residuals.rows.iter().filter(|row| row.figure == Figure::MaxGap && row.is_steady);
-    let long = |gaps_s: Vec<f64>| nearest_rank(&sorted(gaps_s), 0.9).unwrap_or(0.0);
+    // Few prompts may be long. But a stall can reach as few streams, so only an unlikely budget is held to them.
+    let is_unlikely = structure.best.hypothesis.scheduler.step_tokens.is_some_and(|own| own < MIN_USUAL_BUDGET);
+    let share = if is_unlikely { 0.99 } else { 0.9 };
+    let long = |gaps_s: Vec<f64>| nearest_rank(&sorted(gaps_s), share).unwrap_or(0.0);
     let seen_s = long(rows().map(|row| residuals.observations.requests[row.subject].seen.max_gap).collect());
     seen_s <= MAX_GAP_RATIO * long(rows().map(|row| timings[row.subject].max_gap).collect())
 }
