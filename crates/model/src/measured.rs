@@ -13,6 +13,7 @@ use tokenlag_core::spec::slo::{Objective, Slo};
 use tokenlag_core::stats::{Distribution, PERCENTILES, mean, median, nearest_rank, sorted};
 
 use crate::lengths::LengthSample;
+use crate::prediction::METRICS;
 
 /// A shorter run, in requests or in the time that they take, says little of the long run.
 const MIN_REQUESTS: usize = 100;
@@ -21,7 +22,6 @@ const MIN_LATENCIES: f64 = 3.0;
 const SAME_LENGTH: f64 = 0.15;
 /// Loads are the same if they are within this share.
 const SAME_LOAD: f64 = 0.02;
-const METRICS: [Metric; 5] = [Metric::Ttft, Metric::TtftFromDue, Metric::Tpot, Metric::E2e, Metric::MaxGap];
 
 /// A steady load that the server kept up with.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

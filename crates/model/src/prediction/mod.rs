@@ -7,6 +7,7 @@ mod summary;
 
 pub use bounds::{Bias, ModelBounds, Reach};
 pub use forecaster::{Deployment, Forecaster, RunLoop, is_steady, meets};
+pub(crate) use simulation::METRICS;
 pub use simulation::{Simulation, judged_ms, metrics};
 pub use summary::{
     AtLoad, FitSummary, OfferedLoad, PredictedCapacity, PredictedThroughput, PredictedVerdict, Prediction, ThisRun,

@@ -13,7 +13,7 @@ use tokenlag_core::text::percent;
 
 use super::{Bias, ModelBounds, PredictedThroughput, Reach};
 
-const METRICS: [Metric; 5] = [Metric::Ttft, Metric::TtftFromDue, Metric::Tpot, Metric::E2e, Metric::MaxGap];
+pub(crate) const METRICS: [Metric; 5] = [Metric::Ttft, Metric::TtftFromDue, Metric::Tpot, Metric::E2e, Metric::MaxGap];
 /// The share of a steady load that is left out at its start, while its queues fill.
 const WARMUP_SHARE: f64 = 0.15;
 /// The parts that it is cut into, to see how much of a figure is chance.
