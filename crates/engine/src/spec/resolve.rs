@@ -237,6 +237,11 @@ impl TargetSpec {
 }
 
 impl LoadSpec {
+    /// Whether it lists any rate, concurrency or speed.
+    pub(crate) fn is_given(&self) -> bool {
+        !(self.rates.is_empty() && self.concurrency.is_empty() && self.speeds.is_empty())
+    }
+
     pub(crate) fn replay(&self, speed: f64) -> Pace {
         Pace::Trace { speed, max_concurrency: self.max_concurrency }
     }

@@ -58,7 +58,7 @@ impl Engine<'_> {
         let confidence = spec.judging.confidence;
         spec.judging.confidence.take_if(|_| spec.judging.slo.is_none());
         let spec = &spec;
-        let has_load = !(spec.load.rates.is_empty() && spec.load.concurrency.is_empty() && spec.load.speeds.is_empty());
+        let has_load = spec.load.is_given();
         let (axis, _) = axis_and_start(spec)?;
         let mut resolved =
             if has_load || axis != Axis::Rate { spec.resolve() } else { spec.resolve_at(spec.load.open(1.0)?) }?;
