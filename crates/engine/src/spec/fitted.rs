@@ -28,13 +28,11 @@ impl RunSpec {
         };
         // A sample has no order, so it can't hold turns.
         let has_turns = fitted.turns() > 1 && own.turns.is_none();
-        let whole = Self::of_workload(fitted.clone()).ok().filter(|_| has_turns && Path::new(&file.path).exists());
-        if let Some(whole) = whole.filter(|_| own.output_tokens.is_empty()) {
+        let takes_file = has_turns && own.output_tokens.is_empty() && Path::new(&file.path).exists();
+        if takes_file && let Ok(whole) = Self::of_workload(fitted.clone()) {
             *own =
                 WorkloadSpec { context_tokens: own.context_tokens, tokenizer: own.tokenizer.take(), ..whole.workload };
-            let has_load =
-                !(spec.load.rates.is_empty() && spec.load.concurrency.is_empty() && spec.load.speeds.is_empty());
-            spec.study.over = spec.study.over.or((!has_load).then_some(Axis::Rate));
+            spec.study.over = spec.study.over.or((!spec.load.is_given()).then_some(Axis::Rate));
             return (spec, None);
         }
         own.take_lengths(model);
