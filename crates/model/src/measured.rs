@@ -38,8 +38,11 @@ pub struct MeasuredLoad {
 }
 
 impl MeasuredLoad {
-    /// `None` unless the run was long enough, whole and without failures.
+    /// `None` unless the run was long enough, whole, and without failures or `--cancel`.
     pub fn of(load: Pace, records: &[Record]) -> Option<Self> {
+        if records.iter().any(|record| record.dropped) {
+            return None;
+        }
         // Requests that a fit cancels are not the server's failures.
         let records = || records.iter().filter(|record| record.outcome != Outcome::Cancelled);
         let mut samples: Vec<Sample> = records().map(Sample::of).collect();

@@ -69,7 +69,8 @@ impl<'a> Predictor<'a> {
     /// The saved runs behind the model that differ from `settings` in their load's amount alone.
     fn measured_like(&mut self, settings: &Settings) -> Result<MeasuredLoads<'a>> {
         let all = &self.fleet.bounds.model.measured_loads;
-        if all.is_empty() || !self.fleet.is_as_fitted() || settings.workload.turns() > 1 || !is_steady(settings) {
+        let is_plain = settings.workload.turns() == 1 && settings.load.cancel_share.is_none() && is_steady(settings);
+        if all.is_empty() || !self.fleet.is_as_fitted() || !is_plain {
             return Ok(MeasuredLoads(Vec::new()));
         }
         let load = Load { requests: Some(LENGTH_SAMPLE), ..Load::at(Pace::Closed { concurrency: 1 }) };

@@ -105,7 +105,7 @@ fn slices(samples: &[Sample]) -> Vec<Slice> {
         |span: fn(&Sample) -> Option<[f64; 2]>| Occupancy::new(samples.iter().filter_map(span), edges.iter().copied());
     let in_flight = count(Sample::flight_s);
     let streaming = count(Sample::streaming_s);
-    let failed = count(|sample| (!sample.is_ok()).then_some([sample.due_s; 2]));
+    let failed = count(|sample| sample.is_failed().then_some([sample.due_s; 2]));
     let slice = |span: [f64; 2]| Slice {
         middle_s: span[0].midpoint(span[1]),
         in_flight: in_flight.mean_within(span),

@@ -44,7 +44,7 @@ impl ConversationTally {
         let own = self.unfinished.entry(place.id).or_insert(start);
         (own.from_s, own.to_s) = (own.from_s.min(due_s), own.to_s.max(last_s));
         own.waited_s = own.waited_s + last_s - due_s;
-        own.successes = own.successes.saturating_add((record.outcome == Outcome::Ok).into());
+        own.successes = own.successes.saturating_add((record.outcome == Outcome::Ok || record.dropped).into());
         own.has_failed |= !matches!(record.outcome, Outcome::Ok | Outcome::Cancelled);
         if own.successes == place.of {
             self.completed.push([own.from_s, (own.to_s - own.from_s) * 1e3, own.waited_s * 1e3]);

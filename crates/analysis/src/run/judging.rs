@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 
-use tokenlag_core::record::Outcome;
 use tokenlag_core::spec::settings::Pace;
 use tokenlag_core::spec::slo::{Objective, Rule, Scope, Slo, SloMetric};
 
@@ -41,12 +40,15 @@ impl Conditions {
 
 impl Sample {
     /// What a limit is compared with: infinite for a failed request, `None` for one that lacks the figure.
-    /// Waits count from when the request was due, so that a backlog in the client can't hide.
+    /// Waits count from when the request was due, so that a backlog in the client can't hide. A dropped request is
+    /// judged on what it had by then.
     pub fn judged_ms(&self, metric: SloMetric) -> Option<f64> {
         match metric {
-            _ if !self.is_ok() => Some(f64::INFINITY),
+            _ if self.is_failed() => Some(f64::INFINITY),
+            SloMetric::Ttft if self.is_dropped() => self.so_far(Metric::TtftFromDue).or(Some(self.span_ms.into())),
+            SloMetric::E2e if self.is_dropped() => Some(self.span_ms.into()),
             SloMetric::E2e => self.e2e_from_due_ms(),
-            _ => Metric::limited_by(metric).map_or(Some(0.0), |figure| self.get(figure)),
+            _ => Metric::limited_by(metric).map_or(Some(0.0), |figure| self.so_far(figure)),
         }
     }
 
@@ -60,7 +62,7 @@ impl Sample {
 
     pub fn meets(&self, slo: &Slo) -> bool {
         let mut own = slo.limits.iter().filter(|limit| is_in(limit.class, self));
-        self.is_ok() && own.all(|limit| self.judged_ms(limit.metric).is_none_or(|ms| ms <= limit.limit_ms))
+        !self.is_failed() && own.all(|limit| self.judged_ms(limit.metric).is_none_or(|ms| ms <= limit.limit_ms))
     }
 
     /// Whether it missed a limit even at the best end of its error.
@@ -239,8 +241,8 @@ impl Judge<'_> {
 
     fn fails(&self, limit: Objective, misses: f64, factor: f64) -> bool {
         // A request that tokenlag stopped stands in the way of a pass, but is no evidence against the server.
-        let cancelled = self.samples.iter().filter(|sample| sample.outcome == Outcome::Cancelled).count() as f64;
-        let errors = self.samples.iter().filter(|sample| !sample.is_ok()).count() as f64;
+        let cancelled = self.samples.iter().filter(|sample| sample.is_cut_off()).count() as f64;
+        let errors = self.samples.iter().filter(|sample| sample.is_failed()).count() as f64;
         let too_many = |misses: f64, factor: f64| {
             let count = self.samples.len() as f64;
             chance_of_at_least((misses - cancelled) / factor, count / factor, limit.allowed_misses()) <= self.alpha

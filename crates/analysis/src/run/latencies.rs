@@ -28,8 +28,16 @@ pub struct Counts {
     pub total: u64,
     pub ok: u64,
     pub failed: u64,
+    /// Those that `--cancel` ended, which are neither.
+    #[serde(skip_serializing_if = "is_zero")]
+    #[cfg_attr(feature = "schema", schemars(default))]
+    pub dropped: u64,
     /// Only the outcomes that occurred.
     pub by_outcome: BTreeMap<Outcome, u64>,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl<'a> Sum<&'a Counts> for Counts {
@@ -39,6 +47,7 @@ impl<'a> Sum<&'a Counts> for Counts {
             all.total += part.total;
             all.ok += part.ok;
             all.failed += part.failed;
+            all.dropped += part.dropped;
             for (outcome, count) in &part.by_outcome {
                 *all.by_outcome.entry(*outcome).or_default() += count;
             }
@@ -52,8 +61,10 @@ impl Latencies {
         let mut requests = Counts::default();
         for sample in samples.clone() {
             requests.total += 1;
-            *if sample.is_ok() { &mut requests.ok } else { &mut requests.failed } += 1;
-            *requests.by_outcome.entry(sample.outcome).or_default() += 1;
+            requests.ok += u64::from(sample.is_ok());
+            requests.failed += u64::from(sample.is_failed());
+            requests.dropped += u64::from(sample.is_dropped());
+            *requests.by_outcome.entry(sample.outcome()).or_default() += 1;
         }
         let metric = |figure: Metric| {
             (figure.key().to_owned(), Distribution::of(&column(samples.clone(), |sample| sample.get(figure))))

@@ -64,6 +64,9 @@ impl FailureStreak {
             (self.length, self.any_succeeded) = (0, true);
             return false;
         }
+        if sample.is_dropped() {
+            return false;
+        }
         if self.length == 0 {
             self.started_s = sample.due_s;
         }

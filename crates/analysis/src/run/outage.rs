@@ -58,7 +58,7 @@ fn of_target(target: u16, samples: &[Sample], unavailable: &[Unavailable]) -> Ve
         serving.get(place).is_none_or(|[from_s, _]| at_s <= *from_s).then_some(place)
     };
     let mut gaps = vec![Gap::default(); serving.len() + 1];
-    for sample in own().filter(|sample| !matches!(sample.outcome, Outcome::Ok | Outcome::Cancelled)) {
+    for sample in own().filter(|sample| !matches!(sample.outcome(), Outcome::Ok | Outcome::Cancelled)) {
         if let Some(place) = gap_at(sample.end_s()) {
             gaps[place].ends_s.push(sample.end_s());
         }
@@ -71,7 +71,8 @@ fn of_target(target: u16, samples: &[Sample], unavailable: &[Unavailable]) -> Ve
     }
 
     // How often a success is followed by a failure, which the outages themselves hardly raise.
-    let lapses = own().zip(own().skip(1)).filter(|(before, after)| before.is_ok() && !after.is_ok()).count() as f64;
+    let lapses =
+        own().zip(own().skip(1)).filter(|(before, after)| !before.is_failed() && after.is_failed()).count() as f64;
     // In a very short run the only lapse may be the outage's own.
     let stray_share = (lapses - 0.5).max(0.0) / (successes + 1) as f64;
     let outage = |(place, gap): (usize, &Gap)| {

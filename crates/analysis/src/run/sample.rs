@@ -8,6 +8,9 @@ use tokenlag_core::text::count;
 use crate::run::metric::Metric;
 use crate::stats::Interval;
 
+/// A reply that was dropped sooner has no TPOT, since one stall among so few tokens would decide it.
+const MIN_TOKENS_FOR_TPOT: u32 = 16;
+
 /// A count, to the next power of two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Band(NonZeroU8);
@@ -64,7 +67,14 @@ pub struct Sample {
     pub class: u8,
     /// Counting from zero.
     pub turn: u16,
-    pub outcome: Outcome,
+    end: End,
+}
+
+/// An outcome and [`Record::dropped`], in one byte.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum End {
+    Is(Outcome),
+    Dropped,
 }
 
 const _: () = assert!(size_of::<Sample>() <= 80);
@@ -73,6 +83,7 @@ impl Sample {
     pub fn of(record: &Record) -> Self {
         let since_due_ms = |at_s: f64| ((at_s - record.due_s) * 1e3) as f32;
         let Record { ttft_ms, ttft_from_due_ms, first_answer_ms, tpot_ms, e2e_ms, max_gap_ms, .. } = *record;
+        let tpot_ms = tpot_ms.filter(|_| !record.dropped || record.output_tokens >= Some(MIN_TOKENS_FOR_TPOT));
         let output_tokens =
             record.output_tokens.filter(|_| record.outcome == Outcome::Ok).or(record.asked_output_tokens);
         Self {
@@ -90,12 +101,34 @@ impl Sample {
             target: record.target,
             class: record.class,
             turn: record.conversation.map_or(0, |place| place.turn.saturating_sub(1)),
-            outcome: record.outcome,
+            end: if record.dropped { End::Dropped } else { End::Is(record.outcome) },
         }
     }
 
+    pub fn outcome(&self) -> Outcome {
+        if let End::Is(outcome) = self.end { outcome } else { Outcome::Cancelled }
+    }
+
+    /// The same request, had the server refused it.
+    pub fn refused(self) -> Self {
+        Self { end: End::Is(Outcome::HttpError), ..self }
+    }
+
     pub fn is_ok(&self) -> bool {
-        self.outcome == Outcome::Ok
+        self.end == End::Is(Outcome::Ok)
+    }
+
+    pub fn is_dropped(&self) -> bool {
+        self.end == End::Dropped
+    }
+
+    pub fn is_failed(&self) -> bool {
+        !self.is_ok() && !self.is_dropped()
+    }
+
+    /// Whether the end of the run cancelled it.
+    pub fn is_cut_off(&self) -> bool {
+        self.end == End::Is(Outcome::Cancelled)
     }
 
     /// Whether it succeeded and its output was streamed.
@@ -105,7 +138,12 @@ impl Sample {
 
     /// The figure, if the request succeeded and has it.
     pub fn get(&self, figure: Metric) -> Option<f64> {
-        Some(self.figures[figure as usize]).filter(|ms| self.is_ok() && !ms.is_nan())
+        self.so_far(figure).filter(|_| self.is_ok())
+    }
+
+    /// The figure of the output that came, however the request ended.
+    pub fn so_far(&self, figure: Metric) -> Option<f64> {
+        Some(self.figures[figure as usize]).filter(|ms| !ms.is_nan())
     }
 
     /// The least and the most that the figure may be. They differ only where TPOT's divisor was guessed.

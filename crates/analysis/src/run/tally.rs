@@ -139,6 +139,24 @@ impl Default for GapHistogram {
     }
 }
 
+/// A request that `--cancel` ended.
+#[derive(Clone, Copy, Debug)]
+pub struct Dropped {
+    pub target: u16,
+    pub end_s: f64,
+    pub had_output: bool,
+    /// Those that it had asked for and not yet got.
+    pub tokens_left: u32,
+}
+
+impl Dropped {
+    fn of(record: &Record) -> Self {
+        let asked = record.asked_output_tokens.filter(|_| record.sent_s.is_some()).unwrap_or(0);
+        let tokens_left = asked.saturating_sub(record.output_tokens.unwrap_or(0));
+        Self { target: record.target, end_s: record.end_s, had_output: record.last_s.is_some(), tokens_left }
+    }
+}
+
 #[derive(Default)]
 pub struct Tally {
     samples: Vec<Sample>,
@@ -174,6 +192,7 @@ pub struct Tally {
     pub bursty: u64,
     pub hidden_reasoning: Totals,
     pub unavailable: Vec<Unavailable>,
+    pub dropped: Vec<Dropped>,
     /// Whether a stream of a closed loop ever waited after a failure.
     pub has_backed_off: bool,
     /// Successful requests by their finish reason, where that is not known to be a proper end.
@@ -219,6 +238,9 @@ impl Tally {
         if record.outcome.may_show_outage(record.http_status) {
             let could_connect = record.sent_s.is_some();
             self.unavailable.push(Unavailable { target: record.target, at_s: sample.end_s(), could_connect });
+        }
+        if record.dropped {
+            return self.dropped.push(Dropped::of(record));
         }
         if !ok {
             return self.add_error(record);

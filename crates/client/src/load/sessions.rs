@@ -49,7 +49,8 @@ impl Sessions {
         };
         let session = self.by_index.entry(planned.index).or_insert_with(start);
         session.open -= 1;
-        let goes_on = request.seen.outcome == Outcome::Ok && !is_stopped;
+        // People who press Stop go on from the part of the reply that they got.
+        let goes_on = (request.seen.outcome == Outcome::Ok || request.dropped) && !is_stopped;
         let next = if goes_on { session.progress.after(planned.turn, end, &planned.later_turns) } else { Vec::new() };
         for (turn, due) in next {
             if time_up.is_some_and(|up| due >= up) {

@@ -1,6 +1,7 @@
 //! What a worker sends over: sockets, or a simulated server with a clock of its own.
 
 use std::io;
+use tokenlag_core::pacing::cancelling::CancelPoint;
 
 use tokenlag_core::pacing::budget::Charge;
 use tokenlag_core::record::finished::Finished;
@@ -8,10 +9,11 @@ use tokenlag_core::time::Nanos;
 
 use crate::transport::{Answer, Call, Driver};
 
-/// A request's record so far, and what it was charged.
+/// A request's record so far, what it was charged, and when it is to be dropped.
 pub struct InFlight {
     pub request: Finished,
     pub charge: Charge,
+    pub cancel: Option<CancelPoint>,
 }
 
 /// The methods are those of [`Driver`].

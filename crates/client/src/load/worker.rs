@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use tokenlag_core::pacing::cancelling::{CancelPoint, Canceller};
 
 use tokenlag_core::pacing::backoff::Backoff;
 use tokenlag_core::pacing::budget::TokenBudget;
@@ -34,6 +35,7 @@ pub struct Worker<W> {
     next: Option<Job>,
     sessions: Sessions,
     backoff: Backoff,
+    canceller: Option<Canceller>,
     plan_ended: bool,
     stopped: bool,
     health: Health,
@@ -55,6 +57,7 @@ impl<W: Wire> Worker<W> {
             next: None,
             sessions: Sessions::default(),
             backoff: Backoff::default(),
+            canceller: Canceller::of(&config.settings.load),
             plan_ended: false,
             stopped: false,
             health: Health::default(),
@@ -69,11 +72,18 @@ impl<W: Wire> Worker<W> {
         }
         self.stopped |= self.shared.stopped.load(Relaxed);
         let mut has_ended_one = false;
-        while let Some((InFlight { request, charge }, mut answer)) = self.wire.next_answer() {
+        while let Some((InFlight { mut request, charge, cancel }, mut answer)) = self.wire.next_answer() {
             if self.servers[usize::from(request.target)].calibration.counts_characters {
                 answer.seen.usage.input = None;
             }
             self.budget.settle(charge, &answer.seen, answer.sent.is_some());
+            if let Some(canceller) = &mut self.canceller {
+                canceller.learn(&request.planned, answer.sent, &answer.seen);
+                request.dropped = cancel.is_some_and(|point| was_dropped(point, &answer.seen));
+                if request.dropped {
+                    (answer.seen.outcome, answer.seen.error) = (Outcome::Cancelled, None);
+                }
+            }
             self.complete(request, answer);
             has_ended_one = true;
         }
@@ -155,6 +165,7 @@ impl<W: Wire> Worker<W> {
             timeline,
             seen: Observed::default(),
             has_next_turn: false,
+            dropped: false,
         };
         if deadline <= now {
             let outcome =
@@ -169,13 +180,17 @@ impl<W: Wire> Worker<W> {
             return self.shared.stopped.store(true, Relaxed);
         };
         self.shared.in_flight.fetch_add(1, Relaxed);
+        let cancel = self.canceller.as_ref().and_then(|own| own.point(&finished.planned, self.streamed));
+        let cancel = cancel.map(|point| CancelPoint { wait: point.wait.filter(|wait| now + wait < deadline), ..point });
+        let deadline = cancel.and_then(|point| point.wait).map_or(deadline, |wait| now + wait);
         let expect = Expect::Reply {
             api: self.servers[target].api,
             keep_text: self.keep_text,
-            max_chunks: u32::MAX,
+            max_tokens: cancel.map(|point| point.tokens),
             results: asked.results,
         };
-        self.wire.start(Call { route: target, request, expect, deadline }, InFlight { request: finished, charge });
+        self.wire
+            .start(Call { route: target, request, expect, deadline }, InFlight { request: finished, charge, cancel });
     }
 
     fn free_slot(&mut self, at: Nanos) {
@@ -205,5 +220,14 @@ impl<W: Wire> Worker<W> {
             self.free_slot(over_at.max(free_at));
         }
         self.shared.finish(Finished { has_next_turn: over_at.is_none(), ..request });
+    }
+}
+
+/// A wait that ran out was the call's deadline, and so looks like a timeout.
+fn was_dropped(point: CancelPoint, seen: &Observed) -> bool {
+    match seen.outcome {
+        Outcome::Timeout => point.wait.is_some(),
+        Outcome::Cancelled => seen.least_tokens() > point.tokens,
+        _ => false,
     }
 }

@@ -246,8 +246,8 @@ impl<'a> Negotiator<'a> {
         let (request, asked) = self.trial.request(probe.composer, &planned);
         let too_low = "--max-total-tokens is too low even for the probe; raise it, or pass --no-probe";
         let charge = probe.budget.charge(asked).context(too_low)?;
-        let max_chunks = asked.choices.saturating_mul(2 * self.cap.max(SAFE_CAP));
-        let expect = Expect::Reply { api: self.trial.server.api, keep_text: false, max_chunks, results: asked.results };
+        let max_tokens = Some(asked.choices.saturating_mul(2 * self.cap.max(SAFE_CAP)));
+        let expect = Expect::Reply { api: self.trial.server.api, keep_text: false, max_tokens, results: asked.results };
         // Close the last connection first: a server with one thread would not answer beside it.
         self.last_driver = None;
         let (answer, driver) = probe.call(&self.trial.endpoint, request, expect, probe.timeout)?;

@@ -16,8 +16,8 @@ pub enum Expect {
     Reply {
         api: Api,
         keep_text: bool,
-        /// Cancels a reply that runs on past this many chunks.
-        max_chunks: u32,
+        /// Cancels a reply that runs on past this many tokens.
+        max_tokens: Option<u32>,
         /// The vectors or scores that it must hold, if the API gives those.
         results: u32,
     },
@@ -123,8 +123,8 @@ impl Exchange {
         match (&self.response, self.expect) {
             _ if self.fault.is_some() || self.reader.is_done() => Some(Ending::Closed(None)),
             (Some((_, Body::Reply(reply))), _) if reply.has_failed() => Some(Ending::Closed(None)),
-            (Some((_, Body::Reply(reply))), Expect::Reply { max_chunks, .. }) => {
-                (reply.chunk_count() > max_chunks).then_some(Ending::Cancelled)
+            (Some((_, Body::Reply(reply))), Expect::Reply { max_tokens: Some(most), .. }) => {
+                (reply.least_tokens() > most).then_some(Ending::Cancelled)
             }
             (Some((head, Body::Collected(body))), _) => {
                 let limit = if is_success(head) { MAX_DOCUMENT_BYTES } else { MAX_ERROR_BODY_BYTES };

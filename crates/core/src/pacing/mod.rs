@@ -1,4 +1,5 @@
-//! What holds a request back, given how earlier ones ended.
+//! What holds a request back or drops it, given how earlier ones ended.
 
 pub mod backoff;
 pub mod budget;
+pub mod cancelling;

@@ -34,6 +34,8 @@ pub struct Finished {
     pub seen: Observed,
     /// Whether another turn of its conversation will follow.
     pub has_next_turn: bool,
+    /// Whether `--cancel` ended it.
+    pub dropped: bool,
 }
 
 /// What the reply's text shows: counts from a tokenizer, used where the server gave none, and whether it loops.
@@ -47,7 +49,7 @@ pub struct Recount {
 impl Finished {
     /// `request` gives what was sent, which an error may quote.
     pub fn into_record(self, recount: Recount, secrets: &Secrets, request: impl FnOnce(&Planned) -> Value) -> Record {
-        let Finished { planned, asked_output_tokens, target, streamed, timeline, seen, has_next_turn } = self;
+        let Finished { planned, asked_output_tokens, target, streamed, timeline, seen, has_next_turn, dropped } = self;
         let (generates, streamed) = (planned.generates(), streamed && planned.generates());
         let instant = |at: Nanos| to_s(at - timeline.origin);
         let clean = |name: &Option<UntrustedText>| name.as_ref().map(|name| secrets.name(name));
@@ -69,6 +71,7 @@ impl Finished {
                 is_last: !has_next_turn,
             }),
             outcome: seen.outcome,
+            dropped,
             error: seen.shown_error(secrets, || request(&planned)),
             http_status: seen.http_status,
             retry_after_s: seen.retry_after.map(to_s),

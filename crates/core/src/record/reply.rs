@@ -137,7 +137,9 @@ impl Observed {
         let (kept, has_reasoned) =
             (self.text.as_ref().unwrap_or(&none), self.reasoning.is_some() || self.usage.reasoning > Some(0));
         let text = kept.visible_answer(has_reasoned).to_owned();
-        let (mut calls, mut reasoning) = (kept.calls.clone(), Map::new());
+        // A call that was cut short has arguments that no server would take back.
+        let calls = if self.outcome == Outcome::Ok { kept.calls.clone() } else { Vec::new() };
+        let (mut calls, mut reasoning) = (calls, Map::new());
         if let Some(first) = calls.first_mut() {
             (first.signature, reasoning) = (kept.reasoning.signature.clone(), kept.reasoning.fields());
         }
@@ -161,6 +163,12 @@ impl Observed {
 
     pub fn chunk_count(&self) -> u32 {
         self.chunks.as_ref().map_or(0, |chunks| chunks.gaps_ms.len() as u32 + 1)
+    }
+
+    /// The fewest tokens that the first choice's output so far can hold.
+    pub fn least_tokens(&self) -> u32 {
+        let of_choice = |choice: &Choice| choice.all().words.max(choice.last.count.unwrap_or(0));
+        self.choices.first().map_or(self.chunk_count(), of_choice)
     }
 }
 
@@ -248,6 +256,10 @@ impl Reply {
 
     pub fn chunk_count(&self) -> u32 {
         self.state.seen.chunk_count()
+    }
+
+    pub fn least_tokens(&self) -> u32 {
+        self.state.seen.least_tokens()
     }
 
     pub fn close(mut self, ending: Ending) -> Observed {

@@ -23,7 +23,7 @@ pub enum Outcome {
     /// The response ended properly with no output.
     Empty,
     Timeout,
-    /// tokenlag stopped it.
+    /// tokenlag stopped it: under `--cancel`, or because the run was stopped.
     Cancelled,
 }
 
@@ -73,6 +73,9 @@ pub struct Turn {
 pub struct Record {
     pub index: u64,
     pub outcome: Outcome,
+    /// Whether `--cancel` ended it. Its outcome is then `cancelled`, and it is no failure.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub dropped: bool,
     pub error: Option<String>,
     pub http_status: Option<u16>,
     /// How long the server asked to be left alone.

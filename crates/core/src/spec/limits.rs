@@ -106,6 +106,7 @@ impl Load {
         self.pace.validate()?;
         expect("requests", self.requests, REQUESTS)?;
         expect("duration", self.duration_s, SECONDS)?;
+        expect("the share to cancel", self.cancel_share, 0.0..=1.0)?;
         if let Some(Shard { index, count }) = self.shard {
             Shard::new(index, count)?;
         }

@@ -54,6 +54,9 @@ pub struct Load {
     /// The part of all this that one host sends.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shard: Option<Shard>,
+    /// The share of requests that are dropped before they end.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cancel_share: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -79,7 +82,15 @@ pub enum Pace {
 impl Load {
     /// With no end, no warm-up and the first seed.
     pub fn at(pace: Pace) -> Self {
-        Self { pace, requests: None, duration_s: None, warmup: Warmup::Requests(0), seed: 0, shard: None }
+        Self {
+            pace,
+            requests: None,
+            duration_s: None,
+            warmup: Warmup::Requests(0),
+            seed: 0,
+            shard: None,
+            cancel_share: None,
+        }
     }
 
     /// Whether it lasts as long as one that is given neither a count nor a time.

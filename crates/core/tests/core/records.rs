@@ -60,8 +60,17 @@ fn record(planned: Planned, backoff: i64) -> Record {
     let timeline =
         Timeline { origin: 5 * SECOND, due: 7 * SECOND, sent, end: 8 * SECOND, backoff, ..Timeline::default() };
     let seen = observe(Api::Chat, &reads, Ending::Closed(None));
-    Finished { planned, asked_output_tokens: Some(17), target: 0, streamed: true, timeline, seen, has_next_turn: true }
-        .into_record(Recount::default(), &Secrets::default(), |_| Default::default())
+    Finished {
+        planned,
+        asked_output_tokens: Some(17),
+        target: 0,
+        streamed: true,
+        timeline,
+        seen,
+        has_next_turn: true,
+        dropped: false,
+    }
+    .into_record(Recount::default(), &Secrets::default(), |_| Default::default())
 }
 
 #[test]

@@ -25,8 +25,17 @@ pub fn observe(api: Api, reads: &[(f64, impl AsRef<[u8]>)], ending: Ending) -> O
 pub fn record_of(seen: Observed, recount: Recount, streamed: bool) -> Record {
     let timeline = Timeline { sent: Some(0), ..Timeline::default() };
     let planned = Planned { input_tokens: 10, output_tokens: 100, ..Planned::default() };
-    Finished { planned, asked_output_tokens: Some(100), target: 0, streamed, timeline, seen, has_next_turn: false }
-        .into_record(recount, &Secrets::default(), |_| Default::default())
+    Finished {
+        planned,
+        asked_output_tokens: Some(100),
+        target: 0,
+        streamed,
+        timeline,
+        seen,
+        has_next_turn: false,
+        dropped: false,
+    }
+    .into_record(recount, &Secrets::default(), |_| Default::default())
 }
 
 pub fn replay(api: Api, reads: &[(f64, impl AsRef<[u8]>)]) -> Record {

@@ -100,6 +100,8 @@ impl<'a> SimulatedWire<'a> {
         self.fleet(open.server).release(&open.job, outcome == Outcome::Ok);
         self.cuts.remove(&(open.cut_at, key));
         let tokens = open.tokens;
+        let is_cut = outcome == Outcome::Ok && tokens < open.tag.request.planned.output_tokens;
+        let outcome = if is_cut { Outcome::Cancelled } else { outcome };
         let mut seen = Observed {
             outcome,
             error: (outcome != Outcome::Ok).then(|| "the reply was cut off".into()),
@@ -148,7 +150,8 @@ impl Wire for SimulatedWire<'_> {
         let job = Job {
             id: self.jobs << 32 | key as u64,
             prompt_tokens: planned.input_tokens,
-            output_tokens: planned.output_tokens.max(1),
+            // A model may report only a reply's ends, so one that will be dropped is asked for no more than that.
+            output_tokens: tag.cancel.map_or(u32::MAX, |point| point.tokens + 1).min(planned.output_tokens).max(1),
             ..Job::default()
         };
         let outage_starts = server.outages.iter().map(|outage| outage.start);

@@ -103,6 +103,7 @@ pub struct LoadSpec {
     pub duration_s: Option<f64>,
     pub warmup: Option<Warmup>,
     pub seed: Option<u64>,
+    pub cancel_share: Option<f64>,
     pub workers: Option<usize>,
     pub shard: Option<String>,
     pub start_at: Option<Timestamp>,

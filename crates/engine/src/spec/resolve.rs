@@ -286,7 +286,15 @@ impl LoadSpec {
         // A session's first request is as cold as any, and far too long to spend on a warm-up.
         let per_stream = if workload.sessions().is_some() { 0 } else { preset.map_or(1, |(each, _)| each.warmups) };
         let warmup = self.warmup.unwrap_or(Warmup::Requests(busy_streams * per_stream));
-        Load { pace, requests, duration_s, warmup, seed: self.seed.unwrap_or(0), shard: None }
+        Load {
+            pace,
+            requests,
+            duration_s,
+            warmup,
+            seed: self.seed.unwrap_or(0),
+            shard: None,
+            cancel_share: self.cancel_share.filter(|&share| share > 0.0),
+        }
     }
 }
 

@@ -74,6 +74,7 @@ fn load_spec(load: &Load) -> Result<LoadSpec> {
         duration_s: load.duration_s,
         warmup: Some(load.warmup),
         seed: Some(load.seed),
+        cancel_share: load.cancel_share,
         ..LoadSpec::default()
     };
     match load.pace {

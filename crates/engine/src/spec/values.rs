@@ -137,6 +137,13 @@ pub fn percentage(text: &str) -> Result<f64, String> {
     within(limits::PERCENTAGE)(text.trim_start_matches(['p', 'P']).trim_end_matches('%'))
 }
 
+/// As in 0.3 or 30%.
+pub fn share(text: &str) -> Result<f64, String> {
+    let (number, whole) = text.trim().strip_suffix('%').map_or((text, 1.0), |number| (number, 100.0));
+    let share = number.trim().parse::<f64>().ok().map(|number| number / whole);
+    share.filter(|share| (0.0..=1.0).contains(share)).ok_or_else(|| "write a share like 0.3 or 30%".to_owned())
+}
+
 /// Bytes, or bytes a second, such as `16GB`, `128KiB` or `2TB/s`.
 pub fn bytes(text: &str) -> Result<f64, String> {
     let text = text.trim().trim_end_matches("/s").to_lowercase();

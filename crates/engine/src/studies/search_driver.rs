@@ -206,8 +206,14 @@ impl SearchDriver<'_, '_> {
 
     fn baseline(&mut self) -> Result<Option<Baseline>> {
         let (pace, duration_s) = (Pace::Closed { concurrency: 1 }, Some(self.searched.budget_s / 50.0));
-        let load =
-            Load { pace, requests: Some(BASELINE_REQUESTS), duration_s, warmup: Warmup::Requests(0), ..self.base.load };
+        let load = Load {
+            pace,
+            requests: Some(BASELINE_REQUESTS),
+            duration_s,
+            warmup: Warmup::Requests(0),
+            cancel_share: None,
+            ..self.base.load
+        };
         let (slo, mut misses, mut requests) = (self.slo.clone(), 0, 0);
         let end = self.measure(load, None, &mut |sample| {
             (misses, requests) = (misses + u32::from(sample.surely_misses(&slo)), requests + 1);

@@ -215,7 +215,7 @@ impl<'a> Series<'a> {
         let last = run.tally.samples().iter().max_by(|a, b| a.end_s().total_cmp(&b.end_s()))?;
         let outages = &run.summary.outages;
         // Overload ends in timeouts too, but its first requests succeed.
-        let looks_up = matches!(last.outcome, Outcome::Ok | Outcome::Cancelled | Outcome::Timeout);
+        let looks_up = matches!(last.outcome(), Outcome::Ok | Outcome::Cancelled | Outcome::Timeout);
         if outages.is_empty() && looks_up && !run.summary.only_timed_out() {
             return None;
         }

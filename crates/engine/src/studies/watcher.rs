@@ -132,6 +132,7 @@ impl Watcher<'_, '_> {
             timeline: Timeline::default(),
             seen: Observed::failure(Outcome::ConnectError, format!("{error:#}")),
             has_next_turn: false,
+            dropped: false,
         };
         let mut record = finished.into_record(Recount::default(), &self.setup.resolved.secrets, |_| Default::default());
         record.shift(to_s(self.setup.engine.backend.unix_now() - self.started));

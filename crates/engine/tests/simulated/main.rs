@@ -1,6 +1,7 @@
 //! The studies against simulated servers, on a simulated clock, through the product's own run loop.
 
 mod answers;
+mod cancelling;
 mod capacity_search;
 mod decisiveness;
 mod explanation;

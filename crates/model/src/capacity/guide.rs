@@ -55,7 +55,7 @@ impl<'a> Guide<'a> {
         let mut measured = measured[..measured.len().min(MAX_REPLAYED)].to_vec();
         measured.sort_by(|a, b| a.due_s.total_cmp(&b.due_s));
         let ([first, .., last], Some(..MAX_FAILED)) =
-            (&measured[..], mean(measured.iter().map(|sample| f64::from(!sample.is_ok()))))
+            (&measured[..], mean(measured.iter().map(|sample| f64::from(sample.is_failed()))))
         else {
             return Ok(());
         };

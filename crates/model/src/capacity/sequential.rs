@@ -6,7 +6,6 @@ use tokenlag_analysis::run::sample::Sample;
 use tokenlag_analysis::run::verdict::{Assumption, LimitResult, Verdict};
 use tokenlag_analysis::stats::{median, trials_needed};
 use tokenlag_analysis::studies::series::{Axis, CapacityEstimate, TrialResult, worst_limit_ratio};
-use tokenlag_core::record::Outcome;
 use tokenlag_core::spec::settings::Pace;
 use tokenlag_core::spec::slo::{Rule, Slo};
 
@@ -126,7 +125,7 @@ impl<'a> SequentialTest<'a> {
             _ => (Verdict::Undecided, None),
         };
         // The end of the budget cuts requests off, which says nothing of the load.
-        self.samples.retain(|sample| sample.outcome != Outcome::Cancelled);
+        self.samples.retain(|sample| !sample.is_cut_off());
         let limit_ratio = worst_limit_ratio(&self.limits(self.slo.alpha())).max(least_ratio);
         TrialResult {
             load,
@@ -134,7 +133,7 @@ impl<'a> SequentialTest<'a> {
             limit_ratio,
             alpha,
             requests: self.samples.len() as u64,
-            failures: self.samples.iter().filter(|sample| !sample.is_ok()).count() as u64,
+            failures: self.samples.iter().filter(|sample| sample.is_failed()).count() as u64,
             seconds: self.seconds(),
             typical_s: self.typical_s(),
             invalid,

@@ -44,6 +44,7 @@ struct Saturated {
     workload: Workload,
     profile: Profile,
     concurrency: u32,
+    cancel_share: Option<f64>,
     /// The replicas that were simulated together, and their balancer.
     among: (u32, Balancer),
 }
@@ -140,7 +141,8 @@ impl<'a> Forecaster<'a> {
             replicas if has_affinity && replicas > 1 => (replicas, on.policy()),
             _ => (on.ranks(), Balancer::LeastLoaded),
         };
-        let key = Saturated { workload, profile: on.profile(), concurrency, among };
+        let key =
+            Saturated { workload, profile: on.profile(), concurrency, cancel_share: settings.load.cancel_share, among };
         let rate = match self.saturations.iter().find(|(known, _)| *known == key) {
             Some(&(_, rate)) => rate,
             None => {

@@ -10,7 +10,7 @@ use tokenlag_analysis::run::window::Window;
 use tokenlag_analysis::stats::{
     Distribution, Interval, PERCENTILES, count_up_to, mean, nearest_rank, sorted, t_critical, variance,
 };
-use tokenlag_core::record::{Outcome, Record};
+use tokenlag_core::record::Record;
 use tokenlag_core::spec::settings::Load;
 use tokenlag_core::spec::slo::{Objective, Slo};
 
@@ -56,7 +56,7 @@ impl Simulation {
     pub fn settle(&mut self, is_steady: bool, context_tokens: Option<u32>) {
         for (sample, [input, output, _]) in &mut self.requests {
             if context_tokens.is_some_and(|context| input.saturating_add(*output) > context) {
-                sample.outcome = Outcome::HttpError;
+                *sample = sample.refused();
             }
         }
         self.is_steady = is_steady;
@@ -83,7 +83,7 @@ impl Simulation {
     }
 
     pub fn length_caution(&self) -> Option<Caution> {
-        let share = mean(self.samples().map(|sample| f64::from(!sample.is_ok())))?;
+        let share = mean(self.samples().map(|sample| f64::from(sample.is_failed())))?;
         (share > 0.0).then_some(Caution::TooLong { share })
     }
 
@@ -136,11 +136,11 @@ impl Simulation {
             true => Some(samples.last()?.due_s - samples[0].due_s).filter(|&seconds| seconds > 0.0)?,
             false => Window::of(&samples, load, Backlog::of(&samples), false, &[])?.seconds,
         };
-        let requests_per_s = samples.len() as f64 / seconds;
+        let ended = || self.requests.iter().filter(|(sample, _)| !sample.is_dropped());
         Some(PredictedThroughput {
-            requests_per_s,
+            requests_per_s: ended().count() as f64 / seconds,
             first_turns_per_s: samples.iter().filter(|sample| sample.turn == 0).count() as f64 / seconds,
-            output_tokens_per_s: requests_per_s * self.mean_tokens()[1],
+            output_tokens_per_s: ended().map(|(_, [_, output, _])| f64::from(*output)).sum::<f64>() / seconds,
         })
     }
 

@@ -101,14 +101,6 @@ fn latency(text: &str) -> Result<f64, String> {
     if seconds <= 3600.0 { Ok(seconds) } else { Err("it must be an hour or less".to_owned()) }
 }
 
-/// A share such as `0.1` or `10%`.
-fn share(text: &str) -> Result<f64, String> {
-    match text.trim().strip_suffix('%') {
-        Some(percent) => within(0.0..=100.0)(percent).map(|percent| percent / 100.0),
-        None => within(0.0..=1.0)(text).map_err(|error| format!("{error}, or a percentage such as 10%")),
-    }
-}
-
 /// A share of growth in some time, such as `10%/min`, as a share a second.
 fn drift(text: &str) -> Result<f64, String> {
     let (amount, unit) = text.split_once("%/").ok_or("write it like 10%/min")?;
@@ -120,7 +112,7 @@ fn fault(text: &str) -> Result<(Fault, f64), String> {
     let fault = Fault::NAMED.iter().find(|(known, _)| *known == name.trim());
     let (_, fault) =
         fault.ok_or_else(|| format!("the faults are {}", Fault::NAMED.map(|(name, _)| name).join(", ")))?;
-    Ok((*fault, share(amount)?))
+    Ok((*fault, values::share(amount)?))
 }
 
 #[cfg(test)]

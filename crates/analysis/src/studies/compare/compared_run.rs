@@ -153,7 +153,7 @@ fn throughput(rate: Option<f64>, summary: &Summary, samples: &[Sample], comparis
 }
 
 fn failures(samples: &[Sample], comparisons: usize) -> Option<FigureEstimate> {
-    let failed = column(samples, |sample| Some(f64::from(!sample.is_ok())));
+    let failed = column(samples, |sample| Some(f64::from(sample.is_failed())));
     let value = mean(failed.iter().copied())?;
     let count = failed.len() as f64;
     let bounds = |alpha: f64| {

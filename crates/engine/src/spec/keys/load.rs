@@ -135,6 +135,12 @@ pub const LOAD: &[Key] = &[
     },
 ];
 
+pub const CORRECTNESS: &[Key] = &[Key {
+    help: "Drop this share of requests while they wait or stream, as people who press Stop do: 0.3 or 30%",
+    value_name: "SHARE",
+    ..Key::new("cancel", &[Run, Sweep, Capacity, Predict, Ab], field!(load.cancel_share, values::share))
+}];
+
 pub const MANY_HOSTS: &[Key] = &[
     Key {
         help: "Send only every N-th request, from number I. With auto/N, the scheduler gives I [default: as Slurm, \

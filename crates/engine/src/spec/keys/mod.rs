@@ -25,6 +25,7 @@ pub const HEADINGS: &[(Option<&str>, &[Key])] = &[
     (Some("Load"), load::LOAD),
     (Some("Workload"), WORKLOAD),
     (Some("Judging"), result::JUDGING),
+    (Some("Correctness"), load::CORRECTNESS),
     (Some("Explaining"), result::EXPLAINING),
     (Some("Output"), result::OUTPUT),
     (Some("Many hosts"), load::MANY_HOSTS),

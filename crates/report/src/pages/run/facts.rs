@@ -46,10 +46,14 @@ pub fn facts(summary: &Summary) -> Vec<(&'static str, String)> {
         facts.push(("Inputs", inputs.unwrap_or_default() + &prompts(summary)));
     }
 
-    let failures = requests.by_outcome.iter().filter(|(outcome, _)| **outcome != Outcome::Ok);
-    let failures: Vec<_> = failures.map(|(outcome, number)| format!("{} {}", count(*number), outcome.name())).collect();
+    let failure = |(&outcome, &all): (&Outcome, &u64)| {
+        let number = all - if outcome == Outcome::Cancelled { requests.dropped } else { 0 };
+        (outcome != Outcome::Ok && number > 0).then(|| format!("{} {}", count(number), outcome.name()))
+    };
+    let failures: Vec<_> = requests.by_outcome.iter().filter_map(failure).collect();
     let kinds = if failures.is_empty() { String::new() } else { format!(" ({})", failures.join(", ")) };
-    facts.push(("Requests", format!("{} ok, {} failed{kinds}", count(requests.ok), count(requests.failed))));
+    let dropped = if requests.dropped > 0 { format!(", {} cancelled", count(requests.dropped)) } else { String::new() };
+    facts.push(("Requests", format!("{} ok, {} failed{kinds}{dropped}", count(requests.ok), count(requests.failed))));
     if let Some(all) = &summary.conversations {
         let completed = counted(all.completed, summary.workload.unit());
         let [failed, cut] = [all.failed, all.total.saturating_sub(all.completed + all.failed)].map(count);

@@ -37,8 +37,10 @@ pub fn failed(step: &Step) -> u64 {
     step.summary.all.requests.failed - cancelled(step)
 }
 
+/// By the end of the step, and not by `--cancel`.
 fn cancelled(step: &Step) -> u64 {
-    step.summary.all.requests.by_outcome.get(&Outcome::Cancelled).copied().unwrap_or(0)
+    let requests = &step.summary.all.requests;
+    requests.by_outcome.get(&Outcome::Cancelled).map_or(0, |all| all - requests.dropped)
 }
 
 /// What the table of steps does not say by itself.
@@ -107,6 +109,7 @@ pub fn table(series: &SeriesSummary) -> Table {
     if series.steps.iter().any(|step| failed(step) > 0) {
         table.add("failed", |step| count(failed(step)));
     }
+    table.add_if_any("cancelled", |step| Some(step.summary.all.requests.dropped).filter(|&own| own > 0).map(count));
     let tokens_per_s = |Summary { workload, throughput, .. }: &Summary| {
         if workload.generates() { throughput.output_tokens_per_s } else { throughput.input_tokens_per_s }
     };

@@ -122,7 +122,7 @@ impl LiveView {
         let is_ok = record.outcome == Outcome::Ok;
         self.ended += 1;
         self.achieved.add_ended(self.started.elapsed().as_secs_f64());
-        if !is_ok {
+        if !is_ok && !record.dropped {
             self.failed += 1;
             self.last_error =
                 Some(format!("{}: {}", record.outcome.name(), record.error.as_deref().unwrap_or_default()));

@@ -56,8 +56,10 @@ impl Point {
             _ => load.scheduled_per_s,
         };
         let seen = run.get(Quantity::Throughput);
-        let kept_up = offered_per_s
-            .filter(|_| seen.zip(load.scheduled_per_s).is_some_and(|(seen, due)| seen.value >= KEEPING_UP * due));
+        let left_to_end = 1.0 - requests.dropped as f64 / requests.total.max(1) as f64;
+        let to_finish = load.scheduled_per_s.map(|due| due * left_to_end);
+        let kept_up =
+            offered_per_s.filter(|_| seen.zip(to_finish).is_some_and(|(seen, due)| seen.value >= KEEPING_UP * due));
         let [interval, strict] =
             kept_up.map_or(seen.map(|seen| seen.bounds).unwrap_or_default(), |rate| [[Some(rate); 2].into(); 2]);
         let worst =
