@@ -49,7 +49,7 @@ impl Detail {
     }
 
     /// When it was sent, and when its first and last output came.
-    fn instants_s(&self) -> [f64; 3] {
+    pub(super) fn instants_s(&self) -> [f64; 3] {
         [0.0, self.ttft_ms.unwrap_or(self.e2e_ms), self.e2e_ms]
             .map(|ms| self.due_s + (self.held_ms + self.connect_ms + ms) / 1e3)
     }

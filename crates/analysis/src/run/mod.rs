@@ -2,6 +2,7 @@
 
 pub mod achieved;
 pub mod backlog;
+pub mod cancellation;
 pub mod chart_data;
 pub mod checks;
 pub mod conversations;

@@ -1,5 +1,6 @@
 //! `summary.json` of a run: a function of its manifest and records.
 
+use crate::run::cancellation::Cancellation;
 use std::collections::BTreeSet;
 
 use serde::Serialize;
@@ -91,6 +92,9 @@ pub struct Summary {
     pub conversations: Option<Conversations>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub speculation: Option<Speculation>,
+    /// For `--cancel`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cancellation: Option<Cancellation>,
     pub slo: Option<Judgement>,
     pub checks: Vec<Check>,
     pub explanation: Explanation,
@@ -149,6 +153,7 @@ impl Summary {
         let speculation = tally.speculation.summary(scraped);
         let whole = Some(&throughput).filter(|_| settings.load.shard.is_none());
         let gpus = Gpus::of(settings.hardware.gpus, whole, &tally.readings, window);
+        let cancellation = Cancellation::of(manifest, tally, &all);
         let checks = checks::run(&Evidence {
             manifest,
             tally,
@@ -160,6 +165,7 @@ impl Summary {
             slo: slo.as_ref(),
             speculation,
             gpus,
+            cancellation,
             units_sent,
         });
 
@@ -198,6 +204,7 @@ impl Summary {
             by_output_tokens: groups::by_length(samples, &tally.output, |sample| sample.output_band),
             by_in_flight: groups::by_in_flight(samples, manifest),
             conversations,
+            cancellation,
             slo,
             checks,
             explanation,

@@ -7,6 +7,7 @@ mod distribution;
 mod line;
 mod margin;
 mod occupancy;
+mod slope;
 
 pub use binomial::{chance_of_at_least, chance_of_at_most, first_where, share_bounds, trials_needed};
 pub use bounds::Interval;
@@ -15,4 +16,5 @@ pub use distribution::{Distribution, PERCENTILES, TAIL_ALPHA, count_up_to, inter
 pub use line::{Line, explained_share};
 pub use margin::Margin;
 pub use occupancy::Occupancy;
+pub use slope::Slope;
 pub use tokenlag_core::averages::{mean, median, nearest_rank, sorted};

@@ -1,9 +1,9 @@
 //! What a worker sends over: sockets, or a simulated server with a clock of its own.
 
 use std::io;
-use tokenlag_core::pacing::cancelling::CancelPoint;
 
 use tokenlag_core::pacing::budget::Charge;
+use tokenlag_core::pacing::cancelling::CancelPoint;
 use tokenlag_core::record::finished::Finished;
 use tokenlag_core::time::Nanos;
 

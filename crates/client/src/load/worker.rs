@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use tokenlag_core::pacing::cancelling::{CancelPoint, Canceller};
 
 use tokenlag_core::pacing::backoff::Backoff;
 use tokenlag_core::pacing::budget::TokenBudget;
+use tokenlag_core::pacing::cancelling::{CancelPoint, Canceller};
 use tokenlag_core::plan::server::Server;
 use tokenlag_core::record::Outcome;
 use tokenlag_core::record::finished::{Finished, Timeline};

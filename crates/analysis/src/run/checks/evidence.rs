@@ -1,5 +1,6 @@
 //! What the checks of a run may look at.
 
+use crate::run::cancellation::Cancellation;
 use tokenlag_core::record::manifest::Manifest;
 
 use crate::run::backlog::Backlog;
@@ -25,6 +26,7 @@ pub struct Evidence<'a> {
     pub slo: Option<&'a Judgement>,
     pub speculation: Option<Speculation>,
     pub gpus: Option<Gpus>,
+    pub cancellation: Option<Cancellation>,
     /// Requests, or with `--turns` conversations.
     pub units_sent: u64,
 }

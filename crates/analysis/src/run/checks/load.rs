@@ -1,5 +1,6 @@
 //! Was the load what was asked for, and steady?
 
+use crate::run::cancellation::ShownBy;
 use strum::{IntoStaticStr, VariantNames};
 use tokenlag_core::record::manifest::StopReason;
 
@@ -23,6 +24,9 @@ pub enum LoadFinding {
     SpeedDrifted {
         slower: f64,
     },
+    CancelIgnored {
+        shown_by: ShownBy,
+    },
     WarmupFailed {
         failures: u64,
     },
@@ -34,7 +38,7 @@ pub enum LoadFinding {
 
 /// Gravest first.
 pub const DETECTORS: &[Detector<LoadFinding>] =
-    &[rate_not_achieved, backlog_growing, warmup_failed, warmup_spent_tokens];
+    &[rate_not_achieved, backlog_growing, cancel_ignored, warmup_failed, warmup_spent_tokens];
 
 fn rate_not_achieved(evidence: &Evidence) -> Option<LoadFinding> {
     let load = evidence.load;
@@ -48,6 +52,11 @@ fn rate_not_achieved(evidence: &Evidence) -> Option<LoadFinding> {
 fn backlog_growing(evidence: &Evidence) -> Option<LoadFinding> {
     let Backlog::Growing { from_ms, to_ms } = evidence.backlog else { return None };
     Some(LoadFinding::BacklogGrowing { from_ms, to_ms, is_load_steady: evidence.load.offered.is_steady() })
+}
+
+fn cancel_ignored(evidence: &Evidence) -> Option<LoadFinding> {
+    let cancellation = evidence.cancellation.filter(|own| own.server_stopped == Some(false))?;
+    Some(LoadFinding::CancelIgnored { shown_by: cancellation.shown_by? })
 }
 
 fn warmup_failed(evidence: &Evidence) -> Option<LoadFinding> {

@@ -1,6 +1,7 @@
 //! The facts at the top of a run's page: its server, load, lengths, throughput and GPUs.
 
 use itertools::Itertools;
+use tokenlag_analysis::run::cancellation::{Cancellation, ShownBy};
 use tokenlag_analysis::run::gpus::Gpus;
 use tokenlag_analysis::run::lengths::Length;
 use tokenlag_analysis::run::summary::Summary;
@@ -54,6 +55,7 @@ pub fn facts(summary: &Summary) -> Vec<(&'static str, String)> {
     let kinds = if failures.is_empty() { String::new() } else { format!(" ({})", failures.join(", ")) };
     let dropped = if requests.dropped > 0 { format!(", {} cancelled", count(requests.dropped)) } else { String::new() };
     facts.push(("Requests", format!("{} ok, {} failed{kinds}{dropped}", count(requests.ok), count(requests.failed))));
+    facts.extend(summary.cancellation.map(|own| ("Cancelled", cancellation(own))));
     if let Some(all) = &summary.conversations {
         let completed = counted(all.completed, summary.workload.unit());
         let [failed, cut] = [all.failed, all.total.saturating_sub(all.completed + all.failed)].map(count);
@@ -77,6 +79,16 @@ pub fn facts(summary: &Summary) -> Vec<(&'static str, String)> {
         ("Steps", seen.into_iter().chain(told).join("; "))
     }));
     facts
+}
+
+fn cancellation(own: Cancellation) -> String {
+    let source = if own.shown_by == Some(ShownBy::Metrics) { "metrics" } else { "steps" };
+    let server = match own.server_stopped {
+        Some(true) => format!("the server stopped working on them, by its {source}"),
+        Some(false) => format!("the server went on with them, by its {source}"),
+        None => "neither the server's metrics nor its steps show whether it stopped working on them".to_owned(),
+    };
+    format!("{} while waiting and {} while streaming; {server}", count(own.while_waiting), count(own.while_streaming))
 }
 
 fn describe_window(window: Window) -> String {

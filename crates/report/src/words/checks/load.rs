@@ -1,5 +1,6 @@
 //! The messages of the checks on the load.
 
+use tokenlag_analysis::run::cancellation::ShownBy;
 use tokenlag_analysis::run::checks::load::LoadFinding;
 use tokenlag_core::text::{count, counted, figure, span, whole_percent};
 
@@ -32,6 +33,16 @@ pub fn message(finding: LoadFinding) -> String {
             ),
             "It is shared, throttled or still warming up, so the range is wider and a pass may not last",
             "Search again when it is steady",
+        ),
+        LoadFinding::CancelIgnored { shown_by } => say(
+            match shown_by {
+                ShownBy::Metrics => {
+                    "The server went on generating for cancelled requests: its metrics still counted them"
+                }
+                ShownBy::Steps => "The server went on generating for cancelled requests: they still slowed its steps",
+            },
+            "It, or a proxy before it, does not pass on a closed connection, so they use capacity that `predict` takes to be free",
+            "Measure the server without its proxy to see which",
         ),
         LoadFinding::WarmupFailed { failures } => say(
             &format!("{} failed, and warm-up is left out of the results", counted(failures, "warm-up request")),
