@@ -1,6 +1,6 @@
 //! Exact binomial tails, extended to the fractional counts that effective sample sizes give.
 
-use statrs::distribution::{ContinuousCDF, Normal};
+use statrs::distribution::{ContinuousCDF, DiscreteCDF, Hypergeometric, Normal};
 use statrs::function::beta::beta_reg;
 
 use super::Interval;
@@ -23,6 +23,12 @@ pub fn chance_of_at_most(events: f64, trials: f64, chance: f64) -> f64 {
 /// P(X ≥ events) for X ~ Binomial(trials, chance).
 pub fn chance_of_at_least(events: f64, trials: f64, chance: f64) -> f64 {
     chance_of_at_most(trials - events, trials, 1.0 - chance)
+}
+
+/// Fisher's exact test: the chance that `other` has so few events, if both have the same share. Each is its events
+/// and its trials.
+pub fn chance_of_excess(own: [u64; 2], other: [u64; 2]) -> f64 {
+    Hypergeometric::new(own[1] + other[1], own[0] + other[0], other[1]).map_or(1.0, |events| events.cdf(other[0]))
 }
 
 /// The fewest independent trials in which seeing only `events` shows, at `alpha`, a probability below `chance`.
@@ -56,6 +62,13 @@ mod tests {
     fn sample_counts_match_mlperfs_early_stopping_rule() {
         assert_eq!(trials_needed(0.0, 0.01, 0.05), 299);
         assert_eq!([0.0, 1.0, 2.0, 10.0].map(|misses| trials_needed(misses, 0.01, 0.01)), [459, 662, 838, 2010]);
+    }
+
+    #[test]
+    fn fishers_test_gives_the_tea_tasters_chances() {
+        let chances =
+            [([4, 4], [0, 4]), ([3, 4], [1, 4]), ([5, 9], [0, 0])].map(|(own, other)| chance_of_excess(own, other));
+        assert_eq!(chances.map(|chance| (chance * 70.0).round()), [1.0, 17.0, 70.0]);
     }
 
     #[test]

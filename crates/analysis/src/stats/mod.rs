@@ -9,7 +9,7 @@ mod margin;
 mod occupancy;
 mod slope;
 
-pub use binomial::{chance_of_at_least, chance_of_at_most, first_where, share_bounds, trials_needed};
+pub use binomial::{chance_of_at_least, chance_of_at_most, chance_of_excess, first_where, share_bounds, trials_needed};
 pub use bounds::Interval;
 pub use correlation::{design_effect, proxy_quantile, t_critical, z_critical};
 pub use distribution::{Distribution, PERCENTILES, TAIL_ALPHA, count_up_to, interval, order_statistics, variance};
