@@ -5,9 +5,12 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use crate::api::{BodyInput, Extra, Message, MessageContent, Part, Role, ToolCall, Work, merge};
+use crate::api::{Api, BodyInput, Extra, Message, MessageContent, Part, Role, ToolCall, Work, merge};
 use crate::plan::asked::{IMAGE_TOKENS, RequestSize, prompt_tokens_in};
-use crate::plan::prompt::{Vocabulary, stream};
+use crate::plan::marker::TASK_TOKENS;
+use crate::plan::passages::guess_tokens;
+use crate::plan::prompt::{OPENING_WORDS, Vocabulary};
+use crate::plan::random::stream;
 use crate::plan::server::Server;
 use crate::plan::{Content, Phase, Planned, Prompt, estimate_tokens, picture};
 use crate::spec::images::{ImageFormat, ImageSet};
@@ -89,8 +92,16 @@ impl Composer {
     /// The request's content without its synthetic images.
     pub fn text<'a>(&self, planned: &'a Planned, server: &Server) -> Cow<'a, Content> {
         match &planned.given {
-            Some(given) if self.salts_rows && planned.turn == 0 => Cow::Owned(self.marked(given, planned)),
-            Some(given) => Cow::Borrowed(given),
+            Some(given) => {
+                let mut content = Cow::Borrowed(&**given);
+                if let Some(task) = planned.task() {
+                    self.ask_instead(content.to_mut(), &task, planned);
+                }
+                if self.salts_rows && planned.turn == 0 {
+                    self.add_salt(content.to_mut(), planned);
+                }
+                content
+            }
             None => {
                 let texts =
                     if planned.generates() { vec![self.prompt(planned, server)] } else { self.inputs(planned, server) };
@@ -101,7 +112,11 @@ impl Composer {
     }
 
     pub fn body(&self, planned: &Planned, server: &Server, model: &str) -> Value {
-        let content = self.content(planned, server);
+        let mut content = self.content(planned, server);
+        // A small model does the task far more often if it is greedy. Some hosted models refuse a temperature.
+        if planned.is_checkable && (server.dialect.extras.contains(&Extra::IgnoreEos) || server.api == Api::Ollama) {
+            content.to_mut().fields.insert("temperature".to_owned(), 0.into());
+        }
         let mut dialect = server.dialect.clone();
         dialect.extras.retain(|extra| !(planned.output_is_cap && *extra == Extra::IgnoreEos));
         let mut body = server.api.body(&BodyInput {
@@ -125,6 +140,8 @@ impl Composer {
             if calibration.from_server { calibration.template_tokens as u32 } else { UNKNOWN_TEMPLATE_TOKENS };
         let added =
             self.extra_body.as_ref().map_or(0, prompt_tokens_in) + IMAGE_TOKENS * u32::from(planned.images.count);
+        // The task's length is a guess, and it may not fit a short prompt.
+        let added = added + if planned.is_checkable { TASK_TOKENS as u32 } else { 0 };
         let input_tokens = match planned.given {
             // A later turn's plan has the server's own count of the history.
             Some(_) if planned.turn > 0 => prompt_tokens_in(body).max(planned.input_tokens).saturating_add(template),
@@ -169,8 +186,16 @@ impl Composer {
         next
     }
 
-    fn marked(&self, given: &Content, planned: &Planned) -> Content {
-        let mut given = given.clone();
+    /// Puts synthetic text that ends with `task` in place of the last message. What came before stays, to be cached.
+    fn ask_instead(&self, given: &mut Content, task: &str, planned: &Planned) {
+        while given.messages.pop_if(|last| last.is_from(Role::Assistant)).is_some() {}
+        if let Some(last) = given.messages.last_mut().filter(|last| !last.text().ends_with(task)) {
+            let words = last.text().split_whitespace().map(guess_tokens).sum::<u32>();
+            last.content = MessageContent::Text(self.vocabulary.prompt(self.salt, planned, words as usize));
+        }
+    }
+
+    fn add_salt(&self, given: &mut Content, planned: &Planned) {
         let mark = self.vocabulary.block(self.salt, u64::MAX, MARK_WORDS);
         // Each input is cached by itself.
         for message in given.messages.iter_mut().take(if planned.generates() { 1 } else { usize::MAX }) {
@@ -180,7 +205,6 @@ impl Composer {
                 _ => {}
             }
         }
-        given
     }
 
     /// The texts to embed or rank. A server counts the query in each document's length, as it does a chat template.
@@ -201,6 +225,7 @@ impl Composer {
         // So the first such blocks give up half their words each, until they have made room for it.
         let has_small_blocks = matches!(planned.shared[..], [first, _, ..] if f64::from(first.tokens) <= 2.0 * calibration.template_tokens);
         let room = if has_small_blocks { calibration.template_tokens } else { 0.0 };
+        let for_blocks = words.saturating_sub(if planned.is_checkable { OPENING_WORDS + TASK_TOKENS } else { 0 });
         let mut parts = Vec::new();
         let mut end_tokens = 0.0;
         let mut written = 0;
@@ -208,7 +233,7 @@ impl Composer {
             // Ends are rounded, not lengths, whose errors would add up over many small blocks.
             end_tokens += f64::from(block.tokens);
             let end = ((end_tokens - room).max(end_tokens / 2.0) / calibration.tokens_per_word).round() as usize;
-            let count = end.min(words) - written;
+            let count = end.min(for_blocks) - written;
             parts.extend((count > 0).then(|| self.vocabulary.block(self.salt, block.id, count)));
             written += count;
         }

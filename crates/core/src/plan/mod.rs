@@ -5,11 +5,13 @@ mod blocks;
 pub mod compose;
 mod content;
 mod context;
+mod marker;
 pub mod passages;
 mod picture;
 mod planned;
 pub mod profile;
 pub mod prompt;
+mod random;
 mod rows;
 mod schedule;
 pub mod server;
@@ -17,6 +19,7 @@ mod session;
 
 pub use blocks::{Block, BlockIds, BlockMapping, DEFAULT_BLOCK_TOKENS};
 pub use content::Content;
+pub use marker::Marker;
 pub use planned::{Phase, Planned};
 pub use rows::{Row, RowSource, RowSources, Rows, estimate_tokens};
 pub use session::{LaterTurn, Prompt, SessionProgress, Wait, pauses_s};
@@ -61,6 +64,7 @@ pub struct Plan {
     next_index: u64,
     count: u64,
     until_s: f64,
+    verifies: bool,
 }
 
 impl Plan {
@@ -96,6 +100,7 @@ impl Plan {
             next_index: 0,
             count: count.unwrap_or(u64::MAX),
             until_s: until_s.unwrap_or(MAX_SECONDS),
+            verifies: load.verifies,
         }
     }
 
@@ -297,7 +302,7 @@ impl Iterator for Plan {
         let ((shared, intended_cached_tokens), later_turns) = (self.shared(&row), self.later_turns(&mut row, class));
         let images = self.images(&row, class);
         self.next_index += 1;
-        Some(Ok(Planned {
+        let planned = Planned {
             phase: self.phase,
             index: self.next_index - 1,
             at_s,
@@ -315,7 +320,11 @@ impl Iterator for Plan {
             most_turns: Some(self.workload.turns()).filter(|&turns| turns > 1).unwrap_or(0),
             later_turns,
             clips_at: self.workload.clips_turns_at(),
-        }))
+            // A warm-up is never shown a marker, so its own is one that no measured request has.
+            marker: self.verifies.then(|| Marker::new(self.workload.salt ^ self.phase as u64, self.next_index - 1)),
+            is_checkable: false,
+        };
+        Some(Ok(planned.with_check_if_chosen()))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::marker::{Marker, is_chosen};
 use super::{Block, Content, LaterTurn, Prompt};
 use crate::spec::images::ImageSet;
 
@@ -42,6 +43,10 @@ pub struct Planned {
     pub later_turns: Arc<[LaterTurn]>,
     /// The context that later turns are clipped to, if they are.
     pub clips_at: Option<u32>,
+    /// Under `--verify`, the only one that its reply may hold.
+    pub marker: Option<Marker>,
+    /// Whether its prompt ends by asking for that marker back.
+    pub is_checkable: bool,
 }
 
 impl Planned {
@@ -52,6 +57,18 @@ impl Planned {
 
     pub fn generates(&self) -> bool {
         self.input_lengths.is_empty()
+    }
+
+    /// What its prompt ends with, if it is checkable.
+    pub fn task(&self) -> Option<String> {
+        self.marker.filter(|_| self.is_checkable).map(Marker::task)
+    }
+
+    /// Makes it checkable, if it is one of the few. The task takes the place of a message, so that may have no images.
+    pub(super) fn with_check_if_chosen(self) -> Self {
+        let can_ask = self.marker.is_some() && self.phase == Phase::Measured && self.generates();
+        let has_own_images = self.given.as_ref().is_some_and(|given| !given.images.is_empty());
+        Self { is_checkable: can_ask && !has_own_images && is_chosen(self.index, self.turn), ..self }
     }
 
     /// The most tokens that it can be billed for.
@@ -89,7 +106,7 @@ impl Planned {
         let later = &self.later_turns[usize::from(turn) - 1];
         let (input_tokens, output_tokens) = (later.prompt_tokens(history_tokens), later.output_tokens);
         let next = Planned { at_s: None, input_tokens, output_tokens, turn, ..self.before(turn) };
-        match &later.prompt {
+        let next = match &later.prompt {
             Prompt::Appended(_) => Planned { intended_cached_tokens: history_tokens, ..next },
             Prompt::Blocks { ids, cached_tokens } => {
                 Planned { shared: ids.mapping.blocks(&ids.ids()), intended_cached_tokens: *cached_tokens, ..next }
@@ -97,6 +114,7 @@ impl Planned {
             Prompt::Given { content, cached_tokens } => {
                 Planned { given: Some(content.clone()), intended_cached_tokens: *cached_tokens, ..next }
             }
-        }
+        };
+        next.with_check_if_chosen()
     }
 }

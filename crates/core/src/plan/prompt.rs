@@ -6,17 +6,19 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use rand::RngExt;
 use rand::seq::{IteratorRandom, SliceRandom};
-use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
 
+use crate::plan::marker::TASK_TOKENS;
 use crate::plan::passages::Passages;
+use crate::plan::random::stream;
 use crate::plan::{Phase, Planned};
 
 pub const WORDS: &str = include_str!("words.txt");
 /// The opening words spell out a request's number. No prompt is shorter.
-const OPENING_WORDS: usize = 4;
+pub(super) const OPENING_WORDS: usize = 4;
 /// Keeps a model talking where the server can't be told to ignore its end token.
 const CLOSING: &str = "now write one very long story with these words";
 const CLOSING_OF_TEXT: &str = "now please continue the text above at great length";
@@ -117,12 +119,18 @@ impl Vocabulary {
         let mut text = String::with_capacity(count * 7);
         text.push_str(&self.opening(salt, serial).join(" "));
         let mut random = stream(salt, 0, serial);
-        let closing = self.closing(&mut random);
-        let closing_words =
-            closing.split(' ').count() as f64 - self.passages.as_deref().map_or(0.0, Passages::question_shortfall);
+        let (closing, closing_words) = match planned.task() {
+            Some(task) => (task.into(), TASK_TOKENS as f64),
+            None => {
+                let closing = self.closing(&mut random);
+                let shortfall = self.passages.as_deref().map_or(0.0, Passages::question_shortfall);
+                let words = closing.split(' ').count() as f64 - shortfall;
+                (closing, words)
+            }
+        };
         let after_opening = count.saturating_sub(OPENING_WORDS) as f64;
-        let closes = after_opening >= closing_words;
-        let middle = after_opening - if closes { closing_words } else { 0.0 };
+        let closes = after_opening >= closing_words || planned.is_checkable;
+        let middle = (after_opening - if closes { closing_words } else { 0.0 }).max(0.0);
         if planned.phase == Phase::Probe && self.passages.is_none() {
             // Each word once, so that a long probe measures the mean cost of a word without sampling error.
             let mut deck = self.words.clone();
@@ -190,14 +198,6 @@ impl Vocabulary {
             self.words[((serial / place + shift) % base) as usize]
         })
     }
-}
-
-/// An independent random stream for each salt, purpose and number.
-pub(super) fn stream(salt: u64, purpose: u8, number: u64) -> ChaCha8Rng {
-    let mut key = [purpose; 32];
-    key[..8].copy_from_slice(&salt.to_le_bytes());
-    key[8..16].copy_from_slice(&number.to_le_bytes());
-    ChaCha8Rng::from_seed(key)
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::plan::Planned;
 use crate::record::reply::Observed;
-use crate::record::{Record, TokenSource, Turn};
+use crate::record::{Defect, Record, TokenSource, Turn};
 use crate::secrets::{Secrets, UntrustedText};
 use crate::time::{Nanos, to_ms, to_s};
 
@@ -38,12 +38,13 @@ pub struct Finished {
     pub dropped: bool,
 }
 
-/// What the reply's text shows: counts from a tokenizer, used where the server gave none, and whether it loops.
+/// What the reply's text shows: counts from a tokenizer, used where the server gave none, and its defects.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Recount {
     pub input: Option<u32>,
     pub output: Option<u32>,
     pub loops: bool,
+    pub defect: Option<Defect>,
 }
 
 impl Finished {
@@ -86,9 +87,11 @@ impl Finished {
             images: planned.all_images(),
             accepted_draft_tokens: seen.accepted_drafts,
             loops: recount.loops,
+            checkable: planned.is_checkable,
+            defect: recount.defect,
             input_token_source,
             output_token_source,
-            asked_input_tokens: planned.given.is_none().then_some(planned.input_tokens),
+            asked_input_tokens: (planned.given.is_none() && !planned.is_checkable).then_some(planned.input_tokens),
             asked_output_tokens: asked_output_tokens.filter(|_| generates && !planned.output_is_cap),
             logged_input_tokens: planned.given.as_ref().and_then(|given| given.logged_tokens),
             intended_cached_tokens: planned.intended_cached_tokens,

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::plan::server::Server;
+use crate::record::UnmeasuredReplies;
 use crate::spec::limits;
 use crate::spec::settings::Settings;
 use crate::spec::workload::Source;
@@ -27,6 +28,9 @@ pub struct Manifest {
     /// Why each `--metrics-url` that gave no reading gave none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unread_metrics: Vec<String>,
+    /// For `--verify`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unmeasured_replies: Option<UnmeasuredReplies>,
     /// Whether it is an arm of `ab` whose turns had unmeasured requests around them.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_padded: bool,
@@ -73,6 +77,7 @@ impl Manifest {
             servers,
             ended: None,
             unread_metrics: Vec::new(),
+            unmeasured_replies: None,
             is_padded: false,
             provenance: None,
         }
@@ -80,6 +85,9 @@ impl Manifest {
 
     pub fn validate(&self) -> Result<(), String> {
         limits::expect("the number of servers", [self.servers.len()], 1..=limits::MAX_URLS)?;
+        let idle = self.unmeasured_replies.iter().flat_map(|own| [own.before, own.after]);
+        let counts = idle.flat_map(|own| [own.checked, own.wrong, own.others, own.broken, own.looping]);
+        limits::expect("a count of idle replies", counts, 0..=limits::MAX_IDLE_REPLIES)?;
         self.settings.validate(matches!(self.provenance, Some(Provenance::Imported { .. })))
     }
 

@@ -1,6 +1,8 @@
 //! What happened: a reply as it arrives, the record of a request, and the manifest of a run.
 
+mod broken_text;
 mod choice;
+mod defect;
 pub mod finished;
 pub mod manifest;
 pub mod reading;
@@ -11,5 +13,6 @@ mod request;
 mod think_tags;
 mod tpot;
 
+pub use defect::{Defect, DefectCounts, UnmeasuredReplies};
 pub use request::{Outcome, Record, TokenSource, Turn};
 pub use tpot::TOLERATED_TPOT_ERROR;

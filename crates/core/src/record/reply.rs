@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use serde_json::{Map, Value};
-use smallvec::SmallVec;
 
 use crate::api::frame::{Frame, Framer, MAX_EVENT_BYTES};
 use crate::api::skim::{MAX_OUTLINE, Skimmer};
@@ -17,6 +16,7 @@ use crate::record::reply_text::ReplyText;
 use crate::record::think_tags::{Piece, ThinkTags};
 use crate::secrets::{Secrets, UntrustedText};
 use crate::time::Nanos;
+use smallvec::SmallVec;
 
 /// The most output chunks in one reply. Each costs four bytes.
 pub const MAX_CHUNKS: usize = 4_000_000;

@@ -32,6 +32,11 @@ impl ReplyText {
         }
     }
 
+    /// Reasoning and all.
+    pub fn all(&self) -> String {
+        format!("{}{}", self.other, self.answer)
+    }
+
     /// The answer without any reasoning between think tags.
     pub fn visible_answer(&self, has_reasoned: bool) -> &str {
         if has_reasoned { answer_in(&self.answer) } else { &self.answer }

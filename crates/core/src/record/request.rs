@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 
 use crate::api::ServerTimings;
+use crate::record::defect::Defect;
 use crate::spec::images::ImageSet;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, IntoStaticStr)]
@@ -125,6 +126,11 @@ pub struct Record {
     /// Whether the reply ended in a loop under `ignore_eos`, if its text was looked at.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub loops: bool,
+    /// Under `--verify`: whether it asked for its marker back, and what was wrong with its reply.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub checkable: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub defect: Option<Defect>,
     pub input_token_source: Option<TokenSource>,
     pub output_token_source: Option<TokenSource>,
     pub asked_input_tokens: Option<u32>,

@@ -32,6 +32,7 @@ pub const PERCENTAGE: RangeInclusive<f64> = 50.0..=99.9999;
 pub const GPUS: RangeInclusive<u32> = 1..=1_000_000;
 pub const PRICE: RangeInclusive<f64> = 0.0..=1e12;
 pub const BYTES: RangeInclusive<f64> = 1.0..=1e18;
+pub const MAX_IDLE_REPLIES: u64 = 10_000_000;
 pub const MAX_URLS: usize = 1000;
 pub const MAX_CLASSES: usize = 200;
 pub const MAX_CELLS: usize = 10_000;

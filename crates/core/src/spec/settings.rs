@@ -57,6 +57,9 @@ pub struct Load {
     /// The share of requests that are dropped before they end.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cancel_share: Option<f64>,
+    /// Whether checkable requests are mixed in, and all replies are read for defects.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub verifies: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -90,6 +93,7 @@ impl Load {
             seed: 0,
             shard: None,
             cancel_share: None,
+            verifies: false,
         }
     }
 

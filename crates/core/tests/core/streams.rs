@@ -189,7 +189,7 @@ fn tokens_in_the_first_chunk_are_left_out_of_the_divisor() {
 fn counts_come_from_the_server_then_the_tokenizer_then_the_chunks() {
     let chunks = || paced(100.0, 10.0, 50, &text(Chat, "a"));
     let count = |reads: &[(f64, String)], ending: Ending, output: Option<u32>| {
-        let record = record_of(observe(Chat, reads, ending), Recount { input: None, output, loops: false }, true);
+        let record = record_of(observe(Chat, reads, ending), Recount { output, ..Recount::default() }, true);
         (record.output_tokens, record.output_token_source, record.input_tokens)
     };
     let (with_usage, without) = (then(chunks(), 900.0, end(Chat, 100)), then(chunks(), 900.0, DONE));

@@ -104,6 +104,7 @@ pub struct LoadSpec {
     pub warmup: Option<Warmup>,
     pub seed: Option<u64>,
     pub cancel_share: Option<f64>,
+    pub verifies: bool,
     pub workers: Option<usize>,
     pub shard: Option<String>,
     pub start_at: Option<Timestamp>,

@@ -75,6 +75,7 @@ impl RunSpec {
             generates || target.stream != Some(true),
             "embeddings and rankings are not streamed; leave out --stream"
         );
+        ensure!(generates || !self.load.verifies, "embeddings and rankings have no text to check; leave out --verify");
         let stream = target.stream.unwrap_or(generates);
         let body_stream = target.extra_body.as_ref().and_then(|body| body["stream"].as_bool());
         ensure!(body_stream.is_none_or(|asked| asked == stream), "set streaming with --stream, not in --extra-body");
@@ -293,6 +294,7 @@ impl LoadSpec {
             warmup,
             seed: self.seed.unwrap_or(0),
             shard: None,
+            verifies: self.verifies,
             cancel_share: self.cancel_share.filter(|&share| share > 0.0),
         }
     }

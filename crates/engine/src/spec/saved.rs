@@ -75,6 +75,7 @@ fn load_spec(load: &Load) -> Result<LoadSpec> {
         warmup: Some(load.warmup),
         seed: Some(load.seed),
         cancel_share: load.cancel_share,
+        verifies: load.verifies,
         ..LoadSpec::default()
     };
     match load.pace {
