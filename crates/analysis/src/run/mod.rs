@@ -31,4 +31,5 @@ pub mod summary;
 pub mod tally;
 pub mod throughput;
 pub mod verdict;
+pub mod verification;
 pub mod window;

@@ -1,6 +1,5 @@
 //! `summary.json` of a run: a function of its manifest and records.
 
-use crate::run::cancellation::Cancellation;
 use std::collections::BTreeSet;
 
 use serde::Serialize;
@@ -12,6 +11,7 @@ use tokenlag_core::spec::shard::Shard;
 use tokenlag_core::spec::slo::{Scope, Slo};
 use tokenlag_core::spec::workload::Workload;
 
+use crate::run::cancellation::Cancellation;
 use crate::run::checks::{self, Check, Evidence};
 use crate::run::conversations::Conversations;
 use crate::run::explain::{Explanation, ServerWait};
@@ -28,6 +28,7 @@ use crate::run::speculation::Speculation;
 use crate::run::tally::{ErrorGroup, Tally};
 use crate::run::throughput::Throughput;
 use crate::run::verdict::Judgement;
+use crate::run::verification::Verification;
 use crate::run::window::Window;
 
 const MAX_ERRORS_LISTED: usize = 20;
@@ -92,6 +93,9 @@ pub struct Summary {
     pub conversations: Option<Conversations>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub speculation: Option<Speculation>,
+    /// For `--verify`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verification: Option<Verification>,
     /// For `--cancel`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cancellation: Option<Cancellation>,
@@ -111,6 +115,11 @@ impl Summary {
     /// Whether it shows what the server does under its load: all of the plan, with the server up throughout.
     pub fn is_undisturbed(&self) -> bool {
         !self.partial && self.outages.is_empty() && !self.only_timed_out()
+    }
+
+    /// Whether `--verify` found a fault, so that its load counts for nothing.
+    pub fn has_wrong_replies(&self) -> bool {
+        self.verification.as_ref().is_some_and(Verification::has_fault)
     }
 
     /// Whether requests timed out and none succeeded, as when the server hangs.
@@ -154,6 +163,7 @@ impl Summary {
         let whole = Some(&throughput).filter(|_| settings.load.shard.is_none());
         let gpus = Gpus::of(settings.hardware.gpus, whole, &tally.readings, window);
         let cancellation = Cancellation::of(manifest, tally, &all);
+        let verification = Verification::of(manifest, tally);
         let checks = checks::run(&Evidence {
             manifest,
             tally,
@@ -166,6 +176,7 @@ impl Summary {
             speculation,
             gpus,
             cancellation,
+            verification: verification.as_ref(),
             units_sent,
         });
 
@@ -204,6 +215,7 @@ impl Summary {
             by_output_tokens: groups::by_length(samples, &tally.output, |sample| sample.output_band),
             by_in_flight: groups::by_in_flight(samples, manifest),
             conversations,
+            verification,
             cancellation,
             slo,
             checks,

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hdrhistogram::Histogram;
 use itertools::Itertools;
 use serde::Serialize;
 use tokenlag_core::api::{FinishKind, Work};
@@ -11,7 +10,7 @@ use tokenlag_core::plan::compose::QUERY_WORDS;
 use tokenlag_core::plan::server::Server;
 use tokenlag_core::record::manifest::Manifest;
 use tokenlag_core::record::reading::Reading;
-use tokenlag_core::record::{Outcome, Record, TokenSource};
+use tokenlag_core::record::{Defect, Outcome, Record, TokenSource};
 use tokenlag_core::spec::settings::Warmup;
 
 use crate::run::conversations::ConversationTally;
@@ -22,6 +21,7 @@ use crate::run::outage::Unavailable;
 use crate::run::sample::Sample;
 use crate::run::slowest::Slowest;
 use crate::run::speculation::SpeculationTally;
+use hdrhistogram::Histogram;
 
 /// Beyond this many distinct errors, new messages are counted by their outcome alone.
 const MAX_ERROR_KINDS: usize = 500;
@@ -157,6 +157,21 @@ impl Dropped {
     }
 }
 
+/// A reply that `--verify` read, and the circumstances of its request.
+#[derive(Clone, Copy, Debug)]
+pub struct Inspected {
+    /// When it was sent and when it ended.
+    pub flight_s: [f64; 2],
+    pub input_tokens: u32,
+    pub target: u16,
+    pub class: u8,
+    pub defect: Option<Defect>,
+    pub is_whole: bool,
+    pub is_checkable: bool,
+    pub is_later_turn: bool,
+    pub hit_cache: bool,
+}
+
 #[derive(Default)]
 pub struct Tally {
     samples: Vec<Sample>,
@@ -193,6 +208,8 @@ pub struct Tally {
     pub hidden_reasoning: Totals,
     pub unavailable: Vec<Unavailable>,
     pub dropped: Vec<Dropped>,
+    /// Only under `--verify`.
+    pub inspected: Option<Vec<Inspected>>,
     /// Whether a stream of a closed loop ever waited after a failure.
     pub has_backed_off: bool,
     /// Successful requests by their finish reason, where that is not known to be a proper end.
@@ -215,7 +232,8 @@ impl Tally {
         };
         let template_tokens = manifest.servers.iter().map(template).collect();
         let query_tokens = manifest.servers.iter().map(query).collect();
-        Self { template_tokens, query_tokens, asked_choices, images, ..Self::default() }
+        let inspected = manifest.settings.load.verifies.then(Vec::new);
+        Self { template_tokens, query_tokens, asked_choices, images, inspected, ..Self::default() }
     }
 
     pub fn add(&mut self, record: &Record) {
@@ -234,6 +252,7 @@ impl Tally {
             images.add(record, sample);
         }
         self.add_output_length(record, ok);
+        self.add_inspected(record, sample);
         self.has_backed_off |= record.backoff_ms.is_some();
         if record.outcome.may_show_outage(record.http_status) {
             let could_connect = record.sent_s.is_some();
@@ -337,17 +356,35 @@ impl Tally {
         }
     }
 
+    fn add_inspected(&mut self, record: &Record, sample: Sample) {
+        let hit_cache = record.cached_tokens.unwrap_or(record.intended_cached_tokens) > self.always_cached(record);
+        let (Some(all), Some(sent_s), None) = (&mut self.inspected, record.sent_s, record.inputs) else { return };
+        all.push(Inspected {
+            flight_s: [sent_s, record.end_s],
+            input_tokens: record.input_tokens.or(record.asked_input_tokens).unwrap_or(0),
+            target: record.target,
+            class: record.class,
+            defect: record.defect,
+            is_whole: sample.is_ok(),
+            is_checkable: record.checkable,
+            is_later_turn: sample.turn > 0,
+            hit_cache,
+        });
+    }
+
+    /// The tokens that even a new prompt may find cached.
+    fn always_cached(&self, record: &Record) -> u32 {
+        let template = self.template_tokens.get(usize::from(record.target)).copied().flatten();
+        template.unwrap_or(USUAL_TEMPLATE_TOKENS).saturating_add(CHANCE_CACHED_TOKENS)
+    }
+
     fn add_cache_use(&mut self, record: &Record) {
         self.cache.intended_tokens += u64::from(record.intended_cached_tokens);
         let (Some(cached), Some(prompt)) = (record.cached_tokens, record.input_tokens) else { return };
         self.cache.above_prompt += u64::from(cached > prompt);
         let cached = cached.min(prompt);
         self.cache.whole_prompt_tokens += if cached == prompt { prompt.into() } else { 0 };
-        let template = self.template_tokens.get(usize::from(record.target)).copied().flatten();
-        let expected = template
-            .unwrap_or(USUAL_TEMPLATE_TOKENS)
-            .saturating_add(CHANCE_CACHED_TOKENS)
-            .saturating_add(record.intended_cached_tokens);
+        let expected = self.always_cached(record).saturating_add(record.intended_cached_tokens);
         self.cache.prompt_tokens += u64::from(prompt);
         self.cache.cached_tokens += u64::from(cached);
         self.cache.unexpected_tokens += u64::from(cached.saturating_sub(expected));

@@ -70,6 +70,7 @@ pub fn merged(first: &Manifest, parts: &[(String, Manifest)]) -> Manifest {
     whole.settings.load.shard = None;
     whole.precise_timing = parts.iter().all(|(_, part)| part.precise_timing);
     whole.ended = ends.and_then(|ends| ends.into_iter().reduce(worse));
+    whole.unmeasured_replies = parts.iter().filter_map(|(_, part)| part.unmeasured_replies).reduce(|a, b| a + b);
     whole.provenance = Some(Provenance::Merged { shards: parts.len() as u32, flaws: flaws(parts) });
     whole
 }

@@ -1,5 +1,6 @@
 mod availability;
 mod backlogs;
+mod cancellation;
 mod causes;
 mod chart_data;
 mod checks;
@@ -9,4 +10,5 @@ mod guesses;
 mod intervals;
 mod runs;
 mod verdicts;
+mod verification;
 mod watching;

@@ -28,7 +28,7 @@ pub struct ReportInputs<'a> {
 pub enum Report {
     Run(Box<SavedRun>),
     Series(Box<SeriesSummary>),
-    Comparison(ComparisonSummary),
+    Comparison(Box<ComparisonSummary>),
     Watch(Box<WatchResult>),
     Fit(Box<FitSummary>),
     Headroom(Box<HeadroomSummary>),
@@ -91,7 +91,7 @@ impl Engine<'_> {
             Saved::Ab(manifest) => {
                 let first = manifest.arms.first().map(|arm| folder.step(&arm.folder)?.manifest()).transpose()?;
                 let scoring = first.map(|arm| scoring(&arm.settings)).transpose()?;
-                Report::Comparison(folder.read_arms(&manifest, scoring.as_ref(), observer)?)
+                Report::Comparison(Box::new(folder.read_arms(&manifest, scoring.as_ref(), observer)?))
             }
             Saved::Headroom(manifest) => Report::Headroom(Box::new(self.report_headroom(folder, *manifest, spec)?)),
             Saved::Tune(manifest) => Report::Tune(Box::new(self.report_tune(folder, *manifest, spec)?)),

@@ -157,7 +157,8 @@ impl SearchDriver<'_, '_> {
             };
             let finding = test.finish(invalid, modelled);
             let is_unsafe = reached.is_some_and(|in_flight| !self.ceiling.can_rise_above(in_flight));
-            let finding = if end == StepEnd::BringsServerDown || is_unsafe { finding.crashed() } else { finding };
+            let has_broken = end == StepEnd::BringsServerDown || is_unsafe || self.series.last().has_wrong_replies();
+            let finding = if has_broken { finding.broke_server() } else { finding };
             // The load may only need more room than it had, so it is tried again.
             if let Some(in_flight) = reached.filter(|_| finding.verdict != Verdict::Fail) {
                 self.ceiling.allow(in_flight);

@@ -41,6 +41,8 @@ pub fn page(summary: &ComparisonSummary) -> Page {
         ..Page::default()
     };
     ranking::add(&mut page, summary);
+    super::lead_with_any_fault(&mut page, summary.verification.as_ref());
+    page.verdict.extend(crate::words::verification::all_clear(summary.verification.as_ref()));
     if is_ab {
         let facts: Vec<SideFacts> = summary.arms.iter().map(facts_of).collect();
         page.add(ShownFrom::Markdown, "How the arms' servers differ", ranking::setups(&facts));

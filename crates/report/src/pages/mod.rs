@@ -19,10 +19,12 @@ pub mod tune;
 pub mod watch;
 
 use tokenlag_analysis::run::verdict::Verdict;
+use tokenlag_analysis::run::verification::Verification;
 use tokenlag_core::record::manifest::Provenance;
 
 use crate::page::{Block, Page, ShownFrom};
 use crate::style::Tone;
+use crate::words;
 
 const SIMULATED: &str = "SIMULATED: these figures come from tokenlag's simulator, not a real server.";
 
@@ -34,6 +36,14 @@ fn caveats_of_whole(valid: bool, partial: Option<&str>, simulated: bool) -> Vec<
         simulated.then(|| SIMULATED.to_owned()),
     ];
     lines.into_iter().flatten().collect()
+}
+
+/// Wrong replies outweigh whatever else a page says.
+fn lead_with_any_fault(page: &mut Page, found: Option<&Verification>) {
+    if let Some(sentence) = words::verification::fault(found) {
+        page.verdict.insert(0, sentence);
+        page.tone = Tone::Bad;
+    }
 }
 
 fn tone_of(verdict: Verdict) -> Tone {

@@ -17,3 +17,4 @@ mod slopes;
 pub mod summaries;
 pub mod tune;
 pub mod unmodelled;
+pub mod verification;

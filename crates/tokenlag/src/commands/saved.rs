@@ -27,7 +27,7 @@ pub fn report(engine: Engine, flags: &ReportFlags, spec: &RunSpec) -> Result<Exi
     match engine.report(&source, spec)? {
         Report::Run(run) => present(&*run, &source, &destination, format),
         Report::Series(series) => present(&*series, &source, &destination, format),
-        Report::Comparison(comparison) => present(&comparison, &source, &destination, format),
+        Report::Comparison(comparison) => present(&*comparison, &source, &destination, format),
         Report::Fit(fit) => present(&*fit, &source, &destination, format),
         Report::Headroom(headroom) => present(&*headroom, &source, &destination, format),
         Report::Tune(tune) => present(&*tune, &source, &destination, format),

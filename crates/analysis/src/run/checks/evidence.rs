@@ -1,9 +1,9 @@
 //! What the checks of a run may look at.
 
-use crate::run::cancellation::Cancellation;
 use tokenlag_core::record::manifest::Manifest;
 
 use crate::run::backlog::Backlog;
+use crate::run::cancellation::Cancellation;
 use crate::run::gpus::Gpus;
 use crate::run::latencies::Latencies;
 use crate::run::load_seen::LoadSeen;
@@ -11,6 +11,7 @@ use crate::run::outage::RunOutage;
 use crate::run::speculation::Speculation;
 use crate::run::tally::Tally;
 use crate::run::verdict::Judgement;
+use crate::run::verification::Verification;
 use crate::run::window::Window;
 
 pub type Detector<Finding> = fn(&Evidence) -> Option<Finding>;
@@ -27,6 +28,7 @@ pub struct Evidence<'a> {
     pub speculation: Option<Speculation>,
     pub gpus: Option<Gpus>,
     pub cancellation: Option<Cancellation>,
+    pub verification: Option<&'a Verification>,
     /// Requests, or with `--turns` conversations.
     pub units_sent: u64,
 }

@@ -1,11 +1,11 @@
 //! Was the load what was asked for, and steady?
 
-use crate::run::cancellation::ShownBy;
 use strum::{IntoStaticStr, VariantNames};
 use tokenlag_core::record::manifest::StopReason;
 
 use super::evidence::{Detector, Evidence};
 use crate::run::backlog::Backlog;
+use crate::run::cancellation::ShownBy;
 
 #[derive(Clone, Debug, PartialEq, IntoStaticStr, VariantNames)]
 #[strum(serialize_all = "snake_case")]

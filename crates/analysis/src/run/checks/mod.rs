@@ -3,6 +3,7 @@
 
 pub mod availability;
 pub mod client;
+pub mod correctness;
 pub mod coverage;
 mod evidence;
 pub mod load;
@@ -10,12 +11,14 @@ pub mod replies;
 pub mod sides;
 pub mod workload;
 
-use serde::Serialize;
-
 pub use evidence::Evidence;
 
+use serde::Serialize;
+
+use crate::run::verification::Verification;
 use availability::AvailabilityFinding;
 use client::ClientFinding;
+use correctness::CorrectnessFinding;
 use coverage::CoverageFinding;
 use load::LoadFinding;
 use replies::ReplyFinding;
@@ -41,6 +44,7 @@ pub struct Check {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Finding {
+    Correctness(CorrectnessFinding),
     Client(ClientFinding),
     Availability(AvailabilityFinding),
     Load(LoadFinding),
@@ -53,6 +57,7 @@ pub enum Finding {
 impl From<Finding> for Check {
     fn from(finding: Finding) -> Self {
         let name = match &finding {
+            Finding::Correctness(own) => own.into(),
             Finding::Client(own) => own.into(),
             Finding::Availability(own) => own.into(),
             Finding::Load(own) => own.into(),
@@ -82,6 +87,7 @@ impl Check {
 fn names() -> std::collections::BTreeSet<&'static str> {
     use strum::VariantNames;
     let groups = [
+        CorrectnessFinding::VARIANTS,
         ClientFinding::VARIANTS,
         AvailabilityFinding::VARIANTS,
         LoadFinding::VARIANTS,
@@ -104,7 +110,14 @@ pub fn run(evidence: &Evidence) -> Vec<Check> {
         .chain(evidence.detect(replies::DETECTORS).map(Finding::Reply))
         .chain(evidence.detect(coverage::DETECTORS).map(Finding::Coverage))
         .chain(of_workload.into_iter().map(Finding::Workload));
-    findings.map(Check::from).collect()
+    with_correctness(evidence.verification, findings.map(Check::from).collect())
+}
+
+/// Puts the checks of `verification` first, in place of any that its parts gave.
+pub fn with_correctness(verification: Option<&Verification>, mut others: Vec<Check>) -> Vec<Check> {
+    others.retain(|check| !matches!(check.finding, Finding::Correctness(_)));
+    let own = verification.into_iter().flat_map(correctness::detect).map(Finding::Correctness);
+    own.map(Check::from).chain(others).collect()
 }
 
 /// The first check of each name that fired in some named runs, with all the runs in which it did.

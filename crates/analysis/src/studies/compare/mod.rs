@@ -27,6 +27,7 @@ use crate::run::checks::sides::SidesFinding;
 use crate::run::checks::{self, Check};
 use crate::run::summary::Summary;
 use crate::run::verdict::Verdict;
+use crate::run::verification::Verification;
 use ranking::Ranking;
 
 /// One run of a comparison: an arm of `ab`, or a run that `compare` read.
@@ -49,6 +50,9 @@ pub struct ComparisonSummary {
     pub simulated: bool,
     /// The verdict on `--max-regression`, if it was given.
     pub gate: Option<Verdict>,
+    /// Over all runs that had `--verify`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verification: Option<Verification>,
     /// First where the sides were unlike, and then what fired in the runs.
     pub checks: Vec<Check>,
     /// For sweeps that share several steps: the mean over them.
@@ -111,6 +115,7 @@ impl ComparisonSummary {
             partial,
             simulated,
             gate,
+            verification: Verification::of_all(arms.iter().filter_map(|arm| arm.summary.verification.as_ref())),
             checks,
             overall,
             sides,

@@ -26,6 +26,7 @@ use crate::run::checks::availability::AvailabilityFinding;
 use crate::run::checks::{self, Check, Finding};
 use crate::run::latencies::Counts;
 use crate::run::verdict::Verdict;
+use crate::run::verification::Verification;
 use crate::studies::replicas::Replicas;
 
 /// `run.json` of a series. Until the series ends, `steps-begun.jsonl` may name further steps.
@@ -129,6 +130,9 @@ pub struct SeriesSummary {
     /// For a search with a target rate.
     #[serde(flatten)]
     pub needed: Option<Replicas>,
+    /// Over all steps.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verification: Option<Verification>,
     /// The first of each kind that fired, in the steps that the result rests on.
     pub checks: Vec<Check>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -179,6 +183,8 @@ impl SeriesSummary {
         checks.retain(|check| capacity.is_none() || !check.is_few_samples());
         checks.splice(..0, capacity.iter().filter_map(Capacity::drift_check));
         checks.splice(..0, manifest.outages.iter().map(StepOutage::check));
+        let verification = Verification::of_all(steps.iter().filter_map(|step| step.summary.verification.as_ref()));
+        let checks = checks::with_correctness(verification.as_ref(), checks);
         // A search ends its own trials early, and may find a load that brings the server down.
         let partial =
             !manifest.finished || capacity.is_none() && !steps.iter().all(|step| step.summary.is_undisturbed());
@@ -193,6 +199,7 @@ impl SeriesSummary {
             verdict: verdict.map(|verdict| verdict.unless_partial(partial)),
             needed: capacity.as_ref().and_then(Capacity::replicas),
             capacity,
+            verification,
             checks,
             outages: manifest.outages.clone(),
             explanation: SeriesExplanation::of(&steps),

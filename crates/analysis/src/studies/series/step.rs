@@ -35,6 +35,12 @@ impl Step {
         self.summary.load.offered.amount()
     }
 
+    /// On its SLO, which a load with wrong replies can't meet.
+    pub fn verdict(&self) -> Option<Verdict> {
+        let verdict = self.summary.slo.as_ref()?.verdict;
+        Some(if self.summary.has_wrong_replies() { Verdict::Fail } else { verdict })
+    }
+
     /// Whether it is a trial that passed at `load`.
     pub fn proves(&self, load: Option<f64>) -> bool {
         self.entry.trial_result.is_some_and(|found| Some(found.load) == load && found.verdict == Verdict::Pass)

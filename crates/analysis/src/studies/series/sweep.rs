@@ -20,7 +20,7 @@ pub fn verdict(steps: &[Step], workloads: usize, picks_loads: bool) -> Verdict {
         let verdicts = steps
             .iter()
             .filter(|step| step.entry.workload == workload && step.summary.outages.is_empty())
-            .filter_map(|step| Some(step.summary.slo.as_ref()?.verdict));
+            .filter_map(Step::verdict);
         if picks_loads { verdicts.min() } else { verdicts.max() }.unwrap_or(Verdict::Undecided)
     };
     (0..workloads).map(of_workload).max().unwrap_or(Verdict::Undecided)
@@ -30,6 +30,7 @@ pub fn verdict(steps: &[Step], workloads: usize, picks_loads: bool) -> Verdict {
 pub fn mark_knee(steps: &mut [Step], workload: usize) {
     let mut own: Vec<&mut Step> =
         steps.iter_mut().filter(|step| step.entry.workload == workload && step.summary.is_undisturbed()).collect();
+    own.retain(|step| !step.summary.has_wrong_replies());
     own.sort_by(|a, b| a.load().total_cmp(&b.load()));
     let power = |step: &Step| Some(step.summary.throughput.requests_per_s? / mean_wait_ms(&step.summary.all)?);
     let best = (0..own.len()).filter_map(|place| Some((place, power(own[place])?))).max_by(|a, b| a.1.total_cmp(&b.1));
@@ -57,7 +58,8 @@ pub fn next_own_load(first: Pace, done: &[&Summary]) -> Option<Pace> {
     let throughput = |summary: &Summary| summary.throughput.requests_per_s.unwrap_or(0.0);
     let is_saturated =
         earlier.len() >= 2 && earlier.iter().any(|summary| throughput(summary) * SATURATED_GAIN > throughput(last));
-    let is_breaking = !last.valid || last.all.requests.failed * 10 > last.all.requests.total;
+    let is_breaking =
+        !last.valid || last.has_wrong_replies() || last.all.requests.failed * 10 > last.all.requests.total;
     let times = Some(1 << done.len().min(20)).filter(|&times| !is_saturated && !is_breaking && times <= MAX_TIMES)?;
     Some(match first {
         Pace::Trace { speed, max_concurrency } => Pace::Trace { speed: speed * f64::from(times), max_concurrency },

@@ -39,14 +39,14 @@ pub struct TrialResult {
 }
 
 impl TrialResult {
-    /// The same trial, whose load brought the server down each time that it was tried.
-    pub fn crashed(self) -> Self {
-        Self { verdict: Verdict::Fail, limit_ratio: MAX_LIMIT_RATIO, ..self }
+    /// The same trial, whose load brought the server down or made its replies wrong.
+    pub fn broke_server(self) -> Self {
+        Self { verdict: Verdict::Fail, limit_ratio: MAX_LIMIT_RATIO, assumes: None, ..self }
     }
 
     /// The same trial, judged once and whole against another SLO.
     pub fn rejudged(self, summary: &Summary) -> Self {
-        let Some(slo) = &summary.slo else { return self };
+        let Some(slo) = summary.slo.as_ref().filter(|_| !summary.has_wrong_replies()) else { return self };
         Self { verdict: slo.verdict, limit_ratio: worst_limit_ratio(&slo.limits), assumes: slo.assumes(), ..self }
     }
 

@@ -12,6 +12,7 @@ use tokenlag_core::spec::settings::Pace;
 use tokenlag_core::text::{count, counted, figure, percent, round_figure, span};
 
 use crate::table::cell;
+use crate::words;
 
 pub fn facts(summary: &Summary) -> Vec<(&'static str, String)> {
     let mut facts: Vec<_> = summary.servers.iter().map(|server| ("Server", server.describe())).collect();
@@ -55,6 +56,7 @@ pub fn facts(summary: &Summary) -> Vec<(&'static str, String)> {
     let kinds = if failures.is_empty() { String::new() } else { format!(" ({})", failures.join(", ")) };
     let dropped = if requests.dropped > 0 { format!(", {} cancelled", count(requests.dropped)) } else { String::new() };
     facts.push(("Requests", format!("{} ok, {} failed{kinds}{dropped}", count(requests.ok), count(requests.failed))));
+    facts.extend(summary.verification.as_ref().map(|found| ("Verified", words::verification::counts(found))));
     facts.extend(summary.cancellation.map(|own| ("Cancelled", cancellation(own))));
     if let Some(all) = &summary.conversations {
         let completed = counted(all.completed, summary.workload.unit());

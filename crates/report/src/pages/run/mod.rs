@@ -24,6 +24,7 @@ pub fn page(manifest: &Manifest, summary: &Summary, chart_data: &ChartData) -> P
         sheet: Sheet(vec![run_row("all", summary)]),
         ..Page::default()
     };
+    super::lead_with_any_fault(&mut page, summary.verification.as_ref());
     page.add(ShownFrom::Terminal, "", [Block::facts(facts::facts(summary))]);
     if let Some(provenance) = &summary.provenance {
         super::add_import_notes(&mut page, provenance);

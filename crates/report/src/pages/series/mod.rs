@@ -18,6 +18,7 @@ use crate::page::{Block, Page, ShownFrom};
 use crate::sheet::{Sheet, run_row};
 use crate::style::Tone;
 use crate::words::load::lengths;
+use crate::words::verification::all_clear;
 use steps::{failed, in_order};
 
 const MAX_DOTS: usize = 3000;
@@ -40,6 +41,7 @@ pub fn page(series: &SeriesSummary, focus: Option<(&Step, &Manifest, &ChartData)
         sheet: Sheet(series.steps.iter().map(|step| run_row(&step.entry.folder, &step.summary)).collect()),
         ..Page::default()
     };
+    super::lead_with_any_fault(&mut page, series.verification.as_ref());
     page.caveats.extend(series.steps.first().and_then(|step| step.summary.workload.disclaimer()));
     if let Some(Step { summary, entry, .. }) =
         series.steps.iter().max_by_key(|step| failed(step)).filter(|step| failed(step) > 0)
@@ -97,6 +99,7 @@ fn conclusions(series: &SeriesSummary) -> Vec<String> {
         None => sweep::conclusions(series),
     };
     lines.extend(guess.map(|sentence| format!("In an undecided step, {sentence}")));
+    lines.extend(all_clear(series.verification.as_ref()));
     let preset = series.steps.iter().find_map(|step| step.summary.slo.as_ref()?.preset.as_ref());
     lines.extend(preset.map(|name| latencies::unofficial(name)));
     lines

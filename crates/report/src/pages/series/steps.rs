@@ -69,6 +69,7 @@ pub fn key(series: &SeriesSummary) -> String {
 /// A step's verdict, or why it has none.
 #[derive(Clone, Copy, PartialEq)]
 pub enum StepVerdict {
+    WrongReplies,
     Invalid,
     FellBehind,
     Leans { to_fail: bool },
@@ -78,6 +79,7 @@ pub enum StepVerdict {
 impl StepVerdict {
     pub fn of(step: &Step) -> Option<Self> {
         match step.entry.trial_result {
+            _ if step.summary.has_wrong_replies() => Some(Self::WrongReplies),
             _ if !step.summary.valid => Some(Self::Invalid),
             Some(found) if found.invalid => Some(Self::Invalid),
             Some(found) if found.verdict != Verdict::Undecided => Some(Self::Is(found.verdict)),
@@ -89,6 +91,7 @@ impl StepVerdict {
 
     fn name(self) -> &'static str {
         match self {
+            Self::WrongReplies => "wrong replies",
             Self::Invalid => "invalid",
             Self::FellBehind => "fell behind",
             Self::Leans { to_fail: true } => "leans fail",

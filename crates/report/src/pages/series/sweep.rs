@@ -16,7 +16,7 @@ pub fn conclusions(series: &SeriesSummary) -> Vec<String> {
     if let Some(slo) = series.steps.iter().find_map(|step| step.summary.slo.as_ref()) {
         let words = [(Verdict::Pass, "met"), (Verdict::Undecided, "undecided"), (Verdict::Fail, "missed")];
         let clause = |(verdict, word): (Verdict, &str)| {
-            let has_verdict = |step: &&Step| step.summary.slo.as_ref().is_some_and(|slo| slo.verdict == verdict);
+            let has_verdict = |step: &&Step| step.verdict() == Some(verdict);
             let labels: Vec<String> =
                 series.steps.iter().filter(has_verdict).map(|step| step.summary.load.offered.label()).collect();
             (!labels.is_empty()).then(|| match series.has_one_workload() {
@@ -47,7 +47,7 @@ pub fn tiles(series: &SeriesSummary) -> Vec<Tile> {
     let landmarks = [
         ("Best that met the SLO", passes.max_by(by_throughput)),
         ("At the knee", series.steps.iter().find(|step| step.knee)),
-        ("Most throughput", series.steps.iter().max_by(by_throughput)),
+        ("Most throughput", series.steps.iter().filter(|step| !step.summary.has_wrong_replies()).max_by(by_throughput)),
     ];
     let tile = |(label, step): (&str, Option<&Step>)| {
         let summary = &step?.summary;

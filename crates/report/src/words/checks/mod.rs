@@ -2,6 +2,7 @@
 
 mod availability;
 mod client;
+mod correctness;
 mod coverage;
 mod load;
 mod message;
@@ -15,6 +16,7 @@ use tokenlag_analysis::run::checks::{Check, Finding};
 
 pub fn message(finding: Finding) -> String {
     match finding {
+        Finding::Correctness(own) => correctness::message(own),
         Finding::Client(own) => client::message(own),
         Finding::Availability(own) => availability::message(own),
         Finding::Load(own) => load::message(own),

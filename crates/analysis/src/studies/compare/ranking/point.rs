@@ -70,7 +70,7 @@ impl Point {
             requests_per_s: kept_up.or(seen.map(|seen| seen.value)).unwrap_or(0.0),
             interval,
             failed_share: requests.failed as f64 / requests.total.max(1) as f64,
-            verdict: judged.map(|slo| slo.verdict),
+            verdict: judged.map(|slo| if summary.has_wrong_replies() { Verdict::Fail } else { slo.verdict }),
             metrics: figures.map(|figure| (figure.key().to_owned(), summary.all.metric(figure).clone())).into(),
             offered_per_s,
             achieved_per_s: seen.map_or(0.0, |seen| seen.value),
