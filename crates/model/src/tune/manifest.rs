@@ -69,6 +69,9 @@ pub struct Failure {
     pub cause: String,
     /// The last lines of the server's output.
     pub log: Vec<String>,
+    /// Whether the cause is what `--verify` found, which its search's folder holds.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_wrong_replies: bool,
 }
 
 /// What one start's fit says.

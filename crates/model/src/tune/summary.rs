@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 use tokenlag_analysis::run::verdict::Verdict;
+use tokenlag_analysis::run::verification::Verification;
 use tokenlag_analysis::studies::series::{Axis, Capacity};
 use tokenlag_core::record::manifest::FORMAT;
 use tokenlag_core::spec::labels::Labels;
@@ -36,6 +37,9 @@ pub struct TuneSummary {
     pub best: Option<Best>,
     /// The first has the user's own settings.
     pub candidates: Vec<Candidate>,
+    /// Over all starts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verification: Option<Verification>,
     pub sentences: Vec<String>,
 }
 
@@ -152,6 +156,7 @@ impl TuneSummary {
             is_per_gpu,
             best,
             candidates,
+            verification: None,
             sentences: Vec::new(),
         }
     }

@@ -98,7 +98,13 @@ pub fn sentences(summary: &TuneSummary) -> Vec<String> {
     all.extend(
         named(summary, |own| own.ties_with_best).map(|names| format!("These can't be told from the best: {names}.")),
     );
-    all.extend(named(summary, |own| own.status == Status::Failed).map(|names| format!("These failed: {names}.")));
+    let has_wrong_replies = |own: &Candidate| own.failure.as_ref().is_some_and(|failure| failure.has_wrong_replies);
+    all.extend(
+        named(summary, has_wrong_replies).map(|names| format!("Replies went wrong under load with these: {names}.")),
+    );
+    let failed = named(summary, |own| own.status == Status::Failed && !has_wrong_replies(own));
+    all.extend(failed.map(|names| format!("These failed: {names}.")));
+    all.extend(super::verification::all_clear(summary.verification.as_ref()));
     all.extend(
         named(summary, |own| own.status == Status::Untried)
             .map(|names| format!("These could still be the best: {names}.")),

@@ -7,6 +7,7 @@ mod start;
 pub use process::{Launched, Launcher, Processes};
 
 use anyhow::{Context, Result, bail, ensure};
+use tokenlag_analysis::run::verification::Verification;
 use tokenlag_analysis::studies::series::{Capacity, SeriesSummary};
 use tokenlag_core::record::manifest::FORMAT;
 use tokenlag_core::text::span;
@@ -66,7 +67,13 @@ fn summarise(manifest: &TuneManifest, searches: &[Option<SeriesSummary>]) -> Res
     let ranking = Ranking::new(manifest, &capacities).map_err(anyhow::Error::msg)?;
     let (valid, simulated) =
         (searches.iter().flatten().all(|own| own.valid), searches.iter().flatten().any(|own| own.simulated));
-    Ok(summaries::tune(TuneSummary { valid, simulated, ..TuneSummary::of(&ranking, |own| command.line(own)) }))
+    let verification = Verification::of_all(searches.iter().flatten().filter_map(|own| own.verification.as_ref()));
+    Ok(summaries::tune(TuneSummary {
+        valid,
+        simulated,
+        verification,
+        ..TuneSummary::of(&ranking, |own| command.line(own))
+    }))
 }
 
 impl<'a> Engine<'a> {
@@ -173,10 +180,11 @@ impl<'a> Engine<'a> {
             Report::Series(search) => Ok(*search),
             _ => bail!("{name} is not a capacity search"),
         };
-        let each = manifest
-            .starts
-            .iter()
-            .map(|own| (own.is_whole && own.failure.is_none()).then(|| read(&own.folder)).transpose());
+        let each = manifest.starts.iter().map(|own| {
+            (own.is_whole && own.failure.as_ref().is_none_or(|failure| failure.has_wrong_replies))
+                .then(|| read(&own.folder))
+                .transpose()
+        });
         each.collect()
     }
 

@@ -56,6 +56,10 @@ impl Observer for WhileRunning<'_> {
     }
 }
 
+fn has_wrong_replies(search: &SeriesSummary) -> bool {
+    search.steps.iter().any(|step| step.summary.has_wrong_replies())
+}
+
 /// Why a search gives no capacity, not even zero.
 fn lack(search: &SeriesSummary) -> Option<&'static str> {
     let capacity = search.capacity.as_ref();
@@ -64,6 +68,7 @@ fn lack(search: &SeriesSummary) -> Option<&'static str> {
             || own.conclusion == Some(Conclusion::NoLoadPasses)
     });
     match () {
+        () if has_wrong_replies(search) => Some("its replies went wrong under load"),
         () if search.requests.ok == 0 => Some("it answered no request"),
         () if search.partial => Some("it stopped answering"),
         () => (!has_figure).then_some("its search ended with no figure, so it needs a larger --budget"),
@@ -134,9 +139,13 @@ impl Starter<'_> {
         }
         let log = server.end();
         let is_whole = !(engine.observer.is_cancelled() && cause.is_some() || is_out_of_time);
-        let failure = cause.filter(|_| is_whole).map(|cause| self.failure(&cause, &log, ready_at.is_some()));
-        let search = search.filter(|_| is_whole && failure.is_none());
-        let forecast = search.as_ref().and_then(|_| self.forecast(ranking.manifest, &folder));
+        let has_wrong_replies = search.as_ref().is_some_and(has_wrong_replies);
+        let failure = cause
+            .filter(|_| is_whole)
+            .map(|cause| Failure { has_wrong_replies, ..self.failure(&cause, &log, ready_at.is_some()) });
+        let search = search.filter(|_| is_whole && (failure.is_none() || has_wrong_replies));
+        let forecast =
+            search.as_ref().filter(|_| failure.is_none()).and_then(|_| self.forecast(ranking.manifest, &folder));
         let seconds = to_s(engine.backend.now() - began);
         let overhead_s = seconds - ready_at.map_or(0.0, |at| to_s((ended_at - at).min(from_s(search_s))));
         let predicted = ranking.predicted(candidate);
@@ -147,7 +156,7 @@ impl Starter<'_> {
     fn failure(&self, cause: &str, log: &[UntrustedText], had_requests: bool) -> Failure {
         let secrets = if had_requests { self.secrets.clone() } else { self.secrets.without_users_text() };
         let line = |line: &UntrustedText| without_url_secrets(&secrets.log_line(line));
-        Failure { cause: self.secrets.clean(cause), log: log.iter().map(line).collect() }
+        Failure { cause: self.secrets.clean(cause), log: log.iter().map(line).collect(), has_wrong_replies: false }
     }
 
     /// `None` if the search made no fit, or that does not describe the server.
