@@ -21,6 +21,7 @@ pub mod spec;
 pub mod store;
 mod studies;
 mod time_zone;
+mod verify;
 
 pub use fault::ClientFault;
 pub use observer::{Event, Observer, Silent};

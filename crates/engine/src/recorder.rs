@@ -15,6 +15,8 @@ use tokenlag_core::time::{Nanos, to_s};
 use crate::segment::{Segment, Sink};
 use crate::session::Session;
 use crate::store::{LineWriter, MANIFEST, READINGS, RECORDS, SUMMARY, SavedRun, Store};
+use crate::verify::transcript::ReadReply;
+use crate::verify::verifier::Verifier;
 use crate::{ClientFault, Engine, Event, Observer};
 
 /// What may end a segment before its plan does.
@@ -46,6 +48,7 @@ pub struct Recorder {
     scraper: Option<Scraper>,
     /// Made with the first reading.
     readings: Option<LineWriter>,
+    verifier: Option<Verifier>,
     tally: Tally,
     order: InOrder,
     streak: FailureStreak,
@@ -68,6 +71,7 @@ impl Session<'_> {
         rules: StopRules,
     ) -> Result<Recorded> {
         let engine = self.setup.engine;
+        self.ask_idle_server(settings, rules.deadline)?;
         let mut recorder =
             Recorder::start(self, settings, store, start_at.unwrap_or_else(|| engine.backend.timestamp()))?;
         let begin = start_at.map(|_| recorder.origin);
@@ -84,12 +88,14 @@ fn disk_fault(error: anyhow::Error) -> String {
 }
 
 impl Recorder {
-    pub fn start(session: &Session, settings: &Settings, store: Store, started: Timestamp) -> Result<Self> {
+    pub fn start(session: &mut Session, settings: &Settings, store: Store, started: Timestamp) -> Result<Self> {
         let engine = session.setup.engine;
-        let manifest = session.manifest(settings, started);
+        let mut manifest = session.manifest(settings, started);
         let origin = started.as_nanosecond() as Nanos - engine.backend.unix_offset();
         engine.observer.observe(Event::Recording);
         let records = store.folder().map(|folder| LineWriter::create(folder, RECORDS)).transpose()?;
+        let verifier = Verifier::start(session, settings, &store)?;
+        manifest.unmeasured_replies = verifier.as_ref().map(Verifier::unmeasured);
         store.write_json(MANIFEST, &manifest)?;
         // Only the first shard scrapes the server's metrics.
         let scrapes = settings.load.shard.is_none_or(|shard| shard.index == 0);
@@ -99,6 +105,7 @@ impl Recorder {
             records,
             scraper: if scrapes { session.link.scrape(origin) } else { None },
             readings: None,
+            verifier,
             tally: Tally::of(&manifest),
             manifest,
             order: InOrder::new(settings.load.shard),
@@ -120,6 +127,7 @@ impl Recorder {
         rules: StopRules,
     ) -> Result<()> {
         let (engine, origin) = (session.setup.engine, self.origin);
+        self.verifier.iter_mut().for_each(|verifier| verifier.deadline = rules.deadline);
         let end = session.send(segment, origin, &mut RecorderSink { recorder: self, engine, resumes_at_s, rules })?;
         if end.was_cancelled {
             self.stopped = Some(StopReason::Interrupted);
@@ -149,10 +157,17 @@ impl Recorder {
         self.tally.samples().iter().rev().take(count).map(Sample::end_s).fold(0.0, f64::max)
     }
 
-    pub fn finish(mut self, session: &Session) -> Recorded {
+    pub fn finish(mut self, session: &mut Session) -> Recorded {
         let unread = self.scraper.as_mut().map_or(Vec::new(), Scraper::stop);
         self.manifest.unread_metrics = unread.iter().map(|problem| session.secrets.clean(problem)).collect();
+        if let Some(verifier) = self.verifier.as_mut().filter(|_| self.fault.is_none()) {
+            self.fault = verifier.recheck(session, &self.tally).err().map(|error| format!("{error:#}"));
+        }
         self.save(session.setup.engine.observer);
+        if let Some(verifier) = self.verifier.take() {
+            self.manifest.unmeasured_replies = Some(verifier.unmeasured());
+            verifier.finish(session);
+        }
         self.manifest.ended = Some(Ended {
             reason: self.stop_reason().unwrap_or(StopReason::Completed),
             client_busy: self.health.busy,
@@ -183,7 +198,10 @@ impl Recorder {
         // After a failed write a file ends in a torn line, and must stay that way to be readable.
         if self.fault.is_none() {
             let mut writers = self.records.iter_mut().chain(&mut self.readings);
-            self.fault = writers.try_for_each(LineWriter::flush).err().map(disk_fault);
+            let saved = writers
+                .try_for_each(LineWriter::flush)
+                .and_then(|()| self.verifier.iter_mut().try_for_each(Verifier::save));
+            self.fault = saved.err().map(disk_fault);
         }
     }
 }
@@ -209,6 +227,10 @@ impl Sink for RecorderSink<'_, '_> {
         if self.rules.measured == Some(0) {
             control.stop_sending();
         }
+    }
+
+    fn read(&mut self, reply: &ReadReply) {
+        self.recorder.verifier.iter_mut().for_each(|verifier| verifier.read(reply));
     }
 
     fn take_warmup(&mut self, outcome: Outcome) {

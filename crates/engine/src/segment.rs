@@ -4,13 +4,15 @@ use anyhow::Result;
 use tokenlag_client::load::{Control, Health, RunConfig};
 use tokenlag_core::plan::compose::Composer;
 use tokenlag_core::plan::{Phase, Plan, Requests};
-use tokenlag_core::record::{Outcome, Record};
+use tokenlag_core::record::finished::Recount;
+use tokenlag_core::record::{Defect, Outcome, Record};
 use tokenlag_core::spec::settings::Settings;
 use tokenlag_core::time::Nanos;
 
 use crate::Event;
 use crate::session::Session;
 use crate::setup::Setup;
+use crate::verify::transcript::ReadReply;
 
 /// A bounded batch, so that cancelling is still seen when requests end faster than they can be saved.
 const MAX_AT_ONCE: usize = 5000;
@@ -26,11 +28,16 @@ pub struct Segment {
     pub begin: Option<Nanos>,
     /// Sending stops for good when a request is due with this many in flight.
     pub ceiling: Option<u32>,
+    /// See [`Composer::salts_rows`].
+    pub salts_rows: bool,
 }
 
 /// Where a segment's records go.
 pub trait Sink {
     fn take(&mut self, record: Record, control: &Control);
+
+    /// Under `--verify`, called for each request before its record or its warm-up's outcome.
+    fn read(&mut self, _reply: &ReadReply) {}
 
     fn take_warmup(&mut self, _outcome: Outcome) {}
 
@@ -61,6 +68,7 @@ impl Segment {
             warmup_s: Plan::warmup_s(&settings.load, &settings.workload, setup.resolved.files.rows()),
             begin: None,
             ceiling: None,
+            salts_rows: false,
         }
     }
 
@@ -72,6 +80,7 @@ impl Segment {
             warmup_s: Some(0.0),
             begin: None,
             ceiling: None,
+            salts_rows: false,
         }
     }
 }
@@ -83,10 +92,15 @@ impl Session<'_> {
         if observer.is_cancelled() {
             return Ok(SegmentEnd { was_cancelled: true, ..SegmentEnd::default() });
         }
-        let composer = Composer { salt: segment.settings.workload.salt, ..setup.composer.clone() };
-        let workload = &segment.settings.workload;
+        let composer = Composer {
+            salt: segment.settings.workload.salt,
+            salts_rows: segment.salts_rows || setup.composer.salts_rows,
+            ..setup.composer.clone()
+        };
+        let (workload, verifies) = (&segment.settings.workload, segment.settings.load.verifies);
+        let is_english = !workload.has_users_text();
         let control = self.link.start(RunConfig {
-            keep_text: setup.tokenizer.is_some() || workload.turns() > 1 || !workload.is_random_words(),
+            keep_text: verifies || setup.tokenizer.is_some() || workload.turns() > 1 || !workload.is_random_words(),
             settings: segment.settings,
             servers: self.servers.iter().map(|known| known.server.clone()).collect(),
             composer: composer.clone(),
@@ -103,13 +117,22 @@ impl Session<'_> {
             let (was_over, mut taken) = (self.link.is_over(), 0);
             for finished in std::iter::from_fn(|| control.next_finished()).take(MAX_AT_ONCE) {
                 taken += 1;
+                let (planned, seen) = (&finished.planned, &finished.seen);
+                let server = &self.servers[usize::from(finished.target)].server;
+                let defect = seen
+                    .text
+                    .as_ref()
+                    .and_then(|text| Defect::of(planned, text, seen.outcome == Outcome::Ok, is_english));
+                if verifies {
+                    let messages = &|| composer.text(planned, server).into_owned().messages;
+                    sink.read(&ReadReply { finished: &finished, defect, messages, secrets: &self.secrets });
+                }
                 if finished.planned.phase == Phase::Warmup {
                     sink.take_warmup(finished.seen.outcome);
                     observer.observe(Event::WarmupEnded);
                     continue;
                 }
-                let server = &self.servers[usize::from(finished.target)].server;
-                let recount = setup.recount(&finished, &composer, server);
+                let recount = Recount { defect, ..setup.recount(&finished, &composer, server) };
                 let record = finished.into_record(recount, &self.secrets, |sent| composer.text(sent, server).to_json());
                 observer.observe(Event::RequestEnded(&record));
                 sink.take(record, &control);

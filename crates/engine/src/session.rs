@@ -18,6 +18,7 @@ use crate::setup::Setup;
 use crate::sizes::Sizes;
 use crate::spec::Resolved;
 use crate::store::{Destination, SETTINGS, Store};
+use crate::verify::baseline::Baselines;
 use crate::{Engine, Event};
 
 /// Files open besides connections: the run folder's, the standard streams and each worker's poller.
@@ -34,6 +35,7 @@ pub struct Session<'a> {
     pub secrets: Secrets,
     /// How long the servers took to say what they are, once they were ready.
     pub probe_s: f64,
+    pub baselines: Baselines,
     sizes: Sizes,
 }
 
@@ -102,7 +104,8 @@ impl<'a> Session<'a> {
     fn locate(setup: &Arc<Setup<'a>>, targets: &Targets) -> Result<Self> {
         let mut secrets = setup.resolved.secrets.clone();
         let link = setup.engine.backend.locate(targets, &mut secrets)?;
-        Ok(Self { setup: setup.clone(), link, servers: Vec::new(), secrets, probe_s: 0.0, sizes: Sizes::default() })
+        let (servers, baselines, sizes) = Default::default();
+        Ok(Self { setup: setup.clone(), link, servers, secrets, probe_s: 0.0, baselines, sizes })
     }
 
     /// Waits up to `seconds` for every server to answer. Returns how many tries failed, and whether they are now up.

@@ -65,11 +65,12 @@ impl<'a> Setup<'a> {
                 recount.input = content.messages.iter().map(|message| tokenizer.count(&message.text())).sum();
             }
             if let Some(text) = seen.text.as_ref().filter(|_| seen.output_tokens().is_none()) {
-                recount.output = tokenizer.count(&format!("{}{}", text.other, text.answer)).filter(|&count| count > 0);
+                recount.output = tokenizer.count(&text.all()).filter(|&count| count > 0);
             }
         }
         let was_forced = server.dialect.extras.contains(&Extra::IgnoreEos) && !finished.planned.output_is_cap;
-        recount.loops = was_forced && seen.text.as_ref().is_some_and(|text| text.loops());
+        recount.loops =
+            was_forced && !finished.planned.is_checkable && seen.text.as_ref().is_some_and(|text| text.loops());
         recount
     }
 }

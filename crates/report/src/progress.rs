@@ -7,10 +7,11 @@ use tokenlag_analysis::run::checks::{self, Finding};
 use tokenlag_analysis::studies::series::Axis;
 use tokenlag_analysis::studies::watch::WatchManifest;
 use tokenlag_core::plan::server::Server;
-use tokenlag_core::record::{Outcome, Record};
+use tokenlag_core::record::{DefectCounts, Outcome, Record};
 use tokenlag_core::spec::file::FileFacts;
 use tokenlag_core::spec::settings::{Settings, Warmup};
 use tokenlag_core::text::{count, counted, figure, round_figure, span, three_digits};
+use tokenlag_core::time::{Nanos, to_s};
 use tokenlag_model::capacity::Search;
 use tokenlag_model::headroom::{HeadroomSummary, Traffic, Watched};
 use tokenlag_model::prediction::PlannedWindow;
@@ -97,6 +98,17 @@ pub fn probe(server: &Server, record: &Record, at: &jiff::ZonedDateTime) -> Stri
         failure => format!("{}: {}", failure.name(), record.error.as_deref().unwrap_or_default()),
     };
     format!("{} {}: {outcome}", at.strftime("%F %T"), server.describe())
+}
+
+pub const ASKING_IDLE_SERVER: &str = "Asking the idle server to copy some markers, one at a time.";
+
+pub fn idle_answers(DefectCounts { checked, wrong, .. }: DefectCounts) -> String {
+    format!("It got {} of {} right.", count(checked - wrong), count(checked))
+}
+
+pub fn asking_again(time: Nanos) -> String {
+    let most = span(to_s(time).round());
+    format!("Some replies look wrong. Asking the idle server for up to {most}, to see whether load is the cause.")
 }
 
 pub fn probing(settings: &Settings, budget: ProbeBudget) -> String {

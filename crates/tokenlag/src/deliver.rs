@@ -184,6 +184,6 @@ impl Deliverable for TuneSummary {
     }
 
     fn exit(&self) -> Exit {
-        Exit::of_verdict(self.verdict())
+        Exit::of_tuning(self)
     }
 }

@@ -2,11 +2,13 @@
 
 use tokenlag_analysis::run::summary::Summary;
 use tokenlag_analysis::run::verdict::Verdict;
+use tokenlag_analysis::run::verification::Verification;
 use tokenlag_analysis::studies::compare::{Arm, ComparisonSummary};
 use tokenlag_analysis::studies::series::{SeriesSummary, Step};
 use tokenlag_analysis::studies::watch::WatchSummary;
 use tokenlag_core::record::manifest::StopReason;
 use tokenlag_engine::ClientFault;
+use tokenlag_model::tune::TuneSummary;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
@@ -29,6 +31,7 @@ impl Exit {
 
     pub fn of_run(summary: &Summary) -> Self {
         match summary.stop_reason {
+            _ if summary.has_wrong_replies() => Exit::Missed,
             Some(StopReason::ClientFailed) => Exit::CannotTell,
             Some(StopReason::Failing) => Exit::Missed,
             _ if summary.all.requests.ok == 0 => Exit::Missed,
@@ -46,7 +49,7 @@ impl Exit {
         let last_step = summary.steps.last().map(|step| place(&step.entry.folder));
         let gave_up = summary.partial && summary.outages.last().map(|outage| place(&outage.folder)) > last_step;
         match summary.verdict {
-            _ if gave_up => Exit::Missed,
+            _ if gave_up || has_fault(&summary.verification) => Exit::Missed,
             _ if summary.requests.ok == 0 || summary.steps.iter().any(broke) => Exit::Missed,
             _ if !summary.valid => Exit::CannotTell,
             verdict => verdict.map_or(Exit::Done, Exit::of_verdict),
@@ -57,7 +60,7 @@ impl Exit {
         let broke =
             |arm: &Arm| arm.summary.all.requests.ok == 0 || arm.summary.stop_reason == Some(StopReason::Failing);
         match summary.gate {
-            _ if summary.arms.iter().any(broke) => Exit::Missed,
+            _ if summary.arms.iter().any(broke) || summary.is_ab() && has_fault(&summary.verification) => Exit::Missed,
             _ if !summary.valid => Exit::CannotTell,
             gate => gate.max(summary.slo_verdict()).map_or(Exit::Done, Exit::of_verdict),
         }
@@ -71,7 +74,15 @@ impl Exit {
         }
     }
 
+    pub fn of_tuning(summary: &TuneSummary) -> Self {
+        if has_fault(&summary.verification) { Exit::Missed } else { Exit::of_verdict(summary.verdict()) }
+    }
+
     pub fn of_error(error: &anyhow::Error) -> Self {
         if error.is::<ClientFault>() { Exit::CannotTell } else { Exit::CouldNotStart }
     }
+}
+
+fn has_fault(verification: &Option<Verification>) -> bool {
+    verification.as_ref().is_some_and(Verification::has_fault)
 }

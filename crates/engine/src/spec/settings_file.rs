@@ -7,10 +7,10 @@ use itertools::Itertools;
 use tokenlag_core::secrets::Secrets;
 use tokenlag_core::text::{listed, printable};
 use tokenlag_formats::read_text;
-use toml::{Table, Value};
 
 use super::{Arity, Command, Key, RunSpec, keys};
 use crate::store::{Folder, MANIFEST, SETTINGS, Saved};
+use toml::{Table, Value};
 
 const MAX_MIB: u64 = 16;
 /// Keys that belong to one invocation. That includes labels, since a load is usually repeated on a changed server.
@@ -199,7 +199,7 @@ mod tests {
         over=speed block=4 input-tokens=5-9,normal:50:3 \
         replicas=3 balancer=least-loaded verdict-rule=count target-rate=40 no-fit=true \
         batch=8 images=0-2 image-size=64x32,100 image-format=png \
-        cancel=30% text=code session-header=X-Id length-scale=0.5 max-idle=2s bodies=true trace-field=input=a.b,time=t \
+        cancel=30% verify=true text=code session-header=X-Id length-scale=0.5 max-idle=2s bodies=true trace-field=input=a.b,time=t \
         output-tokens=7 class=a:weight=0.1,input=9 class=b:output=lognormal:9:2 \
         class=c:model=m:1,api=rerank,dataset=/,batch=3,images=1,e2e.p90=1s,errors=1% dataset=/ trace=/ window=1m.. \
         time-unit=ns block-tokens=16 too-long=clip context-tokens=99 prefix-tokens=4 prefix-groups=2 turns=3 \

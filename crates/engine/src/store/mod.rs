@@ -35,6 +35,7 @@ pub const MODEL: &str = "model.json";
 pub const RECORDS: &str = "requests.jsonl";
 pub const SUMMARY: &str = "summary.json";
 pub const READINGS: &str = "server-metrics.jsonl";
+pub const VERIFICATION: &str = "verification.jsonl";
 pub const REPORT: &str = "report.html";
 pub const SETTINGS: &str = "settings.toml";
 pub const DEFAULT_PARENT: &str = "tokenlag-runs";

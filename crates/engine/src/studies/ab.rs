@@ -27,9 +27,10 @@ impl Engine<'_> {
         let mut entries = Vec::new();
         for (number, (name, resolved)) in (1..).zip(named_arms) {
             let settings = resolved.settings.clone();
-            let session = Session::open(self, resolved, std::slice::from_ref(&settings))?;
+            let mut session = Session::open(self, resolved, std::slice::from_ref(&settings))?;
             let settings = session.fit_to_context(&settings)?;
             self.observer.observe(Event::Plan { label: &name, settings: &settings });
+            session.ask_idle_server(&settings, None)?;
             entries.push(ArmEntry { name, folder: format!("arm-{number}") });
             opened.push((session, settings));
         }
@@ -46,8 +47,8 @@ impl Engine<'_> {
         let store = opened[0].0.create_store(destination, "ab")?;
         let started = self.backend.timestamp();
         let mut arms = Vec::new();
-        for ((session, settings), entry) in opened.into_iter().zip(&entries) {
-            let recorder = Recorder::start(&session, &settings, store.part(&entry.folder)?, started)?;
+        for ((mut session, settings), entry) in opened.into_iter().zip(&entries) {
+            let recorder = Recorder::start(&mut session, &settings, store.part(&entry.folder)?, started)?;
             arms.push(Arm::new(session, recorder, settings));
         }
         let manifest = AbManifest {
@@ -72,7 +73,7 @@ impl Engine<'_> {
             if let Some(reason) = stop {
                 arm.recorder.stop(reason);
             }
-            let recorded = arm.recorder.finish(&arm.session);
+            let recorded = arm.recorder.finish(&mut arm.session);
             fault = fault.or(recorded.fault);
             profiles.push(recorded.run.into_profile(manifest.arms.len() - 1));
         }

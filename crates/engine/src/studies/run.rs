@@ -33,6 +33,7 @@ impl Engine<'_> {
         let mut session = Session::open(self, resolved, std::slice::from_ref(&settings))?;
         let settings = session.fit_to_context(&settings)?;
         self.observer.observe(Event::Plan { label: "Plan", settings: &settings });
+        session.ask_idle_server(&settings, None)?;
         if let Some(start) = spec.load.start_at {
             let seconds = self.seconds_until(start)?;
             self.observer.note(&format!("Starting in {}, at {start}.", span(seconds)));

@@ -68,6 +68,11 @@ impl Run {
         self.summary.partial
     }
 
+    /// Whether `verify` found a leak, or more wrong replies than the idle server gives.
+    pub fn has_wrong_replies(&self) -> bool {
+        self.summary.has_wrong_replies()
+    }
+
     /// The messages of the checks that fired.
     pub fn warnings(&self) -> impl Iterator<Item = &str> {
         self.summary.checks.iter().map(|check| check.message.as_str())

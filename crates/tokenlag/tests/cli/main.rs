@@ -10,6 +10,7 @@ mod command;
 mod compare;
 mod connections;
 mod context;
+mod correctness;
 mod datasets;
 mod dialects;
 #[cfg(unix)]

@@ -135,11 +135,21 @@ pub const LOAD: &[Key] = &[
     },
 ];
 
-pub const CORRECTNESS: &[Key] = &[Key {
-    help: "Drop this share of requests while they wait or stream, as people who press Stop do: 0.3 or 30%",
-    value_name: "SHARE",
-    ..Key::new("cancel", &[Run, Sweep, Capacity, Predict, Ab], field!(load.cancel_share, values::share))
-}];
+pub const CORRECTNESS: &[Key] = &[
+    Key {
+        help: "Check that replies stay right under load, and exit 1 if they don't\n\n\
+        Some requests ask the model to copy a marker. A marker in another's reply fails the run, and so do wrong, \
+        broken or looping replies if the idle server gives significantly fewer",
+        arity: Arity::Switch,
+        is_common: true,
+        ..Key::new("verify", &[Run, Sweep, Capacity, Ab], field!(load.verifies, values::switch))
+    },
+    Key {
+        help: "Drop this share of requests while they wait or stream, as people who press Stop do: 0.3 or 30%",
+        value_name: "SHARE",
+        ..Key::new("cancel", &[Run, Sweep, Capacity, Predict, Ab], field!(load.cancel_share, values::share))
+    },
+];
 
 pub const MANY_HOSTS: &[Key] = &[
     Key {
