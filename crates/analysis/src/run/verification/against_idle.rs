@@ -13,6 +13,8 @@ const ALPHA: f64 = 0.001;
 const ALPHA_IF_NEVER_BROKEN: f64 = 0.05;
 /// The chance that a fault which is larger than was said went unseen.
 const MISS_ALPHA: f64 = 0.05;
+/// The chance that asking is given up although it would have decided.
+const HOPEFUL_ALPHA: f64 = 0.05;
 const COMPARED: [Defect; 3] = [Defect::Wrong, Defect::Broken, Defect::Looping];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -76,7 +78,9 @@ impl AgainstIdle {
     pub fn would_decide(&self, are_checkable: bool, more: u64) -> bool {
         let is_open = |defect: Defect| {
             let [load, idle @ [bad, all]] = self.sides(defect);
-            let expected = [bad + bad * more / all.max(1), all + more];
+            // One early defect must not end the asking, so the rest are taken to have the least likely share.
+            let share = share_bounds(bad as f64, all as f64, HOPEFUL_ALPHA).low;
+            let expected = [bad + (share * more as f64) as u64, all + more];
             chance_of_excess(load, idle) > ALPHA && chance_of_excess(load, expected) <= alpha(defect, idle)
         };
         let has_no_fault = self.faults().iter().all(|&defect| defect == Defect::Broken);
