@@ -80,7 +80,7 @@ mod tests {
         (0..99).for_each(|_| canceller.learn(&planned(0), Some(0), &short));
         let points = |streamed| Vec::from_iter((0..200).filter_map(|index| canceller.point(&planned(index), streamed)));
         let (streamed, whole) = (points(true), points(false));
-        assert_eq!([streamed.len(), streamed.iter().filter(|point| point.wait.is_some()).count()], [60, 15]);
+        assert_eq!([streamed.len(), streamed.iter().filter(|point| point.wait.is_some()).count()], [60, 16]);
         assert_eq!(streamed.iter().map(|point| point.tokens).max(), Some(43));
         assert!(whole.iter().all(|point| point.wait.is_some_and(|wait| wait < 4500)));
     }

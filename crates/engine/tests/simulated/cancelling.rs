@@ -9,7 +9,7 @@ use crate::harness::{fixed, run, spec};
 #[test]
 fn dropped_requests_are_no_failures_and_miss_only_limits_that_they_had_passed() {
     let judged = |slo: &str| {
-        let keys = format!("rate=20 requests=1000 output-tokens=41 cancel=30% slo={slo}");
+        let keys = format!("rate=20 arrival=constant requests=1000 output-tokens=41 cancel=30% slo={slo}");
         run(&Simulated::at(fixed(200, 20)), &spec(&keys))
     };
     let (met, records) = judged("ttft=250ms,tpot=25ms,e2e=1100ms,errors=1%");

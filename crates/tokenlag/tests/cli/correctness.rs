@@ -70,7 +70,7 @@ fn a_healthy_server_passes_with_checkable_requests_of_the_workloads_length_and_p
 
 #[test]
 fn a_swap_fails_the_run_even_in_reasoning_and_no_text_of_the_users_is_kept() {
-    let rows: String = (0..150).map(|row| format!("Tell me of the PRIVATE plans of customer {row}.\n")).collect();
+    let rows: String = (0..150).map(|row| format!("Tell me of the HUSHED plans of customer {row}.\n")).collect();
     for field in ["content", "reasoning_content"] {
         let line = format!("run {} --verify -c 4 -o 16 --dataset rows.txt --out out", server(field, swaps).url);
         let ran = tokenlag(line).file("rows.txt", &rows).run().exits(1);
@@ -79,7 +79,7 @@ fn a_swap_fails_the_run_even_in_reasoning_and_no_text_of_the_users_is_kept() {
         assert!(ran.stdout.contains("Replies went wrong at 4 streams"), "{}", ran.stdout);
         let kept = ran.text("out/verification.jsonl");
         assert!(kept.contains(r#""defect":"leaked""#) && kept.contains(r#""defect":"wrong""#), "{kept}");
-        assert!(![kept, ran.text("out/report.html"), ran.stderr].concat().contains("PRIVATE"));
+        assert!(![kept, ran.text("out/report.html"), ran.stderr].concat().contains("HUSHED"));
     }
 }
 
