@@ -148,7 +148,7 @@ fn a_balancer_takes_turns_or_the_emptiest_replica_and_each_has_its_own_cache() {
         let cached_by_third_and_fourth = |balancer| {
             let mut fleet = Routing::by(balancer, 2);
             let [_, second] = [1, 2].map(|prefix| fleet.send(prefix, 0));
-            fleet.0.release(&second, is_complete);
+            fleet.0.release(&second, (!is_complete).then_some(0));
             [2, 1].map(|prefix| fleet.send(prefix, 0).cached_tokens)
         };
         assert_eq!(cached_by_third_and_fourth(Balancer::RoundRobin), [0, 0]);

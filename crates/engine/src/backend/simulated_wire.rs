@@ -97,7 +97,7 @@ impl<'a> SimulatedWire<'a> {
 
     fn end(&mut self, key: usize, outcome: Outcome) {
         let open = self.open.remove(key);
-        self.fleet(open.server).release(&open.job, outcome == Outcome::Ok);
+        self.fleet(open.server).release(&open.job, (outcome != Outcome::Ok).then(|| self.now()));
         self.cuts.remove(&(open.cut_at, key));
         let tokens = open.tokens;
         let is_cut = outcome == Outcome::Ok && tokens < open.tag.request.planned.output_tokens;

@@ -23,8 +23,8 @@ impl<F: FnMut(Token) -> Nanos> Model for Delayed<F> {
         self.engine.submit(job, at);
     }
 
-    fn cancel(&mut self, job: u64) {
-        self.engine.cancel(job);
+    fn cancel(&mut self, job: u64, at: Nanos) {
+        self.engine.cancel(job, at);
     }
 
     fn next_event(&self) -> Option<Nanos> {
@@ -63,8 +63,8 @@ impl<F: FnMut() -> Nanos> Model for Shared<F> {
         self.engine.submit(job, at);
     }
 
-    fn cancel(&mut self, job: u64) {
-        self.engine.cancel(job);
+    fn cancel(&mut self, job: u64, at: Nanos) {
+        self.engine.cancel(job, at);
     }
 
     fn next_event(&self) -> Option<Nanos> {
@@ -105,8 +105,8 @@ impl<F: FnMut() -> Nanos> Model for Stalling<F> {
         self.engine.submit(job, (at - self.stalled).max(self.latest));
     }
 
-    fn cancel(&mut self, job: u64) {
-        self.engine.cancel(job);
+    fn cancel(&mut self, job: u64, at: Nanos) {
+        self.engine.cancel(job, at);
     }
 
     fn next_event(&self) -> Option<Nanos> {
@@ -137,8 +137,8 @@ impl Model for Pair {
         self.0[0].submit(job, at);
     }
 
-    fn cancel(&mut self, job: u64) {
-        self.0.iter_mut().for_each(|engine| engine.cancel(job));
+    fn cancel(&mut self, job: u64, at: Nanos) {
+        self.0.iter_mut().for_each(|engine| engine.cancel(job, at));
     }
 
     fn next_event(&self) -> Option<Nanos> {
@@ -174,8 +174,8 @@ impl Model for Fragile {
         self.most.fetch_max((running + waiting) as u32, Relaxed);
     }
 
-    fn cancel(&mut self, job: u64) {
-        self.engine.cancel(job);
+    fn cancel(&mut self, job: u64, at: Nanos) {
+        self.engine.cancel(job, at);
     }
 
     fn next_event(&self) -> Option<Nanos> {

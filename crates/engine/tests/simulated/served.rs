@@ -80,8 +80,8 @@ impl Model for Logging {
         self.model.submit(job, at);
     }
 
-    fn cancel(&mut self, job: u64) {
-        self.model.cancel(job);
+    fn cancel(&mut self, job: u64, at: Nanos) {
+        self.model.cancel(job, at);
     }
 
     fn next_event(&self) -> Option<Nanos> {

@@ -133,7 +133,7 @@ impl Schedule {
                     }
                     ended.extend((number == own.output_tokens).then_some(place));
                 });
-                ended.drain(..).for_each(|place| fleet.release(&jobs[place], true));
+                ended.drain(..).for_each(|place| fleet.release(&jobs[place], None));
             }
             replayed.slices.push(Slice { kv_cache_use: fleet.gauges().kv_cache_use, ..slice });
             start = scrape;

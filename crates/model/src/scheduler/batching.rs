@@ -85,7 +85,7 @@ impl Model for Batching {
         }
     }
 
-    fn cancel(&mut self, job: u64) {
+    fn cancel(&mut self, job: u64, _: Nanos) {
         self.ranks.iter_mut().for_each(|rank| rank.cancel(job));
     }
 

@@ -28,7 +28,7 @@ impl Model for Fixed {
         self.due.push(Reverse((at + self.ttft, job.id, 1)));
     }
 
-    fn cancel(&mut self, job: u64) {
+    fn cancel(&mut self, job: u64, _: Nanos) {
         self.jobs.remove(&job);
     }
 

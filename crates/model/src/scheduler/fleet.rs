@@ -46,18 +46,16 @@ impl Fleet {
         self.change(self.engine_of(&job), |engine| engine.submit(job, at));
     }
 
-    pub fn cancel(&mut self, job: &Job) {
-        self.change(self.engine_of(job), |engine| engine.cancel(job.id));
+    pub fn cancel(&mut self, job: &Job, at: Nanos) {
+        self.change(self.engine_of(job), |engine| engine.cancel(job.id, at));
     }
 
     /// Call it for every job, once it has had its last token or been given up.
-    pub fn release(&mut self, job: &Job, is_complete: bool) {
+    pub fn release(&mut self, job: &Job, given_up_at: Option<Nanos>) {
         if let Some(replica) = job.replica {
             self.replicas[replica as usize].in_flight -= 1;
         }
-        if !is_complete {
-            self.cancel(job);
-        }
+        if let Some(at) = given_up_at { self.cancel(job, at); }
     }
 
     pub fn next_event(&self) -> Option<Nanos> {

@@ -98,7 +98,7 @@ impl Gauges {
 pub trait Model {
     fn submit(&mut self, job: Job, at: Nanos);
 
-    fn cancel(&mut self, job: u64);
+    fn cancel(&mut self, job: u64, at: Nanos);
 
     /// When [`Model::advance`] next has something to do.
     fn next_event(&self) -> Option<Nanos>;

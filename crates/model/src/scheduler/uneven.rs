@@ -61,8 +61,8 @@ impl Model for Uneven {
         self.model.submit(job, self.clock.to_model(at));
     }
 
-    fn cancel(&mut self, job: u64) {
-        self.model.cancel(job);
+    fn cancel(&mut self, job: u64, at: Nanos) {
+        self.model.cancel(job, self.clock.to_model(at));
     }
 
     fn next_event(&self) -> Option<Nanos> {

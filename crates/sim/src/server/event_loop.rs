@@ -158,7 +158,7 @@ impl EventLoop {
         let then = if connection.flush() { then } else { NextAction::Close };
         connection.reply.iter_mut().for_each(Reply::note_written);
         if let (NextAction::Hang, Some(reply)) = (then, &connection.reply) {
-            self.service.fleet.cancel(&reply.job);
+            self.service.fleet.cancel(&reply.job, tokenlag_net::now());
         }
         if let Some(reply) = connection.reply.take_if(|_| matches!(then, NextAction::Finish | NextAction::Close)) {
             if reply.resets() {

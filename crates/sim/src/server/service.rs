@@ -165,7 +165,7 @@ impl Service {
     /// Logs a reply that has ended in any way, and removes it from the scheduler.
     pub fn retire(&mut self, reply: Reply) -> io::Result<()> {
         self.counters.successes += u64::from(reply.is_complete());
-        self.fleet.release(&reply.job, reply.is_complete());
+        self.fleet.release(&reply.job, (!reply.is_complete()).then(tokenlag_net::now));
         let Some(log) = &mut self.log else { return Ok(()) };
         serde_json::to_writer(&mut *log, &reply.into_log_line(self.unix_offset))?;
         log.write_all(b"\n")
