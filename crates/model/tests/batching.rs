@@ -2,7 +2,7 @@
 
 use tokenlag_core::time::Nanos;
 use tokenlag_model::scheduler::{
-    Admission, Balancer, Batching, Block, Fleet, Hardware, Incoming, Job, Mixing, Model, PrefixCache, Profile,
+    Admission, Balancer, Batching, Block, Curve, Fleet, Hardware, Incoming, Job, Mixing, Model, PrefixCache, Profile,
     Reporting, Scheduler, SharedPrefix,
 };
 
@@ -223,19 +223,29 @@ fn a_front_end_that_takes_one_request_at_a_time_spreads_a_burst() {
 
 #[test]
 fn the_first_and_last_tokens_alone_give_the_same_figures_as_all() {
-    for (stream_interval, tokens_per_step, kv_tokens) in [(1, 1.0, 300), (1, 2.5, 300), (7, 1.0, 100_000)] {
-        let profile = plain_with(|scheduler| {
+    let limits = [(1, 1.0, 300), (1, 2.5, 300), (7, 1.0, 100_000)];
+    for ((stream_interval, tokens_per_step, kv_tokens), gap) in itertools::iproduct!(limits, [0, 70 * MS, 300 * MS]) {
+        let mut profile = plain_with(|scheduler| {
+            scheduler.plans_ahead = stream_interval > 1;
             (scheduler.stream_interval, scheduler.tokens_per_step) = (stream_interval, tokens_per_step);
             (scheduler.max_num_seqs, scheduler.kv_tokens) = (Some(9), Some(kv_tokens));
             scheduler.admission = Admission::Prompt;
         });
+        profile.costs.decode_by_context = Curve(vec![[0.0, 0.0], [100.0, 1e-3], [200.0, 3e-3]]);
         let figures = |reporting| {
             let (mut model, mut seen) = (Batching::reporting(profile.clone(), reporting), [[0; 3]; 900]);
-            for id in 0..900 {
-                let (prompt_tokens, output_tokens) = (1 + id * 37 % 50, 1 + id * 53 % 120);
-                model.submit(Job { id: id.into(), prompt_tokens, output_tokens, ..Job::default() }, 0);
-            }
-            while model.next_event().is_some() {
+            let mut id = 0;
+            while id < 900 || model.next_event().is_some() {
+                let at = i64::from(id) * gap;
+                if id < 900 && model.next_event().is_none_or(|event| event > at) {
+                    let (prompt_tokens, output_tokens) = (1 + id * 37 % 50, 1 + id * 53 % 120);
+                    match id % 10 {
+                        9 => model.cancel(u64::from(id) - 2, at),
+                        _ => model.submit(Job { id: id.into(), prompt_tokens, output_tokens, ..Job::default() }, at),
+                    }
+                    id += 1;
+                    continue;
+                }
                 model.advance(&mut |token| {
                     let [first, last, max_gap] = &mut seen[token.job as usize];
                     match token.number {
@@ -245,6 +255,8 @@ fn the_first_and_last_tokens_alone_give_the_same_figures_as_all() {
                     *last = token.at;
                 });
             }
+            // A reply that was cancelled has no last token.
+            (7..900).step_by(10).for_each(|id| seen[id][1..].fill(0));
             seen
         };
         assert!(figures(Reporting::EveryToken) == figures(Reporting::FirstAndLast), "{:?}", profile.scheduler);

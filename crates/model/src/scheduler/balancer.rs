@@ -97,7 +97,9 @@ impl RoundRobin {
 
 impl Policy for RoundRobin {
     fn choose(&mut self, _: Incoming, replicas: &[ReplicaState]) -> usize {
-        self.least(replicas, |_| ())
+        let chosen = self.turn % replicas.len();
+        self.turn = chosen + 1;
+        chosen
     }
 }
 

@@ -9,6 +9,8 @@ use super::rank::Rank;
 use super::{Gauges, Job, Model, Profile, Reporting, Token};
 
 const MAX_STEP_S: f64 = 1e6;
+/// A request that comes makes the steps that were worked out beyond it a waste, so they are few.
+const MAX_STEPS_AHEAD: usize = 64;
 
 pub struct Batching {
     profile: Profile,
@@ -18,6 +20,9 @@ pub struct Batching {
     /// When the front end will have taken in the requests so far.
     front_end_free: Nanos,
     step_ends: Option<Nanos>,
+    /// When the steps before that one end. Most steps only decode, and emit nothing if only the ends of replies are
+    /// reported. So they are worked out together, and are no events.
+    silent_ends: Vec<Nanos>,
     last_step_end: Nanos,
     last_step_start: Nanos,
 }
@@ -34,6 +39,7 @@ impl Batching {
             turn: 0,
             front_end_free: Nanos::MIN,
             step_ends: None,
+            silent_ends: Vec::new(),
             last_step_end: Nanos::MIN,
             last_step_start: Nanos::MIN,
         }
@@ -64,7 +70,29 @@ impl Batching {
             seconds = seconds.max(self.profile.costs.step(&work));
         }
         self.last_step_start = now;
-        self.step_ends = Some(now.saturating_add(nanos(seconds)));
+        let mut ends = now.saturating_add(nanos(seconds));
+        if let [rank] = &self.ranks[..] {
+            let mut steps = rank.plain_steps().take(MAX_STEPS_AHEAD).peekable();
+            if steps.peek().is_some() {
+                let seconds = self.profile.costs.decode_steps(rank.running() as u32);
+                self.silent_ends.extend(steps.map(|(context, repeated)| {
+                    let next = ends.saturating_add(nanos(seconds(context, repeated)));
+                    std::mem::replace(&mut ends, next)
+                }));
+            }
+        }
+        self.step_ends = Some(ends);
+    }
+
+    /// Takes the silent steps that have ended by `now`, and forgets those that have not begun.
+    fn catch_up(&mut self, now: Nanos) {
+        let (ended, later) = self.silent_ends.split_at(self.silent_ends.partition_point(|&end| end <= now));
+        if let Some(&end) = ended.last() {
+            self.ranks[0].pass_steps(ended);
+            (self.last_step_end, self.last_step_start) = (end, end);
+        }
+        self.step_ends = later.first().copied().or(self.step_ends);
+        self.silent_ends.clear();
     }
 }
 
@@ -74,6 +102,7 @@ fn nanos(seconds: f64) -> Nanos {
 
 impl Model for Batching {
     fn submit(&mut self, job: Job, at: Nanos) {
+        self.catch_up(at);
         let rank = job.replica.map_or_else(|| self.least_loaded_rank(), |replica| replica as usize) % self.ranks.len();
         let (costs, tokens) = (&self.profile.costs, f64::from(job.prompt_tokens));
         self.front_end_free = self.front_end_free.max(at) + nanos(costs.intake_serial);
@@ -85,7 +114,8 @@ impl Model for Batching {
         }
     }
 
-    fn cancel(&mut self, job: u64, _: Nanos) {
+    fn cancel(&mut self, job: u64, at: Nanos) {
+        self.catch_up(at);
         self.ranks.iter_mut().for_each(|rank| rank.cancel(job));
     }
 
@@ -95,6 +125,7 @@ impl Model for Batching {
 
     fn advance(&mut self, emit: &mut dyn FnMut(Token)) {
         let Some(at) = self.step_ends else { return };
+        self.catch_up(at);
         self.ranks.iter_mut().for_each(|rank| rank.end_step(at, emit));
         self.last_step_end = at;
         self.begin_step(at);

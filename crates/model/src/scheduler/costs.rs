@@ -96,6 +96,22 @@ impl Costs {
         self.on_device(work).max(self.host_per_stream * f64::from(work.streams))
     }
 
+    /// The same for `streams` that only decode, by their context and its repeated part. The rest is worked out once.
+    pub(super) fn decode_steps(&self, streams: u32) -> impl Fn(u64, u64) -> f64 {
+        let (shared, by_streams) = (self.of_tokens(streams.into()), self.decode_by_streams.at(streams.into()));
+        move |context, repeated| {
+            (shared + (by_streams + self.of_context(context, repeated))).max(self.host_per_stream * f64::from(streams))
+        }
+    }
+
+    fn of_tokens(&self, tokens: u64) -> f64 {
+        self.by_tokens.at(tokens.next_multiple_of(self.tile_tokens.max(1).into()) as f64)
+    }
+
+    fn of_context(&self, context: u64, repeated: u64) -> f64 {
+        self.decode_by_context.at(context as f64 - self.shared_context_saving * repeated as f64)
+    }
+
     /// A step of more than `tokens` loses this `share` of what it would save over several of that size. Small steps
     /// show only a GPU's floor, so there the fitted line may be far too flat.
     pub fn with_less_gain_beyond(mut self, tokens: u32, share: f64) -> Self {
@@ -110,12 +126,9 @@ impl Costs {
     }
 
     fn on_device(&self, work: &Work) -> f64 {
-        let all_tokens = work.prompt_tokens + u64::from(work.streams);
-        let shared = self.by_tokens.at(all_tokens.next_multiple_of(self.tile_tokens.max(1).into()) as f64);
-        let streams = f64::from(work.streams);
-        let context = work.context as f64 - self.shared_context_saving * work.repeated_context as f64;
+        let (shared, streams) = (self.of_tokens(work.prompt_tokens + u64::from(work.streams)), f64::from(work.streams));
         let decode = if work.streams > 0 {
-            self.decode_by_streams.at(streams) + self.decode_by_context.at(context)
+            self.decode_by_streams.at(streams) + self.of_context(work.context, work.repeated_context)
         } else {
             0.0
         };

@@ -93,6 +93,33 @@ impl Decoding {
         (self.context + 0.5) as u64
     }
 
+    /// What [`Self::context`] will be after each of the coming rounds that emit no token, and before the one that does.
+    pub fn silent_rounds(&self) -> impl Iterator<Item = u64> {
+        let next_end = self.ends.peek().filter(|_| self.pace.reporting == Reporting::FirstAndLast);
+        let rounds = next_end.map_or(0, |Reverse((round, _))| round.saturating_sub(self.round + 1));
+        let (mut context, growth) = (self.context, self.growth());
+        (0..rounds).map(move |_| {
+            context += growth;
+            (context + 0.5) as u64
+        })
+    }
+
+    fn growth(&self) -> f64 {
+        self.pace.tokens_per_step * self.streams.len() as f64
+    }
+
+    /// Counts rounds that ended at these times.
+    pub fn pass(&mut self, ends: &[Nanos]) {
+        let growth = self.growth();
+        self.context = ends.iter().fold(self.context, |context, _| context + growth);
+        self.round += ends.len();
+        self.round_ends.extend_from_slice(ends);
+        if self.round % MAX_SPARE_ROUNDS < ends.len() {
+            let needed = self.streams.values().next().map_or(0, |(_, joined)| self.round - joined);
+            self.round_ends.drain(..self.round_ends.len() - needed);
+        }
+    }
+
     /// Gives a stream the token that its prefill made. It comes back if that was its last.
     pub fn join(&mut self, mut stream: Stream, at: Nanos, emit: &mut dyn FnMut(Token)) -> Option<Stream> {
         stream.produced += 1;
@@ -111,13 +138,7 @@ impl Decoding {
 
     /// Gives each stream its next tokens.
     pub fn advance(&mut self, at: Nanos, emit: &mut dyn FnMut(Token)) {
-        self.round += 1;
-        self.context += self.pace.tokens_per_step * self.streams.len() as f64;
-        self.round_ends.push(at);
-        if self.round.is_multiple_of(MAX_SPARE_ROUNDS) {
-            let needed = self.streams.values().next().map_or(0, |(_, joined)| self.round - joined);
-            self.round_ends.drain(..self.round_ends.len() - needed);
-        }
+        self.pass(&[at]);
         if self.pace.reporting == Reporting::EveryToken {
             for (stream, joined) in self.streams.values_mut() {
                 let made = (self.round - *joined) as f64 * self.pace.tokens_per_step;
@@ -152,8 +173,9 @@ impl Decoding {
         let made = rounds as f64 * self.pace.tokens_per_step;
         self.context = if self.streams.is_empty() { 0.0 } else { self.context - stream.context() as f64 - made };
         stream.produced = (stream.produced + made as u32).min(stream.job.output_tokens);
-        for &at in self.round_ends[self.round_ends.len() - rounds..].iter().skip(interval - 1).step_by(interval) {
-            (stream.max_gap, stream.latest) = (stream.max_gap.max(at - stream.latest), at);
+        for chunk in self.round_ends[self.round_ends.len() - rounds..].chunks_exact(interval) {
+            (stream.max_gap, stream.latest) =
+                (stream.max_gap.max(chunk[interval - 1] - stream.latest), chunk[interval - 1]);
         }
         Some(stream)
     }

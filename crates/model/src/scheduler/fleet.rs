@@ -55,7 +55,9 @@ impl Fleet {
         if let Some(replica) = job.replica {
             self.replicas[replica as usize].in_flight -= 1;
         }
-        if let Some(at) = given_up_at { self.cancel(job, at); }
+        if let Some(at) = given_up_at {
+            self.cancel(job, at);
+        }
     }
 
     pub fn next_event(&self) -> Option<Nanos> {

@@ -47,6 +47,10 @@ impl Rank {
         self.decoding.len() + self.prefilling.len()
     }
 
+    fn is_full(&self) -> bool {
+        self.scheduler.max_num_seqs.is_some_and(|limit| self.running() >= limit as usize)
+    }
+
     fn context(&self) -> u64 {
         self.decoding.context() + self.prefilling.iter().map(Stream::context).sum::<u64>()
     }
@@ -118,8 +122,8 @@ impl Rank {
     /// Moves the first waiting request into the batch, if it may enter. Returns whether it fitted without preempting.
     fn admit(&mut self, now: Nanos, ready_by: Nanos, step_room: i64) -> Option<bool> {
         let scheduler = &self.scheduler;
-        let is_full = scheduler.max_num_seqs.is_some_and(|limit| self.running() >= limit as usize);
-        let next = self.waiting.front().filter(|next| next.ready <= ready_by && !is_full)?;
+
+        let next = self.waiting.front().filter(|next| next.ready <= ready_by && !self.is_full())?;
         let is_first = self.prefilling.is_empty();
         if scheduler.fits_whole_prompts && !is_first && i64::from(next.unfilled) > step_room {
             return None;
@@ -179,6 +183,22 @@ impl Rank {
         }
         work.repeated_context = self.repeated_tokens().min(work.context);
         work
+    }
+
+    /// The context, and its repeated part, of each step after the current one that only decodes the same streams,
+    /// if no request comes or is cancelled. No token is emitted before the last of them ends.
+    pub fn plain_steps(&self) -> impl Iterator<Item = (u64, u64)> {
+        let is_queue_still = self.waiting.front().is_none_or(|next| next.started.is_none() && self.is_full());
+        let is_plain = self.is_decoding && self.prefilling.is_empty() && is_queue_still;
+        let most_context = self.decoding.context().saturating_add_signed(self.kv_room());
+        let repeated = self.repeated_tokens();
+        let contexts = self.decoding.silent_rounds().take_while(move |&context| is_plain && context <= most_context);
+        contexts.map(move |context| (context, repeated.min(context)))
+    }
+
+    /// Ends such steps, which emit nothing, at these times.
+    pub fn pass_steps(&mut self, ends: &[Nanos]) {
+        self.decoding.pass(ends);
     }
 
     /// Emits the tokens of the step that was filled last.
