@@ -10,12 +10,19 @@ use tokenlag_analysis::studies::replicas::Replicas;
 use tokenlag_analysis::studies::series::Axis;
 use tokenlag_core::spec::hardware::HardwareAndPrices;
 use tokenlag_core::spec::limits::MAX_REPLICAS;
-use tokenlag_core::spec::settings::{Pace, Settings};
+use tokenlag_core::spec::settings::{Load, Pace, Settings};
 use tokenlag_core::spec::slo::Slo;
 
-use crate::capacity::{Bisection, Calibration, Correction};
+use crate::capacity::{Bisection, Calibration, Correction, ROUGH_GUESS};
+use crate::parallel::both;
 use crate::prediction::{Deployment, FleetSize, Simulation, is_steady};
 use crate::predictor::Predictor;
+
+/// The replicas for a trace are first sought with its opening, which is this part of it but at least so many requests.
+const OPENING: (u64, u64) = (32, 1500);
+/// The stride for a guess that comes from that.
+const CLOSE_GUESS: f64 = 1.015;
+const ANY: [u32; 2] = [1, MAX_REPLICAS];
 
 /// What a count of replicas depends on, beside the load.
 #[derive(Clone, Copy)]
@@ -31,6 +38,41 @@ type Candidate<'a> = (Deployment<'a>, Vec<f64>);
 
 /// The fewest replicas that meet the SLO, and the load on them.
 type Fewest = Option<(u32, Simulation)>;
+
+#[derive(Clone, Copy)]
+struct Guess {
+    replicas: f64,
+    stride: f64,
+}
+
+/// The opening of a long trace, and the fewest replicas that it needs.
+struct Opening {
+    settings: Settings,
+    replicas: f64,
+}
+
+struct Search<'a> {
+    settings: &'a Settings,
+    slo: &'a Slo,
+    opening: Option<Opening>,
+}
+
+struct Likeliest<'a> {
+    fewest: Fewest,
+    ends: [Candidate<'a>; 2],
+    /// Whether a run has checked the model near this load.
+    is_confirmed: bool,
+}
+
+impl Guess {
+    fn rough(replicas: impl Into<f64>) -> Self {
+        Self { replicas: replicas.into(), stride: ROUGH_GUESS }
+    }
+}
+
+fn count(fewest: &Fewest) -> Option<u32> {
+    fewest.as_ref().map(|(replicas, _)| *replicas)
+}
 
 impl Purchase {
     /// Ranks in lockstep all stop when one does.
@@ -50,8 +92,7 @@ impl Purchase {
 }
 
 impl<'a> Predictor<'a> {
-    /// Seeks it from `guess`, and no lower than `least`.
-    fn fewest(&mut self, settings: &Settings, slo: &Slo, of: &Candidate, guess: f64, least: u32) -> Result<Fewest> {
+    fn fewest(&self, settings: &Settings, slo: &Slo, of: &Candidate, guess: Guess, within: [u32; 2]) -> Result<Fewest> {
         let ((on, factors), mut fewest) = (of, None);
         let ranks = f64::from(on.ranks());
         let is_too_few = |engines: f64| {
@@ -61,12 +102,16 @@ impl<'a> Predictor<'a> {
             fewest = Some((fleet.replicas, simulation));
             anyhow::Ok(false)
         };
-        let within = (f64::from(least) / ranks).max(1.0)..=(f64::from(MAX_REPLICAS) / ranks).floor();
-        Bisection { guess: guess / ranks, within, is_whole: true }.find(is_too_few)?;
+        let [least, most] = within.map(|replicas| (f64::from(replicas) / ranks).floor());
+        if most >= 1.0 {
+            let within = least.max(1.0)..=most;
+            Bisection { guess: guess.replicas / ranks, stride: guess.stride, within, is_whole: true }
+                .find(is_too_few)?;
+        }
         Ok(fewest)
     }
 
-    fn rough_count(&mut self, settings: &Settings) -> Result<f64> {
+    fn rough_count(&self, settings: &Settings) -> Result<f64> {
         let engine = self.fleet.copies(self.fleet.ranks());
         let full = match settings.load.pace {
             Pace::Open { .. } if is_steady(settings) => self.forecaster.saturation(settings, engine)? * 0.8,
@@ -90,37 +135,71 @@ impl<'a> Predictor<'a> {
         }))
     }
 
-    /// The likeliest count, and the one that is enough at the slow end of the ranges. `guess` is near the first.
-    pub fn replicas_from(&mut self, settings: &Settings, slo: &Slo, guess: f64) -> Result<Counts<'a>> {
-        let mut likeliest = self.fewest(settings, slo, &(self.fleet, Vec::new()), guess, 1)?;
-        let count = |fewest: &Fewest| fewest.as_ref().map(|(replicas, _)| *replicas);
-        let near = count(&likeliest).unwrap_or(MAX_REPLICAS);
-        let confirmed = likeliest.as_ref().and_then(|own| self.confirmed(slo, own));
-        let is_confirmed = confirmed.is_some();
-        let [quick, slow] = match confirmed {
-            Some([quick, corrected, slow]) => {
-                likeliest = self.fewest(settings, slo, &corrected, near.into(), 1)?;
-                [quick, slow]
-            }
-            None => {
-                let load = likeliest.as_ref().map(|(_, simulation)| simulation);
-                self.extremes(self.fleet.copies(near), load, &settings.workload).0.map(|on| (on, Vec::new()))
-            }
-        };
-        let enough = match count(&likeliest) {
-            Some(least) => count(&self.fewest(settings, slo, &slow, least.into(), least)?),
-            None => None,
-        };
-        Ok(Counts { estimate: count(&likeliest), enough, is_confirmed, load: likeliest.map(|own| own.1), quick })
+    /// `None` unless the load is a trace that is long enough for this to save time.
+    fn opening(&self, settings: &Settings, slo: &Slo) -> Result<Option<Opening>> {
+        let (load, (part, least)) = (&settings.load, OPENING);
+        let rows = settings.workload.rows_to_end(load.pace).map(|rows| rows.min(load.requests.unwrap_or(rows)));
+        let Some(rows) = rows.filter(|&rows| rows >= 4 * least && load.duration_s.is_none()) else { return Ok(None) };
+        let settings =
+            Settings { load: Load { requests: Some(least.max(rows / part)), ..load.clone() }, ..settings.clone() };
+        let fewest =
+            self.fewest(&settings, slo, &(self.fleet, Vec::new()), Guess { replicas: 4.0, stride: 2.0 }, ANY)?;
+        Ok(count(&fewest).map(|replicas| Opening { settings, replicas: replicas.into() }))
     }
 
-    pub fn fleet_size(&mut self, settings: &Settings, slo: &Slo, purchase: Purchase) -> Result<FleetSize> {
-        let guess = self.rough_count(settings)?;
-        let Counts { estimate, enough, is_confirmed, load, quick } = self.replicas_from(settings, slo, guess)?;
-        let fewest = self.fewest(settings, slo, &quick, estimate.unwrap_or(MAX_REPLICAS).into(), 1)?;
+    /// The count for another server than the likeliest, which needs `near`.
+    fn fewest_near(&self, search: &Search, of: &Candidate, near: u32, within: [u32; 2]) -> Result<Option<u32>> {
+        let (Search { settings, slo, opening }, mut guess) = (search, Guess::rough(near));
+        if let Some(Opening { settings, replicas }) = opening
+            && let Some(own) = count(&self.fewest(settings, slo, of, Guess::rough(*replicas), ANY)?)
+        {
+            guess = Guess { replicas: f64::from(near) * f64::from(own) / replicas, stride: CLOSE_GUESS };
+        }
+        self.fewest(settings, slo, of, guess, within).map(|fewest| count(&fewest))
+    }
+
+    /// The likeliest count, and the quickest and the slowest server.
+    fn likeliest(&self, Search { settings, slo, .. }: &Search, guess: Guess) -> Result<Likeliest<'a>> {
+        let fewest = self.fewest(settings, slo, &(self.fleet, Vec::new()), guess, ANY)?;
+        let near = count(&fewest).unwrap_or(MAX_REPLICAS);
+        if let Some([quick, corrected, slow]) = fewest.as_ref().and_then(|own| self.confirmed(slo, own)) {
+            let fewest = self.fewest(settings, slo, &corrected, Guess::rough(near), ANY)?;
+            return Ok(Likeliest { fewest, ends: [quick, slow], is_confirmed: true });
+        }
+        let load = fewest.as_ref().map(|(_, simulation)| simulation);
+        let ends = self.extremes(self.fleet.copies(near), load, &settings.workload).0.map(|on| (on, Vec::new()));
+        Ok(Likeliest { fewest, ends, is_confirmed: false })
+    }
+
+    /// The count that is enough at the slow end of the ranges.
+    fn enough(&self, search: &Search, Likeliest { fewest, ends: [_, slow], .. }: &Likeliest) -> Result<Option<u32>> {
+        count(fewest).map_or(Ok(None), |least| self.fewest_near(search, slow, least, [least, MAX_REPLICAS]))
+    }
+
+    /// The likeliest count, which `guess` is near, and the one that is enough. They have no spares, and each is `None`
+    /// if no number is enough.
+    pub fn replicas_from(&self, settings: &Settings, slo: &Slo, guess: f64) -> Result<[Option<u32>; 2]> {
+        let search = Search { settings, slo, opening: None };
+        let likeliest = self.likeliest(&search, Guess::rough(guess))?;
+        Ok([count(&likeliest.fewest), self.enough(&search, &likeliest)?])
+    }
+
+    pub fn fleet_size(&self, settings: &Settings, slo: &Slo, purchase: Purchase) -> Result<FleetSize> {
+        let search = Search { settings, slo, opening: self.opening(settings, slo)? };
+        let guess = match &search.opening {
+            Some(opening) => Guess { replicas: opening.replicas, stride: CLOSE_GUESS },
+            None => Guess::rough(self.rough_count(settings)?),
+        };
+        let likeliest = self.likeliest(&search, guess)?;
+        let estimate = count(&likeliest.fewest);
+        let below = estimate.map_or(MAX_REPLICAS, |replicas| replicas - 1);
+        let (fewest, enough) = both(
+            || self.fewest_near(&search, &likeliest.ends[0], estimate.unwrap_or(below), [1, below]),
+            || self.enough(&search, &likeliest),
+        )?;
+        let load = likeliest.fewest.map(|(_, load)| load);
         let spare = purchase.spare_replicas(&self.fleet);
-        let [fewest, estimate, enough] =
-            [fewest.map(|own| own.0).into_iter().chain(estimate).min(), estimate, enough].map(|own| Some(own? + spare));
+        let [fewest, estimate, enough] = [fewest.or(estimate), estimate, enough].map(|own| Some(own? + spare));
         let hardware = enough.or(estimate).map(|replicas| purchase.of(replicas, &self.fleet)).unwrap_or_default();
         let throughput = load.as_ref().and_then(|load| {
             let (rate, [input, output, _]) = (load.throughput(&settings.load)?.requests_per_s, load.mean_tokens());
@@ -134,19 +213,9 @@ impl<'a> Predictor<'a> {
             spare_replicas: spare,
             gpus_needed: hardware.gpus,
             cost: throughput.and_then(|throughput| Cost::of(&hardware, &throughput)),
-            is_confirmed,
+            is_confirmed: likeliest.is_confirmed,
             replicas_check: None,
             stand_in: load.as_ref().and_then(Simulation::stand_in),
         })
     }
-}
-
-/// With no spares. Each is `None` if no number is enough.
-pub struct Counts<'a> {
-    pub estimate: Option<u32>,
-    pub enough: Option<u32>,
-    pub is_confirmed: bool,
-    /// On the likeliest count.
-    load: Option<Simulation>,
-    quick: Candidate<'a>,
 }

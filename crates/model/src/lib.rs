@@ -27,6 +27,7 @@ pub mod measured;
 pub mod model;
 pub mod observe;
 pub mod other_settings;
+pub mod parallel;
 pub mod prediction;
 pub mod predictor;
 pub mod probes;

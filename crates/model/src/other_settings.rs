@@ -7,8 +7,9 @@ use tokenlag_core::spec::slo::Slo;
 
 use crate::capacity::LatencyCurve;
 use crate::model::{Fitted, ServerModel};
+use crate::parallel::each;
 use crate::prediction::{Advice, Change, Deployment, Ratio};
-use crate::predictor::{LIST_EFFORT, Predictor};
+use crate::predictor::Predictor;
 use crate::settings::{Known, Setting, SettingValue, Source};
 
 /// A smaller gain is not worth a restart, and is within the noise between two.
@@ -83,37 +84,38 @@ impl Changes {
 impl<'a> Predictor<'a> {
     /// `on` has the model that the `changes` are of.
     pub fn advice(
-        &mut self,
+        &self,
         changes: &'a Changes,
         on: Deployment<'a>,
         settings: &Settings,
         slo: &Slo,
         axis: Axis,
     ) -> Result<Advice> {
-        let asked = std::mem::replace(&mut self.fleet, on.with_model(&changes.unchanged));
-        let effort = std::mem::replace(&mut self.forecaster.range_effort, LIST_EFFORT);
-        let now = self.capacity(settings, slo, axis)?;
-        let (full, within) = self.forecaster.loads(settings, axis, self.fleet)?;
+        let unchanged = self.on(on.with_model(&changes.unchanged)).for_list();
+        let (now, forecaster) = (unchanged.capacity(settings, slo, axis)?, &unchanged.forecaster);
+        let (full, within) = forecaster.loads(settings, axis, unchanged.fleet)?;
         let (mut to_beat, mut best) = (now.estimate.map_or(*within.start(), |load| load * LEAST_GAIN), None);
-        for change in changes.each.iter().filter(|_| !now.is_unbounded) {
+        // One simulation rules most of them out.
+        let promising = each(changes.each.iter().filter(|_| !now.is_unbounded), |change| {
             let mut curve = LatencyCurve::new(on.with_model(&change.1), settings, slo, axis);
-            // One simulation rules most of them out.
-            if curve.meets(&mut self.forecaster, to_beat)?
+            Ok(curve.meets(forecaster, to_beat)?.then_some((change, curve)))
+        })?;
+        for (change, mut curve) in promising.into_iter().flatten() {
+            if curve.meets(forecaster, to_beat)?
                 && let Some(load) =
-                    curve.capacity(&mut self.forecaster, to_beat.max(full / 2.0), &[])?.filter(|&own| own >= to_beat)
+                    curve.capacity(forecaster, to_beat.max(full / 2.0), &[])?.filter(|&own| own >= to_beat)
             {
                 (to_beat, best) = (load * CLEARLY_MORE, Some(change));
             }
         }
         let mut change = None;
         if let Some((Known(setting, value), model)) = best {
-            self.fleet = on.with_model(model);
-            let changed = self.capacity(settings, slo, axis)?;
+            let changed = unchanged.on(on.with_model(model)).capacity(settings, slo, axis)?;
             let (from, gain) = (on.bounds.model.server_settings.get(setting), Ratio::between(&now, &changed));
             let (from, gain) = (from.and_then(|own| own.value), gain.map(Ratio::with_range));
             change = Some(Change { setting: *setting, from, value: *value, gain, flag: None });
         }
-        (self.fleet, self.forecaster.range_effort) = (asked, effort);
+
         Ok(Advice { bottleneck: now.bottleneck.filter(|_| !now.is_unbounded), change, sentence: String::new() })
     }
 }

@@ -9,6 +9,7 @@ use tokenlag_core::spec::workload::Workload;
 
 use crate::capacity::LatencyCurve;
 use crate::measured::MeasuredLoads;
+use crate::parallel::{both, each};
 use crate::prediction::{
     AtLoad, Bias, Bottleneck, Caution, Deployment, Forecaster, LoadExtent, OfferedLoad, PredictedCapacity,
     PredictedVerdict, Simulation, ThisRun, is_steady, metrics,
@@ -31,6 +32,7 @@ const SHORT_RUN: usize = 20_000;
 /// This many requests give a workload's mean lengths to a few percent.
 const LENGTH_SAMPLE: u64 = 1000;
 
+#[derive(Clone)]
 pub struct Predictor<'a> {
     pub forecaster: Forecaster<'a>,
     /// Whether the user gave the load a count or a duration.
@@ -43,7 +45,27 @@ pub struct Predictor<'a> {
 /// The quickest and the slowest fleet that may be the real one, and why they lie far apart.
 pub(crate) type Extremes<'a> = ([Deployment<'a>; 2], Vec<Caution>);
 
+/// A load on the fitted fleet and on each of the extremes. A simulation is `None` where the load is not sustained.
+struct Outcomes<'a> {
+    fitted: Option<Simulation>,
+    others: Vec<Option<Simulation>>,
+    extremes: Extremes<'a>,
+    /// Where the load ends, and those do not stand for all of it.
+    whole: Option<ThisRun>,
+}
+
 impl<'a> Predictor<'a> {
+    pub fn on(&self, fleet: Deployment<'a>) -> Self {
+        Self { fleet, ..self.clone() }
+    }
+
+    /// For one of many answers, with less effort on the ends of its ranges.
+    pub fn for_list(&self) -> Self {
+        let mut own = self.clone();
+        own.forecaster.range_effort = LIST_EFFORT;
+        own
+    }
+
     /// `fitted` is the load on the fitted fleet. One that is not sustained has all the streams that the server takes.
     pub(crate) fn extremes(
         &self,
@@ -67,7 +89,7 @@ impl<'a> Predictor<'a> {
     }
 
     /// The saved runs behind the model that differ from `settings` in their load's amount alone.
-    fn measured_like(&mut self, settings: &Settings) -> Result<MeasuredLoads<'a>> {
+    fn measured_like(&self, settings: &Settings) -> Result<MeasuredLoads<'a>> {
         let all = &self.fleet.bounds.model.measured_loads;
         let is_plain = settings.workload.turns() == 1 && settings.load.cancel_share.is_none() && is_steady(settings);
         if all.is_empty() || !self.fleet.is_as_fitted() || !is_plain {
@@ -78,11 +100,10 @@ impl<'a> Predictor<'a> {
         Ok(MeasuredLoads(all.iter().filter(|own| own.is_like(settings.load.pace, mean_tokens)).collect()))
     }
 
-    pub fn at_load(&mut self, settings: &Settings) -> Result<AtLoad> {
+    pub fn at_load(&self, settings: &Settings) -> Result<AtLoad> {
         let (on, amount, measured) = (self.fleet, settings.load.pace.amount(), self.measured_like(settings)?);
-        let fitted = self.forecaster.sustained(settings, on)?;
-        let ([quick, slow], mut cautions) = self.extremes(on, fitted.as_ref(), &settings.workload);
-        let others = [self.forecaster.sustained(settings, quick)?, self.forecaster.sustained(settings, slow)?];
+        let (Outcomes { fitted, others, extremes: ([quick, slow], mut cautions), whole }, load) =
+            both(|| self.outcomes(settings), || self.offered(settings))?;
         cautions.extend(fitted.iter().flat_map(|own| [own.length_caution(), own.cliff_caution()]).flatten());
         if fitted.is_none() && measured.heaviest() >= Some(amount) {
             cautions.push(Caution::SustainedInRun);
@@ -104,20 +125,14 @@ impl<'a> Predictor<'a> {
             let verdict = measured.verdict(verdict, amount, slo);
             PredictedVerdict { slo: slo.clone(), verdict, attainment, goodput_per_s }
         };
-        let mut metrics = metrics(&slow.bounds, fitted.as_ref(), &others);
+        let mut metrics = metrics(&slow.bounds, fitted.as_ref(), &Vec::from_iter(others.iter().map(Option::as_ref)));
         measured.widen(&mut metrics, amount);
-        let mut this_run = None;
-        let is_long_and_sustained = |own: &Option<Simulation>| own.iter().any(|own| own.samples().count() > SHORT_RUN);
-        if is_steady(settings) {
-            this_run = if self.has_end { self.this_run(settings)? } else { None };
-        } else if !others.iter().chain([&fitted]).all(is_long_and_sustained)
-            && let Some(whole) = self.this_run(settings)?
-        {
+        if let Some(whole) = whole.as_ref().filter(|_| !is_steady(settings)) {
             metrics = whole.metrics.clone();
-            this_run = fitted.is_none().then_some(whole);
         }
+        let this_run = whole.filter(|_| is_steady(settings) || fitted.is_none());
         Ok(AtLoad {
-            load: self.offered(settings)?,
+            load,
             workload: settings.workload.clone(),
             sustainable: fitted.is_some(),
             metrics,
@@ -129,43 +144,74 @@ impl<'a> Predictor<'a> {
         })
     }
 
-    fn offered(&mut self, settings: &Settings) -> Result<OfferedLoad> {
+    fn outcomes(&self, settings: &Settings) -> Result<Outcomes<'a>> {
+        let (on, forecaster) = (self.fleet, &self.forecaster);
+        if is_steady(settings) {
+            let long_run = || {
+                let fitted = forecaster.sustained(settings, on)?;
+                let extremes = self.extremes(on, fitted.as_ref(), &settings.workload);
+                let others = each(extremes.0, |on| forecaster.sustained(settings, on))?;
+                Ok(Outcomes { fitted, others, extremes, whole: None })
+            };
+            let this_run = || match self.has_end {
+                true => self.this_run(settings, &forecaster.replay(settings, on)?, &[]),
+                false => Ok(None),
+            };
+            return both(long_run, this_run).map(|(outcomes, whole)| Outcomes { whole, ..outcomes });
+        }
+        let replay = forecaster.replay(settings, on)?;
+        let is_sustained = on.sustains(&replay, settings);
+        let extremes = self.extremes(on, Some(&replay).filter(|_| is_sustained), &settings.workload);
+        let ends =
+            each(extremes.0, |on| forecaster.replay(settings, on).map(|own| (on.sustains(&own, settings), own)))?;
+        let (are_sustained, ends): (Vec<_>, Vec<_>) = ends.into_iter().unzip();
+        let is_long = replay.samples().count() > SHORT_RUN;
+        let whole = match is_long && is_sustained && are_sustained == [true; 2] {
+            true => None,
+            false => self.this_run(settings, &replay, if is_long { &ends } else { &[] })?,
+        };
+        let others =
+            are_sustained.into_iter().zip(ends).map(|(is_sustained, own)| is_sustained.then_some(own)).collect();
+        Ok(Outcomes { fitted: is_sustained.then_some(replay), others, extremes, whole })
+    }
+
+    fn offered(&self, settings: &Settings) -> Result<OfferedLoad> {
         let offered = settings.load.pace;
         if !(is_steady(settings) && matches!(offered, Pace::Open { .. })) {
             return Ok(OfferedLoad { offered, saturates_per_s: None, saturates_range: None });
         }
         let ([quick, slow], _) = self.extremes(self.fleet, None, &settings.workload);
-        let mut saturation = |on| self.forecaster.saturation(settings, on);
-        let (low, rate, high) = (saturation(slow)?, saturation(self.fleet)?, saturation(quick)?);
+        let rates = each([slow, self.fleet, quick], |on| self.forecaster.saturation(settings, on))?;
+        let [low, rate, high] = [0, 1, 2].map(|place| rates[place]);
         let saturates_range = Some([low.min(rate), high.max(rate)].into());
         Ok(OfferedLoad { offered, saturates_per_s: Some(rate), saturates_range })
     }
 
-    /// A run that ends has percentiles at any load, unless the server would refuse its requests.
-    fn this_run(&mut self, settings: &Settings) -> Result<Option<ThisRun>> {
-        let fitted = self.forecaster.replay(settings, self.fleet)?;
-        if self.fleet.sheds(&fitted) {
+    /// A run that ends has percentiles at any load, unless the server would refuse its requests. `ends` are its
+    /// simulations on the extremes, if it has them.
+    fn this_run(&self, settings: &Settings, fitted: &Simulation, ends: &[Simulation]) -> Result<Option<ThisRun>> {
+        if self.fleet.sheds(fitted) {
             return Ok(None);
         }
-        let ([_, slow], _) = self.extremes(self.fleet, Some(&fitted), &settings.workload);
-        let replay =
-            |(bias, seed)| self.forecaster.replay(settings, Deployment { bias: Bias(bias), seed, ..slow }).map(Some);
-        let mut others: Vec<_> = RUN_BIASES.into_iter().zip(1..).map(replay).collect::<Result<_>>()?;
-        let (throughput, count) = (fitted.throughput(&settings.load), fitted.samples().count());
-        let mut draws = vec![fitted];
-        for (slowness, seed) in DRAWS.into_iter().zip(1..).filter(|_| self.fleet.replicas > 1 && count <= SHORT_RUN) {
-            draws.push(self.forecaster.replay(settings, Deployment { slowness, seed, ..self.fleet })?);
-        }
-        let (pooled, times) = (Simulation::pooled(&draws), draws.len() as u64);
-        others.extend(draws.into_iter().map(Some));
-        let mut metrics = metrics(&slow.bounds, Some(&pooled), &others);
-        metrics.values_mut().for_each(|own| own.count /= times);
-        Ok(Some(ThisRun { metrics, throughput }))
+        let ([_, slow], _) = self.extremes(self.fleet, Some(fitted), &settings.workload);
+        let is_short = fitted.samples().count() <= SHORT_RUN;
+        let biases =
+            RUN_BIASES.into_iter().zip(1..).filter(|(bias, _)| ends.is_empty() && (is_short || bias.abs() == 1.0));
+        let biased = biases.map(|(bias, seed)| Deployment { bias: Bias(bias), seed, ..slow });
+        let draws = DRAWS.into_iter().zip(1..).filter(|_| self.fleet.replicas > 1 && is_short);
+        let drawn = draws.map(|(slowness, seed)| Deployment { slowness, seed, ..self.fleet });
+        let replay = |on| self.forecaster.replay(settings, on);
+        let (biased, drawn) = both(|| each(biased, replay), || each(drawn, replay))?;
+        let pooled = (!drawn.is_empty()).then(|| Simulation::pooled(drawn.iter().chain([fitted])));
+        let others = ends.iter().chain(&biased).chain(&drawn).chain(pooled.as_ref().map(|_| fitted));
+        let mut metrics = metrics(&slow.bounds, pooled.as_ref().or(Some(fitted)), &Vec::from_iter(others.map(Some)));
+        metrics.values_mut().for_each(|own| own.count /= drawn.len() as u64 + 1);
+        Ok(Some(ThisRun { metrics, throughput: fitted.throughput(&settings.load) }))
     }
 
     /// No figure is lower than at a lighter load of the same workload.
-    pub fn at_loads(&mut self, loads: &[Settings]) -> Result<Vec<AtLoad>> {
-        let mut steps: Vec<AtLoad> = loads.iter().map(|settings| self.at_load(settings)).collect::<Result<_>>()?;
+    pub fn at_loads(&self, loads: &[Settings]) -> Result<Vec<AtLoad>> {
+        let mut steps = each(loads, |settings| self.at_load(settings))?;
         for lighter in steps.clone() {
             let is_heavier = |own: &&mut AtLoad| {
                 own.workload == lighter.workload && own.load.offered.amount() > lighter.load.offered.amount()
@@ -175,13 +221,7 @@ impl<'a> Predictor<'a> {
         Ok(steps)
     }
 
-    pub fn curve(
-        &mut self,
-        settings: &Settings,
-        axis: Axis,
-        capacity: Option<&PredictedCapacity>,
-    ) -> Result<Vec<AtLoad>> {
-        self.forecaster.range_effort = LIST_EFFORT;
+    pub fn curve(&self, settings: &Settings, axis: Axis, capacity: Option<&PredictedCapacity>) -> Result<Vec<AtLoad>> {
         let (full, _) = self.forecaster.loads(settings, axis, self.fleet)?;
         let mut loads: Vec<f64> = match axis {
             Axis::Rate => CURVE.map(|share| two_digits(share * full)).into(),
@@ -192,15 +232,13 @@ impl<'a> Predictor<'a> {
         };
         loads.dedup();
         let loads = loads.into_iter().map(|amount| self.forecaster.with_load(settings, axis, amount));
-        self.at_loads(&loads.collect::<Result<Vec<_>>>()?)
+        self.for_list().at_loads(&loads.collect::<Result<Vec<_>>>()?)
     }
 
-    pub fn capacity(&mut self, settings: &Settings, slo: &Slo, axis: Axis) -> Result<PredictedCapacity> {
+    pub fn capacity(&self, settings: &Settings, slo: &Slo, axis: Axis) -> Result<PredictedCapacity> {
         let (full, within) = self.forecaster.loads(settings, axis, self.fleet)?;
-        let highest = |predictor: &mut Self, on: Deployment<'a>, guess: f64| {
-            LatencyCurve::new(on, settings, slo, axis).capacity(&mut predictor.forecaster, guess, &[])
-        };
-        let modelled = highest(self, self.fleet, full * 0.7)?;
+        let highest = |on, guess| LatencyCurve::new(on, settings, slo, axis).capacity(&self.forecaster, guess, &[]);
+        let modelled = highest(self.fleet, full * 0.7)?;
         let near = self.forecaster.with_load(settings, axis, modelled.unwrap_or(*within.start()))?;
         let at_capacity = self.forecaster.sustained(&near, self.fleet)?;
         let ([quick, slow], mut cautions) = self.extremes(self.fleet, at_capacity.as_ref(), &near.workload);
@@ -209,8 +247,8 @@ impl<'a> Predictor<'a> {
         if estimate != modelled {
             cautions.push(Caution::MovedToRun);
         }
-        let low = highest(self, slow, guess)?.unwrap_or(0.0).min(estimate.unwrap_or(0.0));
-        let high = highest(self, quick, guess)?.unwrap_or(0.0);
+        let (low, high) = both(|| highest(slow, guess), || highest(quick, guess))?;
+        let (low, high) = (low.unwrap_or(0.0).min(estimate.unwrap_or(0.0)), high.unwrap_or(0.0));
         Ok(PredictedCapacity {
             over: axis,
             slo: slo.clone(),

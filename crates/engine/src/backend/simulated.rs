@@ -42,12 +42,6 @@ impl Simulated {
         Self { longest_wait: Nanos::MAX / 2, ..Self::new([SimulatedServer::of_fleet("sim", fleet)]) }
     }
 
-    /// Between segments, puts `fleet` in place of the first server and the clock back to zero.
-    pub(crate) fn restart(&self, fleet: Fleet) {
-        self.replace(fleet);
-        self.clock.store(0, Relaxed);
-    }
-
     /// Between segments, puts `fleet` in place of the first server.
     pub fn replace(&self, fleet: Fleet) {
         *self.servers[0].fleet() = fleet;

@@ -11,6 +11,7 @@ mod other_traffic;
 mod planning;
 mod predict;
 mod probing;
+mod question;
 mod replica_check;
 mod report;
 mod resuming;

@@ -11,9 +11,7 @@ use tokenlag_model::combinations::{Combination, SettingList};
 use tokenlag_model::fleet_size::Purchase;
 use tokenlag_model::model::ServerModel;
 use tokenlag_model::other_settings::Changes;
-use tokenlag_model::prediction::{
-    ByBalancer, BySettings, Deployment, FitSummary, Forecaster, ModelBounds, Prediction, is_steady,
-};
+use tokenlag_model::prediction::{BySettings, Deployment, FitSummary, Forecaster, ModelBounds, Prediction};
 use tokenlag_model::predictor::{LIST_EFFORT, Predictor};
 use tokenlag_model::scheduler::Balancer;
 use tokenlag_model::settings::Setting;
@@ -22,9 +20,9 @@ use tokenlag_report::words::summaries;
 use tokenlag_report::words::unmodelled::warnings;
 
 use super::capacity::axis_and_start;
-use super::replica_check::replica_check;
+use super::question::Question;
 use super::simulated_runs::{SimulatedRuns, for_simulated_server};
-use crate::backend::Simulated;
+use crate::context::fit_to_context;
 use crate::input::{Tokenizer, lengths};
 use crate::spec::{Command, Resolved, RunSpec};
 use crate::{Engine, Event, Observer};
@@ -99,13 +97,11 @@ impl Engine<'_> {
 
         let fleet = deployment(bounds, spec)?;
         let purchase = Purchase { spare: spec.study.spare.unwrap_or(0), hardware: asked.hardware.or(model.hardware) };
-        let backend = Simulated::for_prediction(fleet.fleet());
-        let mut runs = SimulatedRuns::open(&backend, self.observer, resolved)?;
-        let mut fitted = Vec::new();
-        for cell in &cells {
+        let fit = |cell: &Settings| {
             cell.validate(false).map_err(anyhow::Error::msg)?;
-            fitted.push(runs.session.fit_to_context(cell)?);
-        }
+            fit_to_context(cell, None, &resolved.files)
+        };
+        let fitted: Vec<Settings> = cells.iter().map(fit).collect::<Result<_>>()?;
         let slo = fitted[0].slo.as_ref();
         if slo.is_some_and(|slo| slo.objectives().any(|own| own.metric == SloMetric::Errors)) {
             self.observer.warn("The model has no stray failures, so a limit on errors can only be measured.");
@@ -115,90 +111,28 @@ impl Engine<'_> {
             let ([settings], ..=1, ..=1) = (&fitted[..], balancers.len(), changed.len()) else {
                 bail!("a plan is for one speed, one balancer and one value of each setting; give one of each")
             };
-            prediction.plan = Some(self.plan_windows(&runs.session.setup, settings, fleet, purchase, every_s)?);
+            prediction.plan = Some(self.plan_windows(&resolved, settings, fleet, purchase, every_s)?);
             return Ok(summaries::prediction(prediction));
         }
         let has_end = spec.load.requests.is_some() || spec.load.duration_s.is_some();
         let changes = slo.filter(|_| changed.len() <= 1).map(|_| Changes::of(model, bounds.fitted));
-        let mut predictor = Predictor { forecaster: Forecaster::new(&mut runs), has_end, is_own_workload, fleet };
+        let runs = SimulatedRuns::new(&resolved, self.observer);
+        let mut predictor = Predictor { forecaster: Forecaster::new(&runs), has_end, is_own_workload, fleet };
         // A trace is a load of its own, unless its highest speed is asked for.
         let has_load = has_load || axis == Axis::Speed && slo.is_none() && spec.study.over.is_none();
-        let sizes = has_load && slo.is_some() && fitted.len() == 1;
-        ensure!(
-            sizes || spec.study.spare.is_none(),
-            "--spare adds to the replicas that one load needs; give one --rate"
-        );
-        let answer = |predictor: &mut Predictor, settings: &Settings| {
-            let mut own = ByBalancer {
-                balancer: predictor.fleet.policy(),
-                is_best: true,
-                at_load: None,
-                size: None,
-                capacity: None,
-            };
-            own.at_load = has_load.then(|| predictor.at_load(settings)).transpose()?;
-            match slo {
-                Some(slo) if has_load => own.size = Some(predictor.fleet_size(settings, slo, purchase)?),
-                Some(slo) => own.capacity = Some(predictor.capacity(settings, slo, axis)?),
-                None => {}
-            }
-            if let Some(size) = &mut own.size {
-                size.replicas_check = replica_check(&asked, settings, &predictor.fleet, size);
-            }
-            anyhow::Ok(own)
-        };
+        let question = Question { asked: &asked, cells: &fitted, has_load, axis, purchase, balancers };
         if changed.len() > 1 {
-            ensure!(
-                fitted.len() == 1 && balancers.len() <= 1 && (has_load || slo.is_some()),
-                "settings are compared by one capacity or at one load; give --slo or one --rate, and one balancer"
-            );
-            predictor.forecaster.range_effort = LIST_EFFORT;
+            predictor = predictor.for_list();
             // Only their ratios are wanted then, and the same requests give those with little noise.
             predictor.forecaster.effort = if detail == Detail::OnlyCandidates { LIST_EFFORT } else { 1.0 };
-            for (settings, model) in &changed {
-                predictor.fleet = fleet.with_model(model);
-                let at_load = has_load.then(|| predictor.at_load(&fitted[0])).transpose()?;
-                let capacity =
-                    slo.filter(|_| !has_load).map(|slo| predictor.capacity(&fitted[0], slo, axis)).transpose()?;
-                prediction.candidates.push(BySettings { settings: settings.clone(), at_load, capacity });
-            }
+            prediction.candidates = question.by_settings(&predictor, &changed)?;
             if detail == Detail::OnlyCandidates {
                 return Ok(prediction);
             }
             let (settings, model) = &changed[BySettings::best(&prediction.candidates).unwrap_or(0)];
             (prediction.settings, predictor.fleet) = (settings.clone(), fleet.with_model(model));
         }
-        if balancers.len() > 1 {
-            ensure!(
-                fitted.len() == 1 && (has_load || slo.is_some()),
-                "balancers are compared at one load or by one capacity; give one --rate, or --slo"
-            );
-            ensure!(fleet.replicas > 1 || sizes, "one replica has no balancer; give --replicas");
-            for balancer in balancers {
-                predictor.fleet.balancer = Some(balancer);
-                prediction.balancers.push(answer(&mut predictor, &fitted[0])?);
-            }
-            ByBalancer::rank(&mut prediction.balancers);
-            prediction.balancer = Some(prediction.balancers[0].balancer);
-            predictor.fleet.balancer = prediction.balancer;
-        }
-        if let [settings] = &fitted[..] {
-            let best = prediction.balancers.first().cloned().map_or_else(|| answer(&mut predictor, settings), Ok)?;
-            (prediction.at_load, prediction.size, prediction.capacity) = (best.at_load, best.size, best.capacity);
-            // A trace or a ramp that is given as the load has no capacity to raise.
-            if let Some((changes, slo)) = changes.as_ref().zip(slo).filter(|_| !has_load || is_steady(settings)) {
-                // One engine shows as well as many what a setting does, and far sooner.
-                let on = if axis == Axis::Speed { predictor.fleet } else { predictor.fleet.copies(fleet.ranks()) };
-                prediction.advice = Some(predictor.advice(changes, on, settings, slo, axis)?);
-            }
-        } else if has_load {
-            prediction.steps = predictor.at_loads(&fitted)?;
-        } else {
-            ensure!(slo.is_none(), "a capacity is for one workload; give one length each, or list loads too");
-        }
-        for cell in fitted.iter().filter(|_| !has_load) {
-            prediction.steps.extend(predictor.curve(cell, axis, prediction.capacity.as_ref())?);
-        }
+        question.answer(predictor, changes.as_ref(), &mut prediction)?;
         Ok(summaries::prediction(prediction))
     }
 

@@ -20,7 +20,6 @@ use tokenlag_report::words::unmodelled::symptom;
 use super::probing::PAUSE_BETWEEN_PROBES;
 use super::series::{Series, StepEnd};
 use super::simulated_runs::{SimulatedRuns, for_simulated_server};
-use crate::backend::Simulated;
 use crate::recorder::StopRules;
 use crate::spec::RunSpec;
 use crate::{Engine, Event, Silent};
@@ -109,10 +108,10 @@ impl SearchDriver<'_, '_> {
             return self.trials(search, None);
         };
         let server = Deployment::fitted(bounds);
-        let backend = Simulated::for_prediction(server.fleet());
+
         let resolved = for_simulated_server(self.spec).resolve_at(self.base.load.pace)?;
-        let mut runs = SimulatedRuns::open(&backend, &Silent, resolved)?;
-        let mut forecaster = Forecaster::new(&mut runs);
+        let runs = SimulatedRuns::new(&resolved, &Silent);
+        let mut forecaster = Forecaster::new(&runs);
         forecaster.effort = GUIDE_EFFORT;
         let mut guide = Guide::new(forecaster, server, &self.base, &self.slo, axis);
         search.modelled = self.ask_model(|| guide.estimate());

@@ -24,9 +24,9 @@ const MAX_REQUESTS: u64 = 5_000_000;
 /// A simulation of more requests takes seconds, and a prediction makes several.
 const MANY_REQUESTS: u64 = 200_000;
 
+/// Each run has a server and a clock of its own, so any number can go on at once.
 pub struct SimulatedRuns<'a> {
-    pub session: Session<'a>,
-    backend: &'a Simulated,
+    pub resolved: &'a Resolved,
     /// Gets a note before each long simulation.
     progress: &'a dyn Observer,
     /// If set, each run sends these, and not the requests that its settings give.
@@ -58,23 +58,18 @@ pub fn for_simulated_server(spec: &RunSpec) -> RunSpec {
 }
 
 impl<'a> SimulatedRuns<'a> {
-    pub fn open(backend: &'a Simulated, progress: &'a dyn Observer, resolved: Resolved) -> Result<Self> {
-        Ok(Self {
-            session: Session::open(Engine { backend, observer: &Silent }, resolved, &[])?,
-            backend,
-            progress,
-            window: None,
-        })
+    pub fn new(resolved: &'a Resolved, progress: &'a dyn Observer) -> Self {
+        Self { resolved, progress, window: None }
     }
 }
 
 impl RunLoop for SimulatedRuns<'_> {
     fn load(&self, axis: Axis, amount: f64, workload: &Workload) -> Result<Load> {
-        let load = &self.session.setup.resolved.spec.load;
+        let load = &self.resolved.spec.load;
         Ok(load.at(load.pace(axis, amount)?, workload))
     }
 
-    fn run(&mut self, settings: &Settings, fleet: Fleet) -> Result<Simulation> {
+    fn run(&self, settings: &Settings, fleet: Fleet) -> Result<Simulation> {
         let Load { pace, requests, duration_s, .. } = settings.load;
         let by_time = duration_s.filter(|_| matches!(pace, Pace::Open { .. })).map(|seconds| seconds * pace.amount());
         let started = requests.map(|requests| requests as f64).into_iter().chain(by_time).reduce(f64::min);
@@ -83,13 +78,14 @@ impl RunLoop for SimulatedRuns<'_> {
         if planned > MANY_REQUESTS {
             self.progress.note(&format!("Simulating {} requests.", count(planned)));
         }
-        self.backend.restart(fleet);
+        let backend = Simulated::for_prediction(fleet);
+        let mut session = Session::open(Engine { backend: &backend, observer: &Silent }, self.resolved.clone(), &[])?;
         let mut sink = SimulationSink::default();
         let segment = match self.window.clone() {
             Some(all) => Segment::of(settings.clone(), Box::new((0..all.len()).map(move |at| Ok(all[at].clone())))),
-            None => Segment::whole_run(&self.session.setup, settings),
+            None => Segment::whole_run(&session.setup, settings),
         };
-        let end = self.session.send(segment, 0, &mut sink)?;
+        let end = session.send(segment, 0, &mut sink)?;
         end.expect_no_fault()?;
         expect_few_enough(sink.requests)?;
         Ok(sink.simulation)

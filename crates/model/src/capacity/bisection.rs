@@ -5,8 +5,13 @@ use std::ops::RangeInclusive;
 /// Unless it is for a whole number, the search ends once the two sides are within this ratio.
 const PRECISION: f64 = 1.01;
 
+/// The stride for a guess that comes from no search.
+pub const ROUGH_GUESS: f64 = 1.15;
+
 pub struct Bisection {
     pub guess: f64,
+    /// The ratio by which the guess may be off. Steps away from it start at that, and grow.
+    pub stride: f64,
     pub within: RangeInclusive<f64>,
     pub is_whole: bool,
 }
@@ -16,7 +21,7 @@ impl Bisection {
     pub fn find<E>(&self, mut holds: impl FnMut(f64) -> Result<bool, E>) -> Result<Option<f64>, E> {
         let (least, most) = (*self.within.start(), *self.within.end());
         let (mut below, mut above): (Option<f64>, Option<f64>) = (None, None);
-        let (mut next, mut stride) = (self.guess, 1.15_f64);
+        let (mut next, mut stride) = (self.guess, self.stride);
         loop {
             next = if self.is_whole { next.round() } else { next }.max(least).min(most);
             if [below, above].contains(&Some(next)) {
@@ -40,7 +45,9 @@ mod tests {
     use super::*;
 
     fn found(guess: f64, is_whole: bool, edge: f64) -> Option<f64> {
-        Bisection { guess, within: 1.0..=1000.0, is_whole }.find(|value| Ok::<_, ()>(value <= edge)).unwrap()
+        Bisection { guess, stride: ROUGH_GUESS, within: 1.0..=1000.0, is_whole }
+            .find(|value| Ok::<_, ()>(value <= edge))
+            .unwrap()
     }
 
     #[test]

@@ -7,7 +7,7 @@ use tokenlag_analysis::studies::series::Axis;
 use tokenlag_core::spec::settings::Settings;
 use tokenlag_core::spec::slo::Slo;
 
-use super::bisection::Bisection;
+use super::bisection::{Bisection, ROUGH_GUESS};
 use crate::prediction::{Deployment, Forecaster, worst_ratio};
 
 /// The ratio between neighbouring loads. Over so short a step the curve is straight.
@@ -33,11 +33,11 @@ impl<'a> LatencyCurve<'a> {
 
     /// The highest load that meets the SLO once each objective's figure is multiplied by its own of `factors`, if there
     /// are any. `None` if none does, and the highest that is tried if all do.
-    pub fn capacity(&mut self, forecaster: &mut Forecaster, guess: f64, factors: &[f64]) -> Result<Option<f64>> {
+    pub fn capacity(&mut self, forecaster: &Forecaster, guess: f64, factors: &[f64]) -> Result<Option<f64>> {
         let (_, within) = forecaster.loads(&self.settings, self.axis, self.deployment)?;
         let (most, is_whole, axis) = (*within.end(), self.axis == Axis::Concurrency, self.axis);
         let place_of = |load: f64| place_of(load, axis);
-        let found = Bisection { guess, within, is_whole }
+        let found = Bisection { guess, stride: ROUGH_GUESS, within, is_whole }
             .find(|load| anyhow::Ok(self.limit_ratio(forecaster, place_of(load), factors)? <= 1.0))?;
         let Some(place) = found.filter(|&load| load < most && !is_whole).map(place_of) else { return Ok(found) };
         let (met, missed) =
@@ -46,12 +46,12 @@ impl<'a> LatencyCurve<'a> {
         Ok(Some(GRID.powf(f64::from(place) + share.clamp(0.0, 1.0))))
     }
 
-    pub fn meets(&mut self, forecaster: &mut Forecaster, load: f64) -> Result<bool> {
+    pub fn meets(&mut self, forecaster: &Forecaster, load: f64) -> Result<bool> {
         Ok(self.limit_ratio(forecaster, place_of(load, self.axis), &[])? <= 1.0)
     }
 
     /// The worst ratio of a figure to its limit.
-    fn limit_ratio(&mut self, forecaster: &mut Forecaster, place: i32, factors: &[f64]) -> Result<f64> {
+    fn limit_ratio(&mut self, forecaster: &Forecaster, place: i32, factors: &[f64]) -> Result<f64> {
         if !self.points.contains_key(&place) {
             let load = if self.axis == Axis::Concurrency { place.into() } else { GRID.powi(place) };
             let long_run =

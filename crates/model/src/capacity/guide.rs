@@ -147,7 +147,7 @@ impl<'a> Guide<'a> {
     fn capacity(&mut self, correction: &Correction) -> Result<Option<f64>> {
         let (full, within) = self.forecaster.loads(&self.curve.settings, self.curve.axis, self.curve.deployment)?;
         let factors: Vec<f64> = correction.tails.iter().map(|tail| tail * correction.slowness).collect();
-        let found = self.curve.capacity(&mut self.forecaster, self.latest.unwrap_or(full * 0.75), &factors)?;
+        let found = self.curve.capacity(&self.forecaster, self.latest.unwrap_or(full * 0.75), &factors)?;
         let found = found.filter(|load| load < within.end());
         self.latest = found.or(self.latest);
         let is_whole = self.curve.axis == Axis::Concurrency;

@@ -18,7 +18,7 @@ mod trial;
 mod trial_curves;
 
 pub use answer::answer;
-pub use bisection::Bisection;
+pub use bisection::{Bisection, ROUGH_GUESS};
 pub use calibration::{Calibration, Correction};
 pub use ceiling::Ceiling;
 pub use curve::LatencyCurve;

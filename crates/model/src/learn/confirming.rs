@@ -4,7 +4,7 @@ use tokenlag_analysis::stats::mean;
 
 use super::replay::Replay;
 use super::speeds::Speeds;
-use crate::capacity::{Bisection, Latencies, Replayed};
+use crate::capacity::{Bisection, Latencies, ROUGH_GUESS, Replayed};
 use crate::confirming_run::{ConfirmingRun, MAX_PAIRS};
 use crate::observe::{Observations, Request, Timing};
 use crate::scheduler::Profile;
@@ -35,7 +35,10 @@ pub fn confirming_run(observations: &Observations, profile: &Profile, load: usiz
         anyhow::Ok(total_s(&|at| replayed[at]) < total_s(&|at| requests[at].seen))
     };
     // The search ends just under the speed that it seeks.
-    let slowness = 1.003 * Bisection { guess: 1.0, within: 0.25..=4.0, is_whole: false }.find(is_quicker).ok()??;
+    let slowness = 1.003
+        * Bisection { guess: 1.0, stride: ROUGH_GUESS, within: 0.25..=4.0, is_whole: false }
+            .find(is_quicker)
+            .ok()??;
     let replayed = timings(slowness);
     let pair = |&at: &usize| {
         [(requests[at].seen, 1.0), (replayed[at], slowness)].map(|own| latencies(own.0, &requests[at], own.1))

@@ -1,5 +1,7 @@
 //! The fleet that a prediction is for: the fitted one, or so many copies of its quickest replica.
 
+use tokenlag_core::spec::settings::{Pace, Settings};
+
 use super::{Bias, ModelBounds, Simulation};
 use crate::fitted_fleet::FittedReplica;
 use crate::model::ServerModel;
@@ -79,9 +81,13 @@ impl<'a> Deployment<'a> {
         }
     }
 
+    pub fn sustains(&self, simulation: &Simulation, settings: &Settings) -> bool {
+        !self.sheds(simulation) && (matches!(settings.load.pace, Pace::Closed { .. }) || !simulation.is_overloaded())
+    }
+
     /// Whether a replica would have more in flight than one was seen to take.
     pub fn sheds(&self, simulation: &Simulation) -> bool {
-        let in_flight = simulation.in_flight_at(0.99) / f64::from(self.replicas);
-        self.bounds.replica_sheds_at().is_some_and(|limit| in_flight > limit.into())
+        let in_flight = || simulation.in_flight_at(0.99) / f64::from(self.replicas);
+        self.bounds.replica_sheds_at().is_some_and(|limit| in_flight() > limit.into())
     }
 }

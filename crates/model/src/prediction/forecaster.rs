@@ -1,6 +1,7 @@
 //! Chooses the simulated runs that stand for a load on a fitted server.
 
 use std::ops::RangeInclusive;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
 use tokenlag_analysis::studies::series::Axis;
@@ -21,21 +22,22 @@ const MAX_THINKING_SLOTS: u32 = 2048;
 const MAX_SHARING_REPLICAS: u32 = 8;
 
 /// The run loop on a simulated clock, so that a prediction takes every load that a run does.
-pub trait RunLoop {
+pub trait RunLoop: Sync {
     /// A load of `amount` along `axis`, with the defaults that a run would have.
     fn load(&self, axis: Axis, amount: f64, workload: &Workload) -> Result<Load>;
 
     /// Sends `fleet` the requests that a run with `settings` would send.
-    fn run(&mut self, settings: &Settings, fleet: Fleet) -> Result<Simulation>;
+    fn run(&self, settings: &Settings, fleet: Fleet) -> Result<Simulation>;
 }
 
+#[derive(Clone)]
 pub struct Forecaster<'a> {
-    run_loop: &'a mut dyn RunLoop,
+    run_loop: &'a dyn RunLoop,
     /// How many long runs' worth to simulate for the fitted server, and for the ends of a range.
     pub effort: f64,
     pub range_effort: f64,
     /// The rate at which one replica saturates.
-    saturations: Vec<(Saturated, f64)>,
+    saturations: Arc<Mutex<Vec<(Saturated, f64)>>>,
 }
 
 /// All that a replica's saturation depends on.
@@ -55,8 +57,8 @@ pub fn is_steady(settings: &Settings) -> bool {
 }
 
 impl<'a> Forecaster<'a> {
-    pub fn new(run_loop: &'a mut dyn RunLoop) -> Self {
-        Self { run_loop, effort: 1.0, range_effort: 1.0, saturations: Vec::new() }
+    pub fn new(run_loop: &'a dyn RunLoop) -> Self {
+        Self { run_loop, effort: 1.0, range_effort: 1.0, saturations: Arc::default() }
     }
 
     pub fn with_load(&self, settings: &Settings, axis: Axis, amount: f64) -> Result<Settings> {
@@ -64,7 +66,7 @@ impl<'a> Forecaster<'a> {
     }
 
     /// A load at which the server is about as busy as it can be, and those among which to seek its capacity.
-    pub fn loads(&mut self, settings: &Settings, axis: Axis, on: Deployment) -> Result<(f64, RangeInclusive<f64>)> {
+    pub fn loads(&self, settings: &Settings, axis: Axis, on: Deployment) -> Result<(f64, RangeInclusive<f64>)> {
         Ok(match axis {
             Axis::Rate => self.saturation(settings, on).map(|full| (full, full / 1000.0..=full * 4.0))?,
             Axis::Concurrency => {
@@ -77,11 +79,11 @@ impl<'a> Forecaster<'a> {
     }
 
     /// Exactly the requests that a run with `settings` would send.
-    pub fn replay(&mut self, settings: &Settings, on: Deployment) -> Result<Simulation> {
+    pub fn replay(&self, settings: &Settings, on: Deployment) -> Result<Simulation> {
         self.simulate(settings, on, false)
     }
 
-    fn simulate(&mut self, settings: &Settings, on: Deployment, is_steady: bool) -> Result<Simulation> {
+    fn simulate(&self, settings: &Settings, on: Deployment, is_steady: bool) -> Result<Simulation> {
         let mut simulation = self.run_loop.run(settings, on.fleet())?;
         simulation.settle(is_steady, settings.workload.context_tokens);
         Ok(simulation)
@@ -89,7 +91,7 @@ impl<'a> Forecaster<'a> {
 
     /// An open load is given as many requests as one of `least_rate`. Loads that differ in their rate alone then meet
     /// the same chance bursts, so chance hardly ever gives the higher one the lower latency.
-    fn long_run(&mut self, settings: &Settings, on: Deployment, effort: f64, least_rate: f64) -> Result<Simulation> {
+    fn long_run(&self, settings: &Settings, on: Deployment, effort: f64, least_rate: f64) -> Result<Simulation> {
         let (workload, (tokens, [fewest, most])) = (&settings.workload, LONG_RUN);
         let ([input, output], turns) = (workload.mean_tokens(), workload.mean_turns());
         let think_s =
@@ -113,7 +115,7 @@ impl<'a> Forecaster<'a> {
     }
 
     /// The most requests or conversations a second that are finished when there is always another waiting.
-    pub fn saturation(&mut self, settings: &Settings, on: Deployment) -> Result<f64> {
+    pub fn saturation(&self, settings: &Settings, on: Deployment) -> Result<f64> {
         let mut workload = settings.workload.clone();
         let enough = on.bounds.saturating_streams(on.bias, &workload);
         let slots = settings.load.pace.slots().map(|slots| f64::from(slots) / f64::from(on.replicas));
@@ -143,8 +145,10 @@ impl<'a> Forecaster<'a> {
         };
         let key =
             Saturated { workload, profile: on.profile(), concurrency, cancel_share: settings.load.cancel_share, among };
-        let rate = match self.saturations.iter().find(|(known, _)| *known == key) {
-            Some(&(_, rate)) => rate,
+        let saturations = || self.saturations.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = saturations().iter().find(|(known, _)| *known == key).map(|&(_, rate)| rate);
+        let rate = match known {
+            Some(rate) => rate,
             None => {
                 let load = Load { pace: Pace::Closed { concurrency: concurrency * among.0 }, ..settings.load.clone() };
                 let (busy, mut some) =
@@ -152,7 +156,7 @@ impl<'a> Forecaster<'a> {
                 some.balancer = Some(among.1);
                 let throughput = self.long_run(&busy, some, 0.4, 0.0)?.throughput(&busy.load);
                 let rate = throughput.map_or(0.0, |throughput| throughput.first_turns_per_s) / f64::from(among.0);
-                self.saturations.push((key, rate));
+                saturations().push((key, rate));
                 rate
             }
         };
@@ -160,7 +164,7 @@ impl<'a> Forecaster<'a> {
     }
 
     /// The long run of a steady load, or all of another. `None` if the server can't sustain it.
-    pub fn sustained(&mut self, settings: &Settings, on: Deployment) -> Result<Option<Simulation>> {
+    pub fn sustained(&self, settings: &Settings, on: Deployment) -> Result<Option<Simulation>> {
         let is_open = !matches!(settings.load.pace, Pace::Closed { .. });
         let simulation = if is_steady(settings) {
             let full_rate = if is_open { self.saturation(settings, on)? } else { f64::INFINITY };
@@ -172,6 +176,6 @@ impl<'a> Forecaster<'a> {
         } else {
             self.replay(settings, on)?
         };
-        Ok(Some(simulation).filter(|simulation| !(on.sheds(simulation) || is_open && simulation.is_overloaded())))
+        Ok(Some(simulation).filter(|simulation| on.sustains(simulation, settings)))
     }
 }

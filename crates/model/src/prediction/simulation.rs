@@ -74,8 +74,8 @@ impl Simulation {
     }
 
     /// Of the same run, as chance might have it go. Only its figures are of use.
-    pub fn pooled(draws: &[Self]) -> Self {
-        Self { requests: draws.iter().flat_map(|draw| draw.requests.clone()).collect(), ..Self::default() }
+    pub fn pooled<'a>(draws: impl Iterator<Item = &'a Self>) -> Self {
+        Self { requests: draws.flat_map(|draw| draw.requests.clone()).collect(), ..Self::default() }
     }
 
     pub fn samples(&self) -> impl Iterator<Item = &Sample> {
@@ -204,7 +204,7 @@ fn chance(by_part: impl Iterator<Item = Option<f64>>, bounds: &ModelBounds) -> f
 pub fn metrics(
     bounds: &ModelBounds,
     fitted: Option<&Simulation>,
-    others: &[Option<Simulation>],
+    others: &[Option<&Simulation>],
 ) -> BTreeMap<String, Distribution> {
     let metric = |metric: Metric| {
         let values = fitted.map_or(Vec::new(), |fitted| fitted.column(metric));

@@ -14,7 +14,6 @@ use tokenlag_model::scheduler::Balancer;
 use tokenlag_report::words::summaries;
 
 use crate::Silent;
-use crate::backend::Simulated;
 use crate::spec::{Resolved, RunSpec};
 use crate::studies::simulated_runs::{SimulatedRuns, for_simulated_server};
 
@@ -31,11 +30,9 @@ fn ask<T>(
     resolved: Resolved,
     question: impl FnOnce(Predictor, &Settings) -> Result<T>,
 ) -> Result<T> {
-    let (backend, settings) = (Simulated::for_prediction(fleet.fleet()), resolved.settings.clone());
-    let mut runs = SimulatedRuns::open(&backend, &Silent, resolved)?;
-    let mut forecaster = Forecaster::new(&mut runs);
-    forecaster.range_effort = LIST_EFFORT;
-    question(Predictor { forecaster, has_end: false, is_own_workload: true, fleet }, &settings)
+    let runs = SimulatedRuns::new(&resolved, &Silent);
+    let predictor = Predictor { forecaster: Forecaster::new(&runs), has_end: false, is_own_workload: true, fleet };
+    question(predictor.for_list(), &resolved.settings)
 }
 
 /// Also gives the model, if there is one.
@@ -75,11 +72,11 @@ pub fn assess(
     bounds.tail_alpha = slo.alpha() / 2.0;
     // The arrivals at each endpoint already show what the balancer in front of them does.
     let endpoint = Deployment { balancer: Some(Balancer::LeastLoaded), ..Deployment::fitted(bounds).copies(ranks) };
-    let capacity = ask(endpoint, resolved, |mut predictor, settings| predictor.capacity(settings, slo, Axis::Rate))?;
+    let capacity = ask(endpoint, resolved, |predictor, settings| predictor.capacity(settings, slo, Axis::Rate))?;
     let if_burstiest = ask(endpoint, traffic_like(&live, manifest, own.burstiest(slo))?, |mut predictor, settings| {
         let Some(guess) = capacity.estimate else { return Ok(None) };
         predictor.forecaster.effort = LIST_EFFORT;
-        LatencyCurve::new(endpoint, settings, slo, Axis::Rate).capacity(&mut predictor.forecaster, 0.9 * guess, &[])
+        LatencyCurve::new(endpoint, settings, slo, Axis::Rate).capacity(&predictor.forecaster, 0.9 * guess, &[])
     })?;
     own.model = Some(live.source);
     own.add_capacity(&capacity, if_burstiest, ranks);
