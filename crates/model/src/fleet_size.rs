@@ -208,8 +208,11 @@ impl<'a> Predictor<'a> {
             Some(Throughput { requests_per_s, input_tokens_per_s, output_tokens_per_s, ..Throughput::default() })
         });
         Ok(FleetSize {
-            needed: Replicas { replicas_needed: enough.or(estimate), replicas_range: [fewest, enough].into() },
-            replicas_estimate: estimate,
+            needed: Replicas {
+                replicas_needed: enough.or(estimate),
+                replicas_estimate: estimate,
+                replicas_range: [fewest, enough].into(),
+            },
             spare_replicas: spare,
             gpus_needed: hardware.gpus,
             cost: throughput.and_then(|throughput| Cost::of(&hardware, &throughput)),

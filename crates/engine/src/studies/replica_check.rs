@@ -19,7 +19,7 @@ const MIN_PREFIX_TOKENS: f64 = 16.0;
 /// It is at the likeliest count, where it can rule out the most of the range on either side.
 pub fn replica_check(spec: &RunSpec, settings: &Settings, on: &Deployment, size: &FleetSize) -> Option<String> {
     let (model, policy, stand_in) = (on.bounds.model, on.policy(), size.stand_in?);
-    let share = f64::from(model.fleet.count()) / f64::from(size.replicas_estimate? - size.spare_replicas);
+    let share = f64::from(model.fleet.count()) / f64::from(size.needed.replicas_estimate? - size.spare_replicas);
     let mut check = RunSpec { judging: spec.judging.clone(), ..RunSpec::default() };
     // No flag sends a part of a trace's times, or some turns of a conversation without the others.
     let is_divisible =

@@ -54,7 +54,8 @@ fn a_target_rate_gives_replicas_for_the_estimate_and_for_each_end_of_its_range()
     let (capacity, needed) = (summary.capacity.unwrap(), summary.needed.unwrap());
     let (estimate, range) = capacity.estimate.zip(capacity.range).unwrap();
     let [least, likely, most] = [range.high, estimate, range.low].map(|rate| Some((1000.0 / rate).ceil() as u32));
-    assert_eq!((needed.replicas_needed, needed.replicas_range.ends()), (likely, [least, most]));
+    assert_eq!([needed.replicas_needed, needed.replicas_estimate], [most, likely]);
+    assert_eq!(needed.replicas_range.ends(), [least, most]);
     assert!(capacity.is_modelled && capacity.passed > Some(0.7 * estimate) && least < most, "{capacity:?}");
     assert!(capacity.sentence.starts_with("Capacity is about") && summary.checks.is_empty(), "{:?}", summary.checks);
 }

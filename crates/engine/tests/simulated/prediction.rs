@@ -118,7 +118,8 @@ fn the_range_of_a_capacity_holds_the_truth_and_so_does_the_count_of_replicas() {
     assert_eq!(range.ends().map(|rate| meets(rate, 1)), [true, false]);
 
     let size = predict(&MODEL, &format!("rate=24 {SLO}")).size.unwrap();
-    let [likeliest, to_buy] = [size.replicas_estimate, size.needed.replicas_needed].map(|own| own.unwrap() as usize);
+    let [likeliest, to_buy] =
+        [size.needed.replicas_estimate, size.needed.replicas_needed].map(|own| own.unwrap() as usize);
     assert_eq!([likeliest - 1, likeliest].map(|replicas| meets(24.0, replicas)), [false, true]);
     assert!((likeliest..=likeliest + 1).contains(&to_buy));
     assert_eq!(predict(&MODEL, "rate=1 slo=ttft=5ms").size.unwrap().needed.replicas_needed, None);

@@ -87,7 +87,7 @@ fn a_higher_confidence_widens_the_ranges() {
 #[test]
 fn the_check_of_a_count_of_replicas_loads_one_as_a_balancer_would() {
     let size = predict(&MODEL, "rate=24 slo=ttft=600ms,tpot=30ms").size.unwrap();
-    let (replicas, command) = (size.replicas_estimate.unwrap(), size.replicas_check.unwrap());
+    let (replicas, command) = (size.needed.replicas_estimate.unwrap(), size.replicas_check.unwrap());
     let flags: Vec<&str> = command.split_whitespace().skip(3).collect();
     let keys: Vec<String> =
         flags.chunks(2).map(|pair| format!("{}={}", &pair[0][2..], pair[1].trim_matches('\''))).collect();

@@ -19,9 +19,6 @@ const ALIKE: f64 = 0.05;
 pub struct FleetSize {
     #[serde(flatten)]
     pub needed: Replicas,
-    /// The likeliest count. `replicas_needed` is the one to run, which is enough at the slow end of the ranges.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub replicas_estimate: Option<u32>,
     pub spare_replicas: u32,
     /// These two are of `replicas_needed`, if the GPUs and the price were given.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -89,7 +89,7 @@ pub fn decision(size: &FleetSize, load: &str, slo: &str) -> Vec<String> {
         0 => String::new(),
         spare => format!(", with {spare} of them lost"),
     };
-    let range = match (size.needed.replicas_range.ends(), size.replicas_estimate) {
+    let range = match (size.needed.replicas_range.ends(), size.needed.replicas_estimate) {
         ([Some(low), Some(high)], _) if low == high => "Both ends of the range give that count".to_owned(),
         ([Some(low), Some(high)], Some(likeliest)) => {
             format!("That is the top of a range of {low} to {high}, in which {likeliest} is the likeliest")

@@ -127,7 +127,8 @@ impl Capacity {
         let [most, least] =
             [self.range.map(|range| range.high).or(self.failed), self.range.map(|range| range.low).or(self.passed)];
         Some(Replicas {
-            replicas_needed: needed(self.estimate.or(self.passed)),
+            replicas_needed: needed(least).or(needed(self.estimate.or(self.passed))),
+            replicas_estimate: needed(self.estimate),
             replicas_range: [most, least].map(needed).into(),
         })
     }

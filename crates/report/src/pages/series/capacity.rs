@@ -60,7 +60,7 @@ fn replicas(target: &str, needed: Replicas) -> String {
         return format!("No number of replicas was shown to serve {target}.");
     };
     format!(
-        "Serving {target} takes {} (range {}). That assumes copies of this server which share nothing, each with an even part of the load arriving as it did here, and leaves none spare.",
+        "To serve {target}, run {}, the top of a range of {}. That assumes copies of this server which share nothing, each with an even part of the load arriving as it did here, and leaves none spare.",
         counted(replicas.into(), "replica"),
         replicas_range(needed)
     )
