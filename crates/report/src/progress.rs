@@ -86,7 +86,7 @@ pub fn plan(label: &str, settings: &Settings) -> [Vec<String>; 2] {
     }
     // Time may be up long before the last row, so whether a later step wraps around is known only afterwards.
     let findings =
-        checks::workload::detect(workload, measured.filter(|_| !settings.takes_each_row_once()).unwrap_or(0));
+        checks::workload::detect(settings, measured.filter(|_| !settings.takes_each_row_once()).unwrap_or(0));
     [notes, findings.into_iter().map(Finding::Workload).map(words::checks::message).collect()]
 }
 

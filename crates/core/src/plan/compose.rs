@@ -97,7 +97,7 @@ impl Composer {
                 if let Some(task) = planned.task() {
                     self.ask_instead(content.to_mut(), &task, planned);
                 }
-                if self.salts_rows && planned.turn == 0 {
+                if (self.salts_rows || planned.pass > 0) && planned.is_as_in_file() {
                     self.add_salt(content.to_mut(), planned);
                 }
                 content
@@ -196,9 +196,13 @@ impl Composer {
     }
 
     fn add_salt(&self, given: &mut Content, planned: &Planned) {
-        let mark = self.vocabulary.block(self.salt, u64::MAX, MARK_WORDS);
+        let mark = self.vocabulary.block(self.salt, u64::MAX - u64::from(planned.pass), MARK_WORDS);
+        // Real users share a system prompt, so on a later pass it stays cached.
+        let is_kept = |message: &&mut Message| !self.salts_rows && message.is_from(Role::System);
         // Each input is cached by itself.
-        for message in given.messages.iter_mut().take(if planned.generates() { 1 } else { usize::MAX }) {
+        for message in
+            given.messages.iter_mut().skip_while(is_kept).take(if planned.generates() { 1 } else { usize::MAX })
+        {
             match &mut message.content {
                 MessageContent::Text(text) => text.insert_str(0, &format!("{mark}\n")),
                 MessageContent::Parts(parts) => parts.insert(0, Part::of_text(mark.clone())),

@@ -65,6 +65,7 @@ pub struct Plan {
     count: u64,
     until_s: f64,
     verifies: bool,
+    marks_repeats: bool,
 }
 
 impl Plan {
@@ -101,6 +102,7 @@ impl Plan {
             count: count.unwrap_or(u64::MAX),
             until_s: until_s.unwrap_or(MAX_SECONDS),
             verifies: load.verifies,
+            marks_repeats: load.marks_repeats,
         }
     }
 
@@ -323,6 +325,7 @@ impl Iterator for Plan {
             // A warm-up is never shown a marker, so its own is one that no measured request has.
             marker: self.verifies.then(|| Marker::new(self.workload.salt ^ self.phase as u64, self.next_index - 1)),
             is_checkable: false,
+            pass: if self.marks_repeats { row.pass } else { 0 },
         };
         Some(Ok(planned.with_check_if_chosen()))
     }

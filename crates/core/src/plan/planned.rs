@@ -43,6 +43,8 @@ pub struct Planned {
     pub later_turns: Arc<[LaterTurn]>,
     /// The context that later turns are clipped to, if they are.
     pub clips_at: Option<u32>,
+    /// If not zero, `given` has been sent before, and opens with words that are new in each such pass.
+    pub pass: u16,
     /// Under `--verify`, the only one that its reply may hold.
     pub marker: Option<Marker>,
     /// Whether its prompt ends by asking for that marker back.
@@ -74,6 +76,12 @@ impl Planned {
     /// The most tokens that it can be billed for.
     pub fn tokens(&self) -> u64 {
         u64::from(self.input_tokens) + u64::from(self.output_tokens)
+    }
+
+    /// Whether `given` is as its file has it, and no history that was built from earlier turns.
+    pub(super) fn is_as_in_file(&self) -> bool {
+        let later = usize::from(self.turn).checked_sub(1).and_then(|place| self.later_turns.get(place));
+        self.turn == 0 || later.is_some_and(|later| matches!(later.prompt, Prompt::Given { .. }))
     }
 
     /// A number that no other request of its phase has.

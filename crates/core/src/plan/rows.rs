@@ -30,6 +30,8 @@ pub struct Row {
     pub session: Vec<LaterTurn>,
     /// Whether its hash ids mean nothing outside its session.
     pub has_local_ids: bool,
+    /// How often its file had been begun again.
+    pub pass: u16,
 }
 
 impl Row {
@@ -92,12 +94,14 @@ impl RowCursor {
     }
 
     pub fn next(&mut self, repeats: bool) -> Option<Result<Row, String>> {
-        let row = self.rows.next();
-        if row.is_some() || !repeats {
-            return row;
+        let mut row = self.rows.next();
+        if row.is_none() && repeats {
+            (self.rows, self.restarts) = ((self.source)(), self.restarts + 1);
+            row = self.rows.next();
         }
-        (self.rows, self.restarts) = ((self.source)(), self.restarts + 1);
-        self.rows.next()
+        // It wraps around to one, long after a cache has dropped that pass.
+        let pass = self.restarts.checked_sub(1).map_or(0, |earlier| (earlier % u64::from(u16::MAX)) as u16 + 1);
+        Some(row?.map(|row| Row { pass, ..row }))
     }
 }
 

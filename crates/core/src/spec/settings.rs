@@ -60,6 +60,9 @@ pub struct Load {
     /// Whether checkable requests are mixed in, and all replies are read for defects.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub verifies: bool,
+    /// Whether a file's prompts get a few new words each time that it is begun again, so that they miss the cache.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub marks_repeats: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -94,6 +97,7 @@ impl Load {
             shard: None,
             cancel_share: None,
             verifies: false,
+            marks_repeats: false,
         }
     }
 

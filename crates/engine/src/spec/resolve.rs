@@ -295,6 +295,7 @@ impl LoadSpec {
             seed: self.seed.unwrap_or(0),
             shard: None,
             verifies: self.verifies,
+            marks_repeats: false,
             cancel_share: self.cancel_share.filter(|&share| share > 0.0),
         }
     }

@@ -194,6 +194,7 @@ impl<'a> Series<'a> {
                 .sum()
         };
         settings.workload.source.skip_rows(sent, of_class);
+        settings.load.marks_repeats = settings.workload.has_users_text();
         Ok(settings)
     }
 

@@ -127,6 +127,20 @@ fn each_dataset_format_sends_its_prompts() {
 }
 
 #[test]
+fn a_sweep_that_runs_out_of_rows_sends_none_twice_but_keeps_the_system_prompt() {
+    retried(|| {
+        let mock = Mock::healthy(Setup::default());
+        let rows = ["A", "B"].map(|prompt| json!({"system": "Be brief.", "prompt": prompt}).to_string()).join("\n");
+        let line = format!("sweep {} {BARE} --dataset d -c 1,2 -n 5 -o 2", mock.url);
+        assert!(!tokenlag(line).file("d", rows).run().exits(0).fired("dataset_repeats"));
+        let sent = mock.requests();
+        let prompts = Vec::from_iter(sent.iter().map(|own| own.body["messages"][1]["content"].as_str().unwrap()));
+        assert!(sent.iter().all(|own| own.prompt() == "Be brief.") && prompts[..2] == ["A", "B"], "{prompts:?}");
+        assert_eq!(std::collections::HashSet::<_>::from_iter(prompts).len(), 10);
+    });
+}
+
+#[test]
 fn messages_tools_and_images_are_sent_as_they_are_and_a_repeat_is_flagged() {
     retried(|| {
         let mock = Mock::healthy(Setup::default());

@@ -101,7 +101,7 @@ fn names() -> std::collections::BTreeSet<&'static str> {
 
 /// The checks that fire, gravest first.
 pub fn run(evidence: &Evidence) -> Vec<Check> {
-    let of_workload = workload::detect(&evidence.manifest.settings.workload, evidence.units_sent);
+    let of_workload = workload::detect(&evidence.manifest.settings, evidence.units_sent);
     let findings = evidence
         .detect(client::DETECTORS)
         .map(Finding::Client)

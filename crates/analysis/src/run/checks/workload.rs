@@ -1,6 +1,7 @@
 //! Does the dataset or trace suit the run? These can be told beforehand too.
 
 use strum::{IntoStaticStr, VariantNames};
+use tokenlag_core::spec::settings::Settings;
 use tokenlag_core::spec::workload::{Source, TooLong, Workload};
 
 #[derive(Clone, Debug, PartialEq, IntoStaticStr, VariantNames)]
@@ -13,8 +14,9 @@ pub enum WorkloadFinding {
 }
 
 /// Gravest first, when `sent` requests or conversations are taken from `workload`.
-pub fn detect(workload: &Workload, sent: u64) -> Vec<WorkloadFinding> {
-    [unused_fields(workload), rows_too_long(workload), turns_too_long(workload), dataset_repeats(workload, sent)]
+pub fn detect(Settings { workload, load, .. }: &Settings, sent: u64) -> Vec<WorkloadFinding> {
+    let repeats = dataset_repeats(workload, sent).filter(|_| !load.marks_repeats);
+    [unused_fields(workload), rows_too_long(workload), turns_too_long(workload), repeats]
         .into_iter()
         .flatten()
         .collect()
