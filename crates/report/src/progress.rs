@@ -133,7 +133,7 @@ pub fn what_a_pass_takes(search: &Search) -> String {
     let rate = three_digits(requests as f64 / (search.budget_s / 2.0));
     let advice = " That is more than one at a time gives, so unless the server batches well, raise --budget or lower --percentile.";
     format!(
-        "A pass takes at least {} requests, so {} can prove a load of about {} or more.{}",
+        "A pass takes at least {} requests, so {} can pass a load of about {} or more.{}",
         count(requests),
         span(search.budget_s),
         words::load::load(Axis::Rate, rate, "request"),
@@ -148,8 +148,8 @@ pub fn expected_capacity(search: &Search, spent_s: f64) -> String {
     };
     let describe = |load: f64| words::load::load(search.axis, three_digits(load), search.workload.unit());
     let proof = match search.provable(estimate, search.left_s(spent_s)) {
-        Some(load) => format!("and the time left should prove about {}", describe(load)),
-        None => "but the time left is too short for a proof, so expect only an estimate".to_owned(),
+        Some(load) => format!("and the time left should be enough to pass about {}", describe(load)),
+        None => "but the time left is too short for a pass, so expect only an estimate".to_owned(),
     };
     format!("The model expects about {}, {proof}.", describe(estimate.load))
 }

@@ -35,7 +35,9 @@ pub fn capacity(capacity: &Capacity, slo: &Slo, unit: &str, lengths: &str) -> St
     let (limits, confidence) = (slo.describe(), percent(slo.confidence / 100.0));
     let describe = |load: f64| self::load(capacity.over, load, unit);
     let proof = capacity.passed.map_or("no load".to_owned(), describe);
-    let proof = format!("{proof} is proved to meet {limits} at {confidence} confidence, with {lengths}");
+    let is_proved = capacity.passed.is_some() && capacity.assumes.is_none();
+    let verb = if is_proved { "is proved to meet" } else { "passed a trial of" };
+    let proof = format!("{proof} {verb} {limits} at {confidence} confidence, with {lengths}");
     match (capacity.estimate.zip(capacity.range), capacity.conclusion) {
         (_, Some(Conclusion::NoLoadPasses)) => {
             format!("With {lengths}, the server misses {limits} even when requests do not compete.")

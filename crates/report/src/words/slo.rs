@@ -7,12 +7,12 @@ use tokenlag_core::text::{percent, span};
 pub fn assumption(assumption: Assumption) -> &'static str {
     match assumption {
         Assumption::Tail => {
-            "A pass uses how far the data are from the limits. It assumes that the tail goes on as it was seen, \
-                 with no stall too rare for this run; --verdict-rule count does not."
+            "The pass assumes that the server has no stall too rare for this run to have met. For a proof that assumes \
+             nothing, use --verdict-rule count and more requests."
         }
         Assumption::Model => {
-            "The pass has few enough misses for independent requests, and assumes that the fitted model has any \
-                 queue too rare for the trial; --verdict-rule count does not."
+            "The pass assumes that the fitted model is right about queues too rare for the trial to have met. For a \
+             proof that assumes nothing, use --verdict-rule count and more time."
         }
     }
 }

@@ -15,11 +15,11 @@ pub fn conclusions(series: &SeriesSummary, capacity: &Capacity, has_open_guess: 
     let unit = series.steps.first().map_or("request", |step| step.summary.workload.unit());
     let describe = |load: f64| words::load::load(capacity.over, load, unit);
     let details = [
-        // At a rate it would be the proved load again, but for the chance of its arrivals.
+        // At a rate it would be that load again, but for the chance of its arrivals.
         capacity
             .goodput_per_s
             .filter(|_| capacity.over != Axis::Rate)
-            .map(|rate| format!("At the proved load, {} requests/s met every limit.", figure(rate))),
+            .map(|rate| format!("At the load that passed, {} requests/s met every limit.", figure(rate))),
         capacity.failed.map(|load| format!("The lowest load that failed was {}.", describe(load))),
         capacity.estimate.map(|_| match capacity.is_modelled {
             true => {
@@ -81,7 +81,8 @@ pub fn tiles(series: &SeriesSummary, capacity: &Capacity) -> Vec<Tile> {
     let estimate = estimate
         .map(|(load, range)| tile("Capacity", load, format!("range {}", range.ends().map(round_figure).join(" to "))));
     let failure = capacity.failed.map_or("no load failed".to_owned(), |load| format!("{} failed", round_figure(load)));
-    let proved = capacity.passed.map(|load| tile("Proved", load, failure));
+    let proved =
+        capacity.passed.map(|load| tile(if capacity.assumes.is_none() { "Proved" } else { "Passed" }, load, failure));
     let replicas = series.needed.and_then(|needed| {
         let (value, note) = (count(needed.replicas_needed?.into()), format!("range {}", replicas_range(needed)));
         Some(Tile::new(format!("Replicas for {}/s", round_figure(capacity.target_rate?)), value, "", note))
@@ -90,6 +91,6 @@ pub fn tiles(series: &SeriesSummary, capacity: &Capacity) -> Vec<Tile> {
         series.representative_step().filter(|_| capacity.passed.is_some()).and_then(|step| step.summary.slo.as_ref());
     let limits = proof.into_iter().flat_map(|slo| latencies::limit_tiles(slo).zip(slo.objectives()));
     let limits =
-        limits.map(|(tile, own)| Tile { note: format!("at the proved load; limit {}", own.limit_text()), ..tile });
+        limits.map(|(tile, own)| Tile { note: format!("at the load that passed; limit {}", own.limit_text()), ..tile });
     [estimate, proved, replicas].into_iter().flatten().chain(limits).collect()
 }

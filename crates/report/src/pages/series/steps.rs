@@ -54,10 +54,10 @@ pub fn key(series: &SeriesSummary) -> String {
         is_random.then(|| "Requests arrive at random, so req/s differs a little from the load.".to_owned()),
         verdicts()
             .any(|own| matches!(own, StepVerdict::Leans { .. }))
-            .then(|| "A load leans where it was too short to prove either verdict.".to_owned()),
+            .then(|| "A load leans where its trial was too short for a verdict.".to_owned()),
         verdicts()
             .any(|own| own == StepVerdict::FellBehind)
-            .then(|| "One fell behind where its queue kept growing.".to_owned()),
+            .then(|| "It fell behind where its queue kept growing.".to_owned()),
         (stopped > 0).then(|| {
             let stopped = counted(stopped, "request");
             format!("tokenlag stopped {stopped} still in flight, which are not counted as failed.")
