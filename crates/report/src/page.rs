@@ -16,8 +16,7 @@ pub struct Page {
     pub tags: Vec<String>,
     /// What was measured.
     pub subject: String,
-    /// What must be known before any figure is read.
-    pub caveats: Vec<String>,
+    pub caveats: Vec<Caveat>,
     /// The answer, and then what qualifies it.
     pub verdict: Vec<String>,
     pub tone: Tone,
@@ -27,6 +26,20 @@ pub struct Page {
     pub tiles: Vec<Tile>,
     pub sections: Vec<Section>,
     pub sheet: Sheet,
+}
+
+pub enum Caveat {
+    /// Why the answer can't be relied on, so it comes before that.
+    Spoiling(String),
+    /// What kind of result this is.
+    Kind(String),
+}
+
+impl Caveat {
+    pub fn text(&self) -> &str {
+        let (Self::Spoiling(text) | Self::Kind(text)) = self;
+        text
+    }
 }
 
 /// A headline figure, for HTML.

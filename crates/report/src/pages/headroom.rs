@@ -6,7 +6,7 @@ use tokenlag_model::headroom::{HeadroomSummary, TimelinePoint};
 
 use super::tone_of;
 use crate::charts;
-use crate::page::{Block, Page, ShownFrom, Tile};
+use crate::page::{Block, Caveat, Page, ShownFrom, Tile};
 use crate::sheet::Sheet;
 use crate::table::{Columns, Table, cell};
 use crate::words::headroom::{SERVER_SIDE, basis, instant, limit_seen, multiple, range, traffic};
@@ -23,7 +23,7 @@ pub fn page(summary: &HeadroomSummary) -> Page {
     let mut page = Page {
         title: "Headroom".to_owned(),
         subject: format!("{}{}.", summary.server.describe(), window.unwrap_or_default()),
-        caveats: vec![PREDICTED.to_owned()],
+        caveats: vec![Caveat::Kind(PREDICTED.to_owned())],
         verdict: summary.sentences.iter().filter(|own| *own != SERVER_SIDE).cloned().collect(),
         tone: tone_of(own.verdict),
         sheet: Sheet(points.iter().map(row).collect()),

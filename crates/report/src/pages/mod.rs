@@ -22,20 +22,25 @@ use tokenlag_analysis::run::verdict::Verdict;
 use tokenlag_analysis::run::verification::Verification;
 use tokenlag_core::record::manifest::Provenance;
 
-use crate::page::{Block, Page, ShownFrom};
+use crate::page::{Block, Caveat, Page, ShownFrom};
 use crate::style::Tone;
 use crate::words;
 
+const TERMINAL_CAUSES: usize = 2;
 const SIMULATED: &str = "SIMULATED: these figures come from tokenlag's simulator, not a real server.";
 
 /// The caveats of a result made of several runs. `partial` says what fell short, if anything did.
-fn caveats_of_whole(valid: bool, partial: Option<&str>, simulated: bool) -> Vec<String> {
+fn caveats_of_whole(valid: bool, partial: Option<&str>, simulated: bool) -> Vec<Caveat> {
     let lines = [
         (!valid).then(|| "INVALID: the client spoiled part of this measurement; see the warnings.".to_owned()),
         partial.map(|why| format!("PARTIAL: {why}.")),
-        simulated.then(|| SIMULATED.to_owned()),
     ];
-    lines.into_iter().flatten().collect()
+    lines
+        .into_iter()
+        .flatten()
+        .map(Caveat::Spoiling)
+        .chain(simulated.then(|| Caveat::Kind(SIMULATED.to_owned())))
+        .collect()
 }
 
 /// Wrong replies outweigh whatever else a page says.
@@ -44,6 +49,13 @@ fn lead_with_any_fault(page: &mut Page, found: Option<&Verification>) {
         page.verdict.insert(0, sentence);
         page.tone = Tone::Bad;
     }
+}
+
+/// A terminal has only the main causes, and leaves the rest and the charts to the report.
+fn add_explanation(page: &mut Page, sentences: &[String], charts: Block) {
+    let (main, rest) = sentences.split_at(sentences.len().min(TERMINAL_CAUSES));
+    page.add(ShownFrom::Terminal, "Where the time goes", [Block::Points(main.to_vec()), charts]);
+    page.add(ShownFrom::Markdown, "", [Block::Points(rest.to_vec())]);
 }
 
 fn tone_of(verdict: Verdict) -> Tone {

@@ -11,7 +11,7 @@ use tokenlag_model::prediction::{AtLoad, PredictedCapacity, PredictedThroughput,
 
 use super::{settings, sizing, tone_of};
 use crate::charts::{self, tail_of};
-use crate::page::{Block, Page, ShownFrom, Tile};
+use crate::page::{Block, Caveat, Page, ShownFrom, Tile};
 use crate::sheet::{Sheet, with_percentiles};
 use crate::style::Tone;
 use crate::table::{Columns, Table, cell, interval_cell, whole};
@@ -30,7 +30,7 @@ pub fn page(prediction: &Prediction) -> Page {
     let mut page = Page {
         title: "Prediction".to_owned(),
         subject: format!("{}{fleet}{workload}.", prediction.server.describe()),
-        caveats: vec![PREDICTED.to_owned()],
+        caveats: vec![Caveat::Kind(PREDICTED.to_owned())],
         sheet: sheet(loads()),
         ..Page::default()
     };
@@ -39,7 +39,6 @@ pub fn page(prediction: &Prediction) -> Page {
         return not_described(page, &prediction.warnings);
     }
     let unit = loads().next().map_or("request", |load| load.workload.unit());
-    page.verdict.extend(words::settings::chosen(prediction));
     settings::add_candidates(&mut page, prediction, unit);
     sizing::add(&mut page, prediction);
     match &prediction.at_load {
@@ -71,6 +70,9 @@ pub fn page(prediction: &Prediction) -> Page {
         let unsaid = advice.bottleneck.filter(|_| prediction.capacity.is_none());
         page.verdict.extend(unsaid.map(words::headroom::bottleneck).into_iter().chain([advice.sentence.clone()]));
     }
+    // Among several settings, the choice is the answer.
+    let place = usize::from(prediction.candidates.is_empty()).min(page.verdict.len());
+    page.verdict.splice(place..place, words::settings::chosen(prediction));
     if let Some(verdict) = prediction.verdict() {
         page.tone = tone_of(verdict);
     }
@@ -96,14 +98,14 @@ fn add_load(page: &mut Page, at_load: &AtLoad) {
     if let Some(this_run) = &at_load.this_run {
         let heading = "Predicted for the very requests that `run` would send with these flags";
         page.add(ShownFrom::Terminal, heading, [Block::Table(latencies(&this_run.metrics))]);
-        page.verdict
-            .extend(this_run.throughput.map(|own| format!("Such a run is predicted to report {}.", rates(own))));
     }
+    let reported = at_load.this_run.as_ref().and_then(|run| run.throughput);
+    let reported = reported.map(|own| format!("A run with these flags is predicted to report {}.", rates(own)));
     if !at_load.sustainable {
         page.verdict.push(format!(
             "The server is predicted not to sustain {load}: its queue would keep growing, or it would refuse requests. So the long run has no percentile."
         ));
-        page.verdict.extend(saturation);
+        page.verdict.extend(saturation.into_iter().chain(reported));
         page.tone = Tone::Bad;
         return;
     }
@@ -122,6 +124,7 @@ fn add_load(page: &mut Page, at_load: &AtLoad) {
     page.verdict.extend((!headline.is_empty()).then(|| format!("At {load}, predicted {}.", headline.join(" and "))));
     let saturation = saturation.map(|sentence| format!(" {sentence}")).unwrap_or_default();
     page.verdict.extend(at_load.throughput.map(|all| format!("That is {}.{saturation}", rates(all))));
+    page.verdict.extend(reported);
     if at_load.metrics[Metric::TtftFromDue.key()].bounds("p50").high.is_none() {
         page.verdict.push("The ranges have no upper end, since the real server may not sustain this load.".to_owned());
     }

@@ -12,7 +12,7 @@ use tokenlag_core::spec::settings::Pace;
 use tokenlag_core::text::{figure, listed, percent, round_figure, three_digits, whole_percent};
 
 use crate::charts;
-use crate::page::{Block, Page, ShownFrom};
+use crate::page::{Block, Caveat, Page, ShownFrom};
 use crate::sheet::{Sheet, add_labels};
 use crate::table::{Columns, Table, percentile_name};
 
@@ -43,7 +43,9 @@ pub fn add(page: &mut Page, summary: &ComparisonSummary) {
     let predicted = summary.rankings.iter().take(1).flat_map(|own| &own.sides).filter(|side| side.is_predicted);
     let names = listed(predicted.map(|side| side.name.as_str()));
     if !names.is_empty() {
-        page.caveats.push(format!("PREDICTED: the figures of {names} come from models, not from load that was sent."));
+        page.caveats.push(Caveat::Kind(format!(
+            "PREDICTED: the figures of {names} come from models, not from load that was sent."
+        )));
     }
     let cautions =
         summary.sides.iter().flat_map(|side| side.cautions.iter().map(|own| format!("{}: {own}", side.name)));

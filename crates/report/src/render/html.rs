@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 
-use maud::{DOCTYPE, Markup, PreEscaped, html};
 use serde_json::json;
 use tokenlag_core::text::printable;
 
@@ -10,6 +9,7 @@ use crate::charts::Chart;
 use crate::page::{Block, Page, spans};
 use crate::style::Tone;
 use crate::table::Table;
+use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 /// The browser itself then keeps the report from fetching anything. Images are allowed for the charts' export.
 const POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:";
@@ -51,7 +51,7 @@ fn document(page: &Page) -> Markup {
             @if !page.verdict.is_empty() {
                 div.verdict.(tone) { @for line in &page.verdict { p { (prose(line)) } } }
             }
-            @for caveat in &page.caveats { p.notice { (prose(caveat)) } }
+            @for caveat in &page.caveats { p.notice { (prose(caveat.text())) } }
             @for check in &page.checks {
                 p.notice.invalid[check.invalidates] { b { @if check.invalidates { "Invalid: " } @else { "Warning: " } } (prose(&check.message)) }
             }

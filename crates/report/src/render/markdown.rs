@@ -15,7 +15,13 @@ pub fn render(page: &Page) -> String {
     parts.extend(lead.iter().skip(1).map(|line| prose(line)));
     let severity = |invalidates: bool| if invalidates { "Invalid" } else { "Warning" };
     let checks = page.checks.iter().map(|check| format!("{}: {}", severity(check.invalidates), check.message));
-    let notices = page.caveats.iter().cloned().chain(checks).map(|line| format!("> {}", prose(&line))).join("\n>\n");
+    let notices = page
+        .caveats
+        .iter()
+        .map(|own| own.text().to_owned())
+        .chain(checks)
+        .map(|line| format!("> {}", prose(&line)))
+        .join("\n>\n");
     let within = |formats: &'static [ShownFrom]| {
         page.sections.iter().filter(move |own| formats.contains(&own.shown_from)).flat_map(section)
     };

@@ -1,16 +1,18 @@
-//! A page for a terminal. The verdict comes last, where the eye lands.
+//! A page for a terminal. The answer comes first, and then what it rests on.
 
 use comfy_table::CellAlignment;
 use comfy_table::presets::NOTHING;
 use itertools::Itertools;
 use tokenlag_core::text::printable;
 
-use crate::page::{Block, Page, Section, ShownFrom};
+use crate::page::{Block, Caveat, Page, Section, ShownFrom};
 use crate::style::{Style, Tone};
 use crate::table::Table;
 
 pub fn render(page: &Page, style: Style) -> String {
-    let caveats = lines(page.caveats.iter().map(|line| style.paint(&prose(style, line, ""), Tone::Doubtful)));
+    let (spoiling, kinds): (Vec<_>, Vec<_>) = page.caveats.iter().partition(|own| matches!(own, Caveat::Spoiling(_)));
+    let [spoiling, kinds] = [spoiling, kinds]
+        .map(|all| lines(all.iter().map(|own| style.paint(&prose(style, own.text(), "  "), Tone::Doubtful))));
     let sections =
         page.sections.iter().filter(|section| section.shown_from <= ShownFrom::Terminal).map(|own| section(own, style));
     let verdict = page.verdict.iter().enumerate().map(|(place, line)| {
@@ -18,8 +20,8 @@ pub fn render(page: &Page, style: Style) -> String {
     });
     let labels = page.label.iter().chain(&page.tags).join("; ");
     let labels = style.paint(&prose(style, &labels, "  "), Tone::Strong);
-    let parts =
-        [caveats, labels, prose(style, &page.subject, "  ")].into_iter().chain(sections).chain([lines(verdict)]);
+    let about = lines([kinds, labels, prose(style, &page.subject, "  ")].into_iter().filter(|part| !part.is_empty()));
+    let parts = [spoiling, lines(verdict), about].into_iter().chain(sections);
     format!("\n{}\n", parts.filter(|part| !part.is_empty()).join("\n\n"))
 }
 

@@ -53,7 +53,7 @@ pub fn advice(advice: &Advice) -> String {
     format!("The one change that helps most is {change}{from}, which is predicted to {effect}.{memory}{doubt}")
 }
 
-/// What leads a prediction with `--set`.
+/// The settings that a prediction with `--set` is for.
 pub fn chosen(prediction: &Prediction) -> Option<String> {
     let (settings, all) = (&prediction.settings, &prediction.candidates);
     let merit = if BySettings::best(all).is_some_and(|best| all[best].at_load.is_some()) {
@@ -63,7 +63,7 @@ pub fn chosen(prediction: &Prediction) -> Option<String> {
     };
     match all.len() {
         _ if settings.is_empty() => None,
-        0 => Some(format!("What follows is with {settings}.")),
+        0 => Some(format!("That is with {settings}.")),
         many => Some(format!("Of {many} combinations, {settings} is predicted to {merit}. What follows is with that.")),
     }
 }

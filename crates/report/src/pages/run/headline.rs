@@ -7,7 +7,7 @@ use tokenlag_core::record::manifest::Provenance;
 use tokenlag_core::spec::workload::Source;
 use tokenlag_core::text::{count, counted, figure, percent, span};
 
-use crate::page::Tile;
+use crate::page::{Caveat, Tile};
 use crate::pages::{SIMULATED, latencies, tone_of};
 use crate::style::Tone;
 use crate::words::load::output_rate;
@@ -82,16 +82,18 @@ pub fn tiles(summary: &Summary) -> Vec<Tile> {
     limits.into_iter().chain(medians).chain(others.into_iter().flatten()).collect()
 }
 
-pub fn caveats(summary: &Summary) -> Vec<String> {
+pub fn caveats(summary: &Summary) -> Vec<Caveat> {
     let provenance = match &summary.provenance {
         Some(Provenance::Imported { tool, .. }) => {
             Some(format!("IMPORTED: {tool} measured these requests, and tokenlag only summarised them."))
         }
         _ => None,
     };
-    let lines = [
+    let spoiling = [
         (!summary.valid).then(|| "INVALID: the client spoiled this measurement; see the warnings.".to_owned()),
         summary.shortfall.as_ref().map(|why| format!("PARTIAL: {why}.")),
+    ];
+    let kinds = [
         provenance,
         summary.shard.map(|shard| {
             format!("SHARD {shard}: this is one host's part of the load. Merge all parts with `tokenlag report`.")
@@ -101,5 +103,5 @@ pub fn caveats(summary: &Summary) -> Vec<String> {
         (!summary.stream && summary.workload.generates())
             .then(|| "NOT STREAMED: the user waited for the whole reply, so there is no TTFT or TPOT.".to_owned()),
     ];
-    lines.into_iter().flatten().collect()
+    spoiling.into_iter().flatten().map(Caveat::Spoiling).chain(kinds.into_iter().flatten().map(Caveat::Kind)).collect()
 }

@@ -45,7 +45,7 @@ pub fn page(manifest: &Manifest, summary: &Summary, chart_data: &ChartData) -> P
     let explanation = &summary.explanation;
     let fits = charts::run::fits(&chart_data.details, &explanation.fit);
     let causes = Block::charts(explanation.breakdown.iter().flat_map(charts::run::breakdown).chain(fits));
-    page.add(ShownFrom::Terminal, "Where the time goes", [Block::Points(explanation.sentences.clone()), causes]);
+    super::add_explanation(&mut page, &explanation.sentences, causes);
     let splits = [
         (ShownFrom::Terminal, "By URL", "URL", &summary.by_url),
         (ShownFrom::Terminal, "By class", "Class", &summary.by_class),
@@ -60,7 +60,7 @@ pub fn page(manifest: &Manifest, summary: &Summary, chart_data: &ChartData) -> P
         page.sheet.0.extend(groups.iter().map(|group| group_row(kind, group)));
     }
     page.add(ShownFrom::Html, "", [Block::charts([charts::run::by_lengths(chart_data)])]);
-    page.add(ShownFrom::Terminal, "The server's own figures", run_details::server_side(summary));
+    page.add(ShownFrom::Markdown, "The server's own figures", run_details::server_side(summary));
     page.add(
         ShownFrom::Terminal,
         "Against the SLO",

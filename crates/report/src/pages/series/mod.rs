@@ -14,7 +14,7 @@ use tokenlag_core::record::manifest::Manifest;
 use super::{caveats_of_whole, latencies, method, run_details, tone_of};
 use crate::charts;
 use crate::charts::series::Lines;
-use crate::page::{Block, Page, ShownFrom};
+use crate::page::{Block, Caveat, Page, ShownFrom};
 use crate::sheet::{Sheet, run_row};
 use crate::style::Tone;
 use crate::words::load::lengths;
@@ -42,7 +42,7 @@ pub fn page(series: &SeriesSummary, focus: Option<(&Step, &Manifest, &ChartData)
         ..Page::default()
     };
     super::lead_with_any_fault(&mut page, series.verification.as_ref());
-    page.caveats.extend(series.steps.first().and_then(|step| step.summary.workload.disclaimer()));
+    page.caveats.extend(series.steps.first().and_then(|step| step.summary.workload.disclaimer()).map(Caveat::Kind));
     if let Some(Step { summary, entry, .. }) =
         series.steps.iter().max_by_key(|step| failed(step)).filter(|step| failed(step) > 0)
     {
@@ -68,7 +68,7 @@ pub fn page(series: &SeriesSummary, focus: Option<(&Step, &Manifest, &ChartData)
     let breakdown = focus.and_then(|(step, ..)| step.summary.explanation.breakdown.as_ref());
     let fits = charts::run::fits(&details, &series.explanation.fit);
     let causes = Block::charts(breakdown.into_iter().flat_map(charts::run::breakdown).chain(fits));
-    page.add(ShownFrom::Terminal, "Where the time goes", [Block::Points(series.explanation.sentences.clone()), causes]);
+    super::add_explanation(&mut page, &series.explanation.sentences, causes);
     if let Some((Step { summary, entry, .. }, manifest, chart_data)) = focus {
         let place = format!("at {} ({})", summary.load.offered.label(), entry.folder);
         let table = Block::Table(latencies::percentiles(&summary.all, summary.stream));

@@ -1,5 +1,7 @@
 //! The answer of a sweep, in words, in tiles and as a text chart.
 
+use std::cmp::Ordering;
+
 use itertools::Itertools;
 use tokenlag_analysis::run::metric::Metric;
 use tokenlag_analysis::run::verdict::Verdict;
@@ -9,6 +11,7 @@ use tokenlag_core::text::{counted, figure};
 use super::steps::{StepVerdict, key_figures};
 use crate::charts::text_chart;
 use crate::page::Tile;
+use crate::table::cell;
 use crate::words::slo::assumption;
 
 pub fn conclusions(series: &SeriesSummary) -> Vec<String> {
@@ -29,25 +32,44 @@ pub fn conclusions(series: &SeriesSummary) -> Vec<String> {
         lines.extend(assumed.map(|own| assumption(own).to_owned()));
     }
     if let Some(knee) = series.steps.iter().find(|step| step.knee) {
-        let load = knee.summary.load.offered.label();
-        let place = if series.has_one_workload() { format!(", at {load}") } else { String::new() };
-        lines.push(format!("◆ marks the knee{place}: beyond it, latency grows faster than throughput."));
+        let place = if series.has_one_workload() {
+            format!("is {}", described(knee))
+        } else {
+            "of each workload is marked".to_owned()
+        };
+        lines.push(format!("The knee (◆) {place}. Beyond it, latency grows faster than throughput."));
     } else if could_show_knee(&series.steps) {
         lines.push("No knee was reached: throughput was still growing faster than latency.".to_owned());
     } else if series.partial {
         lines.push("Too few loads were measured whole to look for a knee.".to_owned());
     }
+    let busiest = most_throughput(series).filter(|step| !step.knee || !series.has_one_workload());
+    lines.extend(busiest.map(|step| format!("The most throughput was {}.", described(step))));
     lines
+}
+
+fn described(Step { summary, .. }: &Step) -> String {
+    let (rate, load) = (cell(summary.throughput.requests_per_s), summary.load.offered.label());
+    format!("{rate} requests/s, at {load}, with {}", key_figures(summary))
+}
+
+fn by_throughput(a: &&Step, b: &&Step) -> Ordering {
+    let rate = |step: &Step| step.summary.throughput.requests_per_s.unwrap_or(0.0);
+    rate(a).total_cmp(&rate(b))
+}
+
+fn most_throughput(series: &SeriesSummary) -> Option<&Step> {
+    let counts = |step: &&Step| step.summary.all.requests.ok > 0 && !step.summary.has_wrong_replies();
+    series.steps.iter().filter(counts).max_by(by_throughput)
 }
 
 pub fn tiles(series: &SeriesSummary) -> Vec<Tile> {
     let passes = series.steps.iter().filter(|step| StepVerdict::of(step) == Some(StepVerdict::Is(Verdict::Pass)));
-    let rate = |step: &Step| step.summary.throughput.requests_per_s.unwrap_or(0.0);
-    let by_throughput = |a: &&Step, b: &&Step| rate(a).total_cmp(&rate(b));
+
     let landmarks = [
         ("Best that met the SLO", passes.max_by(by_throughput)),
         ("At the knee", series.steps.iter().find(|step| step.knee)),
-        ("Most throughput", series.steps.iter().filter(|step| !step.summary.has_wrong_replies()).max_by(by_throughput)),
+        ("Most throughput", most_throughput(series)),
     ];
     let tile = |(label, step): (&str, Option<&Step>)| {
         let summary = &step?.summary;
