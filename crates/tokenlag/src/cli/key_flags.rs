@@ -16,7 +16,10 @@ const CONFIG: &str = "config";
 pub fn add(mut definition: clap::Command, command: Command) -> clap::Command {
     for (heading, keys) in HEADINGS {
         for key in keys.iter().filter(|key| key.is_for(command)) {
-            definition = definition.arg(adapted(flag(key).help_heading(*heading), command));
+            let flag = adapted(flag(key), command);
+            // The common flags have no heading, and so come first.
+            let heading = flag.is_hide_short_help_set().then_some(*heading);
+            definition = definition.arg(flag.help_heading(heading));
         }
     }
     let base_url = Arg::new(BASE_URL)

@@ -13,6 +13,15 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokenlag_engine::{RunSpec, spec};
 
+const JOBS: [(&str, &[&str]); 6] = [
+    ("Measure a server", &["run", "sweep", "capacity"]),
+    ("Size a fleet, or tune a server", &["fit", "predict", "tune"]),
+    ("Watch production", &["headroom", "watch"]),
+    ("Compare, or gate a release", &["compare", "ab", "report"]),
+    ("Try it with no server", &["demo", "sim", "selftest"]),
+    ("Set up a shell", &["completions", "man"]),
+];
+
 /// Measures how long an LLM server makes its users wait, and how much load it can take.
 #[derive(Parser)]
 #[command(
@@ -26,6 +35,7 @@ use tokenlag_engine::{RunSpec, spec};
   tokenlag fit localhost:8000 --out my-fit
   tokenlag predict my-fit --slo ttft=450ms,tpot=40ms
 
+`tokenlag COMMAND -h` lists its common flags, and --help all of them. --version gives the version.
 Exit status: 0 done, 1 a limit missed or no success, 2 could not start, 3 cannot tell."
 )]
 struct Cli {
@@ -136,8 +146,23 @@ fn keys_of(name: &str) -> Option<spec::Command> {
     })
 }
 
+/// Clap has no headings for commands.
+fn commands_by_job(definition: &clap::Command) -> String {
+    let (heading, literal) = (definition.get_styles().get_header(), definition.get_styles().get_literal());
+    let line = |name: &&str| {
+        let about = definition.find_subcommand(name).and_then(clap::Command::get_about);
+        format!("  {literal}{name:<12}{literal:#} {}\n", about.unwrap_or_default())
+    };
+    JOBS.map(|(job, names)| format!("{heading}{job}:{heading:#}\n{}", String::from_iter(names.iter().map(line))))
+        .join("\n")
+        .trim_end()
+        .to_owned()
+}
+
 pub fn definition() -> clap::Command {
-    Cli::command().mut_subcommands(|definition| match keys_of(definition.get_name()) {
+    let top = Cli::command();
+    let template = format!("{{about}}\n\n{{usage-heading}} {{usage}}\n\n{}{{after-help}}", commands_by_job(&top));
+    top.help_template(template).mut_subcommands(|definition| match keys_of(definition.get_name()) {
         Some(command) => key_flags::add(definition, command),
         None => definition,
     })
@@ -160,5 +185,19 @@ fn with_advice(error: clap::Error) -> clap::Error {
             format!("tokenlag says this in other words than other tools do.\n  {advice}\n"),
         ),
         None => error,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_has_one_job() {
+        let (top, mut listed) = (Cli::command(), JOBS.map(|(_, names)| names).concat());
+        let mut defined = Vec::from_iter(top.get_subcommands().map(clap::Command::get_name));
+        listed.sort_unstable();
+        defined.sort_unstable();
+        assert_eq!(listed, defined);
     }
 }

@@ -19,16 +19,16 @@ const CONNECTING: &[Command] = &[Run, Sweep, Capacity, Fit, Headroom, Ab, Watch]
 const WITH_LOAD: &[Command] = &[Run, Sweep, Capacity, Predict, Ab, Watch];
 const WITH_WORKLOAD: &[Command] = &[Run, Sweep, Capacity, Fit, Predict, Ab, Watch];
 
-pub const HEADINGS: &[(Option<&str>, &[Key])] = &[
-    (None, study::STUDY),
-    (Some("Target"), target::TARGET),
-    (Some("Load"), load::LOAD),
-    (Some("Workload"), WORKLOAD),
-    (Some("Judging"), result::JUDGING),
-    (Some("Correctness"), load::CORRECTNESS),
-    (Some("Explaining"), result::EXPLAINING),
-    (Some("Output"), result::OUTPUT),
-    (Some("Many hosts"), load::MANY_HOSTS),
+pub const HEADINGS: &[(&str, &[Key])] = &[
+    ("Study", study::STUDY),
+    ("Target", target::TARGET),
+    ("Load", load::LOAD),
+    ("Workload", WORKLOAD),
+    ("Judging", result::JUDGING),
+    ("Correctness", load::CORRECTNESS),
+    ("Explaining", result::EXPLAINING),
+    ("Output", result::OUTPUT),
+    ("Many hosts", load::MANY_HOSTS),
 ];
 
 pub fn keys() -> impl Iterator<Item = &'static Key> {
