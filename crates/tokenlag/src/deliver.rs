@@ -1,5 +1,7 @@
 //! The last step of a command: saves a result's page and shows it.
 
+use std::path::Path;
+
 use anyhow::Result;
 use tokenlag_analysis::run::chart_data::ChartData;
 use tokenlag_analysis::studies::compare::ComparisonSummary;
@@ -11,6 +13,7 @@ use tokenlag_engine::{ClientFault, Measured, Silent, WatchResult};
 use tokenlag_model::headroom::HeadroomSummary;
 use tokenlag_model::prediction::{FitSummary, Prediction};
 use tokenlag_model::tune::TuneSummary;
+use tokenlag_report::words::next::Next;
 use tokenlag_report::{Page, pages};
 
 use crate::exit::Exit;
@@ -31,17 +34,22 @@ pub trait Deliverable {
 }
 
 /// The result is shown even if it can't be saved, or if this machine had a fault. Either then ends the command.
-pub fn deliver(Measured { result, folder, fault }: Measured<impl Deliverable>, format: Format) -> Result<Exit> {
+pub fn deliver<T: Deliverable>(
+    Measured { result, folder, fault }: Measured<T>,
+    format: Format,
+    next: impl FnOnce(&T, &Path) -> Next,
+) -> Result<Exit> {
     let page = result.page(folder.as_ref());
     let saved = folder.iter().try_for_each(|folder| result.save(&page, folder));
     let printed = terminal::present(result.summary(), &page, format);
     if let Some(fault) = fault.or(saved.err().map(ClientFault::from)) {
         return Err(fault.into());
     }
-    if let Some(folder) = &folder {
-        announce(folder);
-    }
+    folder.iter().for_each(announce);
     printed?;
+    if let Some(folder) = &folder {
+        terminal::next(&next(&result, folder.path()), format)?;
+    }
     Ok(result.exit())
 }
 

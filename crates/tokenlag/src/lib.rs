@@ -16,6 +16,7 @@ mod deliver;
 mod exit;
 mod exporter;
 mod library;
+mod next;
 mod observer;
 mod show;
 mod signals;

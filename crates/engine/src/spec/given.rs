@@ -1,5 +1,7 @@
 //! Which keys a spec has been given, and whether they go together.
 
+use std::borrow::Cow;
+
 use anyhow::{Result, bail};
 use tokenlag_model::settings::Known;
 
@@ -20,16 +22,22 @@ impl RunSpec {
         keys().filter(|key| !(key.field.written)(self).is_empty()).collect()
     }
 
-    /// As they would be typed in a shell. Call it only on a spec that holds no secret.
-    pub(crate) fn shell_flags(&self) -> String {
+    /// A command of `words` and these flags, as it would be typed. Call it only on a spec that holds no secret.
+    pub fn command_line(&self, words: &[&str]) -> String {
+        // A shell reads `=` and `%` as they are, anywhere but in a command's first word.
+        let quote = |word: &str| match shell_words::quote(&word.replace(['=', '%'], "_")) {
+            Cow::Borrowed(_) => word.to_owned(),
+            Cow::Owned(_) => shell_words::quote(word).into_owned(),
+        };
         let flags = |key: &Key| {
             let flag = |value: String| match key.arity {
                 Arity::Switch => format!("--{}", key.name),
-                _ => format!("--{} {}", key.name, shell_words::quote(&value)),
+                _ => format!("--{} {}", key.name, quote(&value)),
             };
             (key.field.written)(self).into_iter().map(flag).collect::<Vec<_>>()
         };
-        self.given().into_iter().flat_map(flags).collect::<Vec<_>>().join(" ")
+        let words = ["tokenlag"].iter().chain(words).map(|word| quote(word));
+        Vec::from_iter(words.chain(self.given().into_iter().flat_map(flags))).join(" ")
     }
 
     /// The keys that a file may add: those that `command` has, unless they are given or conflict with one that is.

@@ -62,9 +62,9 @@ pub fn replica_check(spec: &RunSpec, settings: &Settings, on: &Deployment, size:
     let seconds = (REQUESTS / (stand_in.requests_per_s * share)).clamp(SECONDS[0], SECONDS[1]);
     load.duration_s = Some((seconds / 60.0).round() * 60.0);
     let url = &model.server.url;
-    let target = if url.starts_with("http") { shell_words::quote(url) } else { "URL".into() };
+    let target = if url.starts_with("http") { url } else { "URL" };
     check.target.model = Some(model.server.model.clone()).filter(|_| url.starts_with("http"));
-    Some(format!("tokenlag run {target} {}", check.shell_flags()))
+    Some(check.command_line(&["run", target]))
 }
 
 fn own_workload(spec: &RunSpec, on: &Deployment, share: f64) -> Option<WorkloadSpec> {

@@ -41,7 +41,7 @@ fn add_size(page: &mut Page, size: &FleetSize, at_load: &AtLoad) {
         let how = "This run loads each fitted replica as the balancer would. Then give `tokenlag fit` this fit's folder \
             and the run's, and predict from the new fit.";
         page.add(
-            ShownFrom::Terminal,
+            ShownFrom::Markdown,
             "To confirm the count",
             [Block::Text(how.to_owned()), Block::Command(command.clone())],
         );

@@ -31,7 +31,7 @@ pub fn page(summary: &TuneSummary) -> Page {
     let order = |own: &Candidate| (own.status == Status::Best, per_gpu(own));
     all.sort_by(|a, b| order(b).partial_cmp(&order(a)).unwrap_or(std::cmp::Ordering::Equal));
     if let Some(best) = &summary.best {
-        page.add(ShownFrom::Terminal, "To start the server with them", [Block::Command(best.command.clone())]);
+        page.add(ShownFrom::Markdown, "To start the server with them", [Block::Command(best.command.clone())]);
         page.tiles.extend(all[0].measured.map(|own| {
             Tile::new(
                 "Best capacity",

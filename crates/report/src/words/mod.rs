@@ -9,6 +9,7 @@ pub mod findings;
 pub mod fleet;
 pub mod headroom;
 pub mod load;
+pub mod next;
 mod ranking;
 mod selftest;
 pub mod settings;

@@ -41,7 +41,7 @@ pub fn execute(engine: Engine, output: &OutputSpec) -> Result<Exit> {
     let prediction = engine.predict(&fitted.result.model, &question)?;
     // A script that reads the demo's output gets one result, which is the sweep's.
     if format == Format::Table {
-        deliver(fitted, format)?;
+        deliver(fitted, format, |_, _| crate::next::measure_server())?;
     } else if let Some(folder) = &fitted.folder {
         fitted.result.save(&fitted.result.page(None), folder)?;
     }
@@ -56,11 +56,10 @@ pub fn execute(engine: Engine, output: &OutputSpec) -> Result<Exit> {
     let check = pages::prediction_check::page(&prediction, &measured.result);
     // The demo overloads its server on purpose, so a missed SLO is no failure of the command.
     let exit = Exit::of_series(&SeriesSummary { verdict: None, ..measured.result.clone() });
-    deliver(measured, format)?;
+    deliver(measured, format, |_, _| crate::next::measure_server())?;
     if format == Format::Table {
         terminal::present(&prediction, &check, format)?;
     }
-    terminal::note("To learn a real server: tokenlag fit localhost:8000");
     Ok(exit)
 }
 

@@ -10,7 +10,7 @@ use tokenlag_engine::{Engine, Measured, RunSpec};
 use crate::cli::PredictFlags;
 use crate::deliver::deliver;
 use crate::exit::Exit;
-use crate::show::terminal;
+use crate::next;
 
 /// A mistyped folder should not be taken for a host and be sent load. So a host with no dot needs a port or a scheme.
 fn names_a_folder(text: &str) -> bool {
@@ -26,7 +26,8 @@ fn names_a_folder(text: &str) -> bool {
 
 pub fn fit(engine: Engine, spec: &RunSpec) -> Result<Exit> {
     let (names, out) = (&spec.target.urls, spec.output.out.as_deref());
-    let measured = if names.iter().any(|name| names_a_folder(name)) {
+    let probes = !names.iter().any(|name| names_a_folder(name));
+    let measured = if !probes {
         ensure!(names.iter().all(|name| names_a_folder(name)), "name either one server or saved results, not both");
         spec.expect_only_output("a fit of saved results sends nothing")?;
         let paths: Vec<PathBuf> = names.iter().map(PathBuf::from).collect();
@@ -34,19 +35,18 @@ pub fn fit(engine: Engine, spec: &RunSpec) -> Result<Exit> {
     } else {
         engine.fit(spec, out.into())?
     };
-    let folder = measured.folder.clone().filter(|_| measured.result.describes);
-    let exit = deliver(measured, spec.output.format())?;
-    if let Some(folder) = folder {
-        terminal::note(&format!("Next: tokenlag predict {} --slo ttft=1s,tpot=50ms", folder.path().display()));
-    }
-    Ok(exit)
+    deliver(measured, spec.output.format(), |own, folder| next::after_fit(own, spec, folder, probes))
 }
 
 pub fn predict(engine: Engine, flags: &PredictFlags, spec: &RunSpec) -> Result<Exit> {
     let out = spec.output.out.as_deref();
     Folder::expect_unused(out)?;
     let result = engine.predict(&read_model(&flags.model)?, spec)?;
-    deliver(Measured { result, folder: Some(Folder::create(out, "predict")?), fault: None }, spec.output.format())
+    deliver(
+        Measured { result, folder: Some(Folder::create(out, "predict")?), fault: None },
+        spec.output.format(),
+        |own, _| next::after_prediction(own, spec, &flags.model),
+    )
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ use tokenlag_engine::{Engine, Measured, Report, ReportInputs, RunSpec};
 use crate::cli::{CompareFlags, ReportFlags};
 use crate::deliver::{Deliverable, announce, deliver};
 use crate::exit::Exit;
+use crate::next;
 use crate::show::terminal;
 
 pub fn report(engine: Engine, flags: &ReportFlags, spec: &RunSpec) -> Result<Exit> {
@@ -45,6 +46,7 @@ fn present(result: &impl Deliverable, source: &Folder, destination: &Folder, for
         Err(error) => terminal::warning(&format!("{error:#}")),
     }
     printed?;
+    terminal::next(&next::share(source.path()), format)?;
     Ok(result.exit())
 }
 
@@ -56,5 +58,13 @@ pub fn compare(engine: Engine, flags: &CompareFlags, spec: &RunSpec) -> Result<E
     let out = spec.output.out.as_deref();
     Folder::expect_unused(out)?;
     let result = engine.compare(&sides, spec)?;
-    deliver(Measured { result, folder: Some(Folder::create(out, "compare")?), fault: None }, spec.output.format())
+    let mut words = Vec::from_iter(flags.paths.iter().chain(&flags.vs).map(|path| path.to_string_lossy()));
+    if !flags.vs.is_empty() {
+        words.insert(flags.paths.len(), "--vs".into());
+    }
+    deliver(
+        Measured { result, folder: Some(Folder::create(out, "compare")?), fault: None },
+        spec.output.format(),
+        |own, _| next::after_comparison(own, spec, &Vec::from_iter(words.iter().map(|word| &**word))),
+    )
 }

@@ -20,6 +20,7 @@ use tokenlag_sim::server::{Config, LogLine, Sim};
 
 use crate::deliver::deliver;
 use crate::exit::Exit;
+use crate::next;
 use crate::observer::QuietObserver;
 use crate::show::terminal;
 use crate::signals;
@@ -49,7 +50,7 @@ pub fn execute(output: &OutputSpec) -> Result<Exit> {
     }
     let result = summaries::selftest(SelftestSummary::new(steps, tokenlag_net::PRECISE));
     let folder = Some(Folder::create(output.out.as_deref(), "selftest")?);
-    deliver(Measured { result, folder, fault: None }, output.format())
+    deliver(Measured { result, folder, fault: None }, output.format(), |_, _| next::measure_server())
 }
 
 fn spec(url: String, rate: f64) -> RunSpec {

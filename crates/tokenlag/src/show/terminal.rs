@@ -13,6 +13,7 @@ use tokenlag_engine::spec::Format;
 use tokenlag_formats::RowFile;
 use tokenlag_report::render::{markdown, plain};
 use tokenlag_report::style::{Style, Tone};
+use tokenlag_report::words::next::Next;
 use tokenlag_report::{Page, progress};
 
 /// Prints a result, and its warnings on standard error.
@@ -27,6 +28,11 @@ pub fn present(summary: &impl Serialize, page: &Page, format: Format) -> Result<
     });
     checks(after);
     printed
+}
+
+/// Only a person reads it, so no other format than a table has it.
+pub fn next(next: &Next, format: Format) -> Result<(), ClientFault> {
+    if format == Format::Table { result(&next.text()) } else { Ok(()) }
 }
 
 pub fn result(text: &str) -> Result<(), ClientFault> {
