@@ -23,18 +23,20 @@ use super::{Backend, KnownServer, Link, SimulatedServer, Targets};
 
 /// The most simulated time that passes before the run loop checks its stop rules.
 const MAX_WAIT: Nanos = SECOND;
-/// The clock starts at midnight on Monday 4 January 2027, UTC.
+/// By default the clock starts at midnight on Monday 4 January 2027, UTC.
 const START: Nanos = 1_799_020_800 * SECOND;
 
 pub struct Simulated {
     clock: AtomicI64,
     servers: Vec<SimulatedServer>,
     longest_wait: Nanos,
+    /// The Unix time at which the clock starts.
+    pub start: Nanos,
 }
 
 impl Simulated {
     pub fn new(servers: impl IntoIterator<Item = SimulatedServer>) -> Self {
-        Self { clock: AtomicI64::new(0), servers: servers.into_iter().collect(), longest_wait: MAX_WAIT }
+        Self { clock: AtomicI64::new(0), servers: servers.into_iter().collect(), longest_wait: MAX_WAIT, start: START }
     }
 
     /// One server, whose URL is `sim`, that wakes the run loop only when a request ends, so idle time costs nothing.
@@ -59,7 +61,7 @@ impl Backend for Simulated {
     }
 
     fn unix_offset(&self) -> Nanos {
-        START
+        self.start
     }
 
     fn sleep(&self, span: Nanos) {

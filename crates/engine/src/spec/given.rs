@@ -47,16 +47,6 @@ impl RunSpec {
         keys().filter(|key| key.is_for(command)).filter(is_open).collect()
     }
 
-    /// For display only: secrets are not hidden, and values are not quoted.
-    pub fn display_flags(&self) -> String {
-        let flag = |key: &Key| match (key.name, (key.field.written)(self).join(",")) {
-            ("url", urls) => urls,
-            (name, _) if key.arity == Arity::Switch => format!("--{name}"),
-            (name, values) => format!("--{name} {values}"),
-        };
-        self.given().into_iter().map(flag).collect::<Vec<_>>().join(" ")
-    }
-
     /// Refuses every key but the paths to read, `--known`, the GPUs, the price and the output keys. `why` starts the error.
     pub fn expect_only_output(&self, why: &str) -> Result<()> {
         match self.given().iter().find(|key| {

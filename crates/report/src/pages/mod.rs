@@ -1,13 +1,13 @@
 //! Builds the page of each kind of result.
 
 pub mod comparison;
+pub mod demo;
 pub mod difference;
 pub mod fit;
 pub mod headroom;
 mod latencies;
 mod method;
 pub mod prediction;
-pub mod prediction_check;
 mod ranking;
 pub mod run;
 mod run_details;

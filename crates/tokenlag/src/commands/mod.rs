@@ -53,7 +53,7 @@ pub fn dispatch(command: Command, spec: &RunSpec) -> Result<Exit> {
         Command::Watch => deliver(engine.watch(spec, out)?, format, |_, folder| next::share(folder)),
         Command::Report(flags) => saved::report(engine, &flags, spec),
         Command::Compare(flags) => saved::compare(engine, &flags, spec),
-        Command::Demo => demo::execute(engine, &spec.output),
+        Command::Demo => demo::execute(&spec.output),
         Command::Sim(flags) => sim::execute(*flags),
         Command::Selftest => selftest::execute(&spec.output),
         Command::Completions { shell } => manual::completions(shell),

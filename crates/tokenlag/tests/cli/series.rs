@@ -108,18 +108,11 @@ fn a_search_says_when_no_load_passes() {
 }
 
 #[test]
-fn the_demo_shows_a_curve_and_a_verdict_and_says_that_it_is_simulated() {
-    retried(|| {
-        let demo = tokenlag("demo --out out").env("http_proxy", &free_address().to_string());
-        let ran = demo.run().exits(0);
-        assert!(
-            ["SIMULATED", "against throughput", "SLO P90 TTFT", "32 streams", "predictions were typically off"]
-                .iter()
-                .all(|words| ran.stdout.contains(words)),
-            "{}",
-            ran.stdout
-        );
-        let waits = column(&ran, "/metrics/e2e_ms/p50");
-        assert!(number(&waits[5]) > 1.5 * number(&waits[0]) && ran.summary()["simulated"] == true);
-    });
+fn the_demo_tells_one_short_story_and_says_that_it_is_simulated() {
+    let ran = tokenlag("demo --out out").run().exits(0);
+    let lines = Vec::from_iter(ran.stdout.lines().filter(|line| !line.is_empty()));
+    assert!(lines[0].starts_with("This server keeps") && lines[1].starts_with("SIMULATED"), "{}", ran.stdout);
+    assert!(lines.len() < 20 && ran.stdout.contains("32 requests at once"), "{}", ran.stdout);
+    let verdicts = column(&ran, "/slo/verdict");
+    assert!(verdicts[0] == "pass" && verdicts[4] == "fail" && ran.summary()["simulated"] == true, "{verdicts:?}");
 }
