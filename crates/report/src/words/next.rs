@@ -49,6 +49,6 @@ impl Next {
         };
         let secrets = if self.lacks_secrets { " (add your key, headers and extra body again)" } else { "" };
         let commands = self.commands.iter().map(|command| format!("  {}", printable(command))).join("\n");
-        format!("\nNext, {purpose}{secrets}:\n{commands}")
+        format!("Next, {purpose}{secrets}:\n{commands}")
     }
 }

@@ -18,9 +18,9 @@ use crate::next;
 use crate::observer::QuietObserver;
 use crate::show::terminal;
 
-const FLEET_RATE: f64 = 50.0;
+const FLEET_RATE: f64 = 30.0;
 /// They lie on both sides of the server's capacity.
-const RATES: [f64; 5] = [2.0, 4.0, 6.0, 8.0, 10.0];
+const RATES: [f64; 5] = [1.0, 3.0, 5.0, 7.0, 9.0];
 const REQUESTS: u64 = 2000;
 
 pub fn execute(output: &OutputSpec) -> Result<Exit> {
