@@ -1,23 +1,27 @@
 //! `--tokenizer`: counts tokens where the server does not.
 //!
 //! Building one takes longer than all the rest of starting, and most of a run's memory. If the server counts tokens,
-//! only the vocabulary's words need counting. So their counts are cached, and the tokenizer is built on demand.
+//! only the built-in words need counting. So their counts are cached, and the tokenizer is built on demand.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::fs;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use anyhow::{Context, Result, anyhow, bail};
-use tokenlag_core::plan::prompt::{Vocabulary, WORDS};
+use anyhow::{Context, Result, bail};
+use tokenlag_core::plan::prompt::Vocabulary;
 use tokenlag_formats::read_text;
 
 use super::hub;
 
-type Build = Box<dyn FnOnce() -> Option<tokenizers::Tokenizer> + Send>;
+type Built = Result<tokenizers::Tokenizer, String>;
 
 pub struct Tokenizer {
-    built: LazyLock<Option<tokenizers::Tokenizer>, Build>,
+    built: LazyLock<Built, Box<dyn FnOnce() -> Built + Send>>,
+    /// The folder of cached counts, and a hash of this tokenizer.
+    cache: Option<(PathBuf, u64)>,
     /// As [`Vocabulary::word_costs`] gives them.
     pub word_costs: Vec<u32>,
 }
@@ -32,34 +36,39 @@ impl Tokenizer {
 
     fn read(path: &Path, cache: Option<&Path>) -> Result<Self> {
         let json = read_text(path, hub::MAX_MIB)?;
+        let key = BuildHasherDefault::<DefaultHasher>::new().hash_one((env!("CARGO_PKG_VERSION"), &json));
+        let built = LazyLock::new(Box::new(move || build(&json).map_err(|error| error.to_string())) as _);
+        let mut own = Self { built, cache: cache.map(|folder| (folder.to_owned(), key)), word_costs: Vec::new() };
+        own.word_costs = own.with_cached_counts("words", |count| Vocabulary::word_costs(count));
         // Only a file that this version has built is in the cache, so a bad one is still refused here.
-        let key = BuildHasherDefault::<DefaultHasher>::new().hash_one((env!("CARGO_PKG_VERSION"), WORDS, &json));
-        let cached = cache.map(|folder| folder.join(format!("words-{key:016x}.json")));
-        if let Some(word_costs) = cached.as_deref().and_then(read_costs) {
-            return Ok(Self { built: LazyLock::new(Box::new(move || build(&json).ok())), word_costs });
+        if let Some(Err(error)) = LazyLock::get(&own.built) {
+            bail!("it is not a Hugging Face tokenizer.json ({error})");
         }
-        let built = build(&json).map_err(|error| anyhow!("it is not a Hugging Face tokenizer.json ({error})"))?;
-        let word_costs = Vocabulary::word_costs(|text| count(&built, text).unwrap_or(0));
-        if let Some(cached) = cached {
+        Ok(own)
+    }
+
+    /// Gives `work` a counter whose counts are kept under `name`, with their texts. So none may be the user's.
+    pub fn with_cached_counts<T>(&self, name: &str, work: impl FnOnce(&dyn Fn(&str) -> u32) -> T) -> T {
+        let path = self.cache.as_ref().map(|(folder, key)| folder.join(format!("{name}-{key:016x}.json")));
+        let cached = path.as_ref().and_then(|path| serde_json::from_slice(&fs::read(path).ok()?).ok());
+        let counts = RefCell::<HashMap<String, u16>>::new(cached.unwrap_or_default());
+        let (known, count) = (counts.borrow().len(), |text: &str| self.count(text).unwrap_or(0) as u16);
+        let result = work(&|text| (*counts.borrow_mut().entry(text.to_owned()).or_insert_with(|| count(text))).into());
+        if let Some(path) = path.filter(|_| counts.borrow().len() > known && self.prepare().is_some()) {
             // Without the cache, the next start is only slower.
-            let _ = hub::save(&cached, &serde_json::to_vec(&word_costs)?);
+            let _ = hub::save(&path, &serde_json::to_vec(&counts).unwrap_or_default());
         }
-        Ok(Self { built: LazyLock::new(Box::new(|| Some(built))), word_costs })
+        result
     }
 
     /// Builds the tokenizer now, so that it is not built during a run.
     pub fn prepare(&self) -> Option<&tokenizers::Tokenizer> {
-        self.built.as_ref()
+        self.built.as_ref().ok()
     }
 
     pub fn count(&self, text: &str) -> Option<u32> {
-        count(self.prepare()?, text)
+        self.prepare()?.encode_fast(text, false).ok().map(|encoding| encoding.len() as u32)
     }
-}
-
-fn read_costs(path: &Path) -> Option<Vec<u32>> {
-    let costs: Vec<u16> = serde_json::from_slice(&fs::read(path).ok()?).ok()?;
-    (costs.len() == Vocabulary::default().word_count()).then(|| costs.into_iter().map(u32::from).collect())
 }
 
 fn build(json: &str) -> tokenizers::Result<tokenizers::Tokenizer> {
@@ -67,10 +76,6 @@ fn build(json: &str) -> tokenizers::Result<tokenizers::Tokenizer> {
     tokenizer.with_padding(None).with_truncation(None)?;
     tokenizer.encode_fast("a trial", false)?;
     Ok(tokenizer)
-}
-
-fn count(tokenizer: &tokenizers::Tokenizer, text: &str) -> Option<u32> {
-    tokenizer.encode_fast(text, false).ok().map(|encoding| encoding.len() as u32)
 }
 
 fn locate(name: &str) -> Result<PathBuf> {
