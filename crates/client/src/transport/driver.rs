@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::io::{self, ErrorKind};
 use std::ops::Range;
+use std::time::Duration;
 
 use mio::{Events, Token};
 use slab::Slab;
@@ -28,6 +29,9 @@ const REPOLL_INTERVAL: Nanos = MILLISECOND;
 const MAX_ROUND: Nanos = 250 * MILLISECOND;
 /// A thread that is kept from running this long has been paused, as by Ctrl-Z or a frozen container.
 const MIN_PAUSE: Nanos = 200 * MILLISECOND;
+/// With this many calls, a thread that is woken for chunk after chunk looks only this often. Waking costs as much as
+/// a read, and the kernel stamps each chunk anyway.
+const COALESCING: (usize, Nanos) = (32, MILLISECOND / 8);
 /// One flooding connection gives way to the others after this many reads.
 const MAX_READS_AT_ONCE: usize = 4;
 
@@ -70,6 +74,8 @@ pub struct Driver<T> {
     polled_at: Nanos,
     read_lag: ReadLagBound,
     slept: Nanos,
+    /// Whether the latest sleep was soon ended by a chunk.
+    is_dense: bool,
     /// When the latest piece of work began.
     turned_at: Nanos,
     longest_pause: Nanos,
@@ -93,6 +99,7 @@ impl<T> Driver<T> {
             polled_at: now(),
             read_lag: ReadLagBound::new(now()),
             slept: 0,
+            is_dense: false,
             turned_at: Nanos::MAX,
             longest_pause: 0,
         })
@@ -229,13 +236,21 @@ impl<T> Driver<T> {
     }
 
     fn sleep(&mut self, wake_by: Nanos) -> io::Result<()> {
-        let began = now();
+        let (mut began, (least_calls, interval)) = (now(), COALESCING);
+        let pause = self.woke_at + interval - began;
+        if self.is_dense && self.in_flight >= least_calls && pause > 0 && wake_by > began + 2 * interval {
+            // It is not listening meanwhile, so this counts towards the bound on a read's lag.
+            std::thread::sleep(Duration::from_nanos(pause as u64));
+            let paused_at = std::mem::replace(&mut began, now());
+            self.slept += began - paused_at;
+        }
         let next_deadline = self.deadlines.first().map_or(Nanos::MAX, |(deadline, _)| *deadline);
         let longest = if self.ready_queue.has_deferred() || !self.read_lag.may_sleep(began) { 0 } else { HEARTBEAT };
         let until = wake_by.min(next_deadline).min(began + longest).max(began);
         self.poller.wait(&mut self.events, until)?;
         let woke_at = now();
         self.slept += woke_at - began;
+        self.is_dense = woke_at - began < interval && !self.events.is_empty();
         self.read_lag.polled(began, until, woke_at);
         self.woke_at = woke_at;
         self.take_events(woke_at, ReadyQueue::add);
