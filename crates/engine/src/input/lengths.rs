@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use tokenlag_analysis::stats::mean;
-use tokenlag_core::plan::{Row, Rows};
+use tokenlag_core::plan::{Row, RowSource, Rows};
 use tokenlag_core::spec::file::FileFacts;
 use tokenlag_formats::RowFile;
 use tokenlag_model::lengths::{BLOCK_TOKENS, LengthSample};
@@ -13,10 +13,40 @@ use super::Tokenizer;
 /// This many rows give the mean length of a file's prompts to a few percent.
 const MEAN_ROWS: usize = 1000;
 
+/// Rows are shared in batches, so that simulations seldom wait for each other.
+const BATCH_ROWS: usize = 64;
+const MAX_HELD_BYTES: u64 = 100 << 20;
+
 /// The rows that have been read so far, and the rest.
 struct Memo {
-    read: Vec<Result<Row, String>>,
+    read: Vec<Arc<[Result<Row, String>]>>,
     rest: Rows,
+}
+
+/// Each row is read once, however many simulations use it.
+fn read_once(rest: Rows) -> RowSource {
+    let memo = Arc::new(Mutex::new(Memo { read: Vec::new(), rest }));
+    Arc::new(move || {
+        let memo = memo.clone();
+        let batches = (0..).map_while(move |place| {
+            let Memo { read, rest } = &mut *memo.lock().unwrap_or_else(PoisonError::into_inner);
+            if place == read.len() {
+                read.push(rest.take(BATCH_ROWS).collect());
+            }
+            Some(read[place].clone()).filter(|batch| !batch.is_empty())
+        });
+        Box::new(batches.flat_map(|batch| (0..batch.len()).map(move |place| batch[place].clone())))
+    })
+}
+
+/// A trace that is small enough is held in memory.
+pub fn of_trace(file: &mut RowFile) {
+    let tokens = file.facts.rows * u64::from(file.facts.mean_input_tokens);
+    let blocks = file.facts.block_tokens.map_or(0, |size| tokens / u64::from(size));
+    let bytes = file.facts.rows * size_of::<Row>() as u64 + blocks * size_of::<u64>() as u64;
+    if bytes <= MAX_HELD_BYTES && !file.facts.has_text && file.facts.sessions.is_none() {
+        file.rows = read_once((file.rows)());
+    }
 }
 
 /// `name` is the file or the runs that the lengths were sampled from.
@@ -36,7 +66,7 @@ pub fn of_sample(lengths: &LengthSample, name: String) -> RowFile {
     RowFile::of_rows(facts, lengths.rows(), sizes)
 }
 
-/// A dataset with its text counted, and then dropped. Each row is read once, however many simulations use it.
+/// A dataset with its text counted, and then dropped.
 pub fn of_dataset(mut file: RowFile, tokenizer: Option<Tokenizer>, template_tokens: u32) -> RowFile {
     let counted = move |mut row: Row| {
         let count = |text: &str| tokenizer.as_ref()?.count(text);
@@ -49,18 +79,7 @@ pub fn of_dataset(mut file: RowFile, tokenizer: Option<Tokenizer>, template_toke
         }
         row
     };
-    let rest = Box::new((file.rows)().map(move |row| row.map(&counted)));
-    let memo = Arc::new(Mutex::new(Memo { read: Vec::new(), rest }));
-    file.rows = Arc::new(move || {
-        let memo = memo.clone();
-        Box::new((0..).map_while(move |place| {
-            let Memo { read, rest } = &mut *memo.lock().unwrap_or_else(PoisonError::into_inner);
-            if place == read.len() {
-                read.push(rest.next()?);
-            }
-            Some(read[place].clone())
-        }))
-    });
+    file.rows = read_once(Box::new((file.rows)().map(move |row| row.map(&counted))));
     let first = (file.rows)().take(MEAN_ROWS).flatten().map(|row| f64::from(row.input_tokens));
     file.facts.mean_input_tokens = mean(first).map_or(file.facts.mean_input_tokens, |own| own.round() as u32);
     file

@@ -179,6 +179,9 @@ fn read_lengths(resolved: &mut Resolved, spec: &RunSpec, model: &ServerModel, ob
     if spec.workload.sample.is_none() {
         resolved.files.all().for_each(|file| observer.observe(Event::FileRead(file)));
     }
+    if spec.workload.trace.is_some() && spec.study.plan_every_s.is_none() {
+        resolved.files.own.iter_mut().for_each(lengths::of_trace);
+    }
     if let Some(file) = resolved.files.own.take_if(|_| spec.workload.dataset.is_some()) {
         let tokenizer = spec.workload.tokenizer.as_deref().map(Tokenizer::load).transpose()?;
         let file = lengths::of_dataset(file, tokenizer, model.server.calibration.template_tokens.round() as u32);
