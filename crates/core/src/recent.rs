@@ -1,6 +1,6 @@
 //! A map that forgets its oldest entries, so that memory does not grow with a file or a run.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 /// It holds at least the latest `size` keys that were used, and at most twice that.
 pub struct RecentMap<V> {
@@ -11,7 +11,7 @@ pub struct RecentMap<V> {
 
 impl<V> RecentMap<V> {
     pub fn new(size: usize) -> Self {
-        Self { size, newer: HashMap::new(), older: HashMap::new() }
+        Self { size, newer: HashMap::default(), older: HashMap::default() }
     }
 
     pub fn get(&self, key: u64) -> Option<&V> {

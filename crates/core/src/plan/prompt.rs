@@ -16,7 +16,7 @@ use crate::plan::passages::Passages;
 use crate::plan::random::stream;
 use crate::plan::{Phase, Planned};
 
-pub const WORDS: &str = include_str!("words.txt");
+const WORDS: &str = include_str!("words.txt");
 /// The opening words spell out a request's number. No prompt is shorter.
 pub(super) const OPENING_WORDS: usize = 4;
 /// Keeps a model talking where the server can't be told to ignore its end token.

@@ -25,7 +25,7 @@ struct Memo {
 
 /// Each row is read once, however many simulations use it.
 fn read_once(rest: Rows) -> RowSource {
-    let memo = Arc::new(Mutex::new(Memo { read: Vec::new(), rest }));
+    let memo = Arc::new(Mutex::new(Memo { read: Vec::new(), rest: Box::new(rest.fuse()) }));
     Arc::new(move || {
         let memo = memo.clone();
         let batches = (0..).map_while(move |place| {

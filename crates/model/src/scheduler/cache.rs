@@ -1,5 +1,6 @@
 //! A prefix cache, which drops what was used least recently.
 
+use foldhash::fast::RandomState;
 use itertools::Itertools;
 use lru::LruCache;
 
@@ -20,7 +21,7 @@ pub struct Block {
 #[derive(Clone)]
 pub struct PrefixCache {
     /// The tokens that are held under each key.
-    blocks: LruCache<u64, u32>,
+    blocks: LruCache<u64, u32, RandomState>,
     held: u64,
     capacity: u64,
     block_size: u32,
@@ -28,7 +29,12 @@ pub struct PrefixCache {
 
 impl PrefixCache {
     pub fn new(tokens: u64) -> Self {
-        Self { blocks: LruCache::unbounded(), held: 0, capacity: tokens, block_size: 1 }
+        Self {
+            blocks: LruCache::unbounded_with_hasher(RandomState::default()),
+            held: 0,
+            capacity: tokens,
+            block_size: 1,
+        }
     }
 
     /// Makes hits whole multiples of `block_size` tokens.
