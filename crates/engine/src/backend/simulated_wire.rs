@@ -63,7 +63,7 @@ impl<'a> SimulatedWire<'a> {
     /// The parts of a prompt, with the same key wherever a real one would have the same words.
     fn blocks(&self, planned: &Planned) -> Vec<Block> {
         let (mut key, mut left) = (self.salt, planned.input_tokens);
-        let mut blocks = Vec::new();
+        let mut blocks = Vec::with_capacity(planned.shared.len() + 1);
         for block in &planned.shared {
             key = hash((key, block.id));
             blocks.push(Block { key, tokens: block.tokens.min(left), reply_tokens: 0 });
@@ -190,9 +190,10 @@ impl Wire for SimulatedWire<'_> {
             self.clock.fetch_max(next, Relaxed);
             if next == event_at {
                 self.fleet(server).advance(&mut |token| self.take_token(token));
-                for key in std::mem::take(&mut self.completed) {
-                    self.end(key, Outcome::Ok);
+                for place in 0..self.completed.len() {
+                    self.end(self.completed[place], Outcome::Ok);
                 }
+                self.completed.clear();
             } else if next == cut_at {
                 let is_down = self.servers[self.open[key].server].is_down(cut_at);
                 self.end(key, if is_down { Outcome::Truncated } else { Outcome::Timeout });

@@ -1,7 +1,9 @@
 //! Rows that hold only lengths, which is all that a simulated server needs.
 
+use std::sync::mpsc::{Receiver, sync_channel};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use itertools::Itertools;
 use tokenlag_analysis::stats::mean;
 use tokenlag_core::plan::{Row, RowSource, Rows};
 use tokenlag_core::spec::file::FileFacts;
@@ -14,26 +16,32 @@ use super::Tokenizer;
 const MEAN_ROWS: usize = 1000;
 
 /// Rows are shared in batches, so that simulations seldom wait for each other.
-const BATCH_ROWS: usize = 64;
+const BATCH_ROWS: usize = 128;
+const BATCHES_AHEAD: usize = 16;
 const MAX_HELD_BYTES: u64 = 100 << 20;
 
 /// The rows that have been read so far, and the rest.
 struct Memo {
-    read: Vec<Arc<[Result<Row, String>]>>,
-    rest: Rows,
+    read: Vec<Batch>,
+    unread: Receiver<Batch>,
 }
 
-/// Each row is read once, however many simulations use it.
-fn read_once(rest: Rows) -> RowSource {
-    let memo = Arc::new(Mutex::new(Memo { read: Vec::new(), rest: Box::new(rest.fuse()) }));
+type Batch = Arc<[Result<Row, String>]>;
+
+/// Each row is read once, a little ahead and on another thread, however many simulations use it.
+fn read_once(rows: Rows) -> RowSource {
+    let (sender, unread) = sync_channel(BATCHES_AHEAD);
+    // It ends with the rows, or once the source is dropped.
+    std::thread::spawn(move || rows.chunks(BATCH_ROWS).into_iter().try_for_each(|batch| sender.send(batch.collect())));
+    let memo = Arc::new(Mutex::new(Memo { read: Vec::new(), unread }));
     Arc::new(move || {
         let memo = memo.clone();
         let batches = (0..).map_while(move |place| {
-            let Memo { read, rest } = &mut *memo.lock().unwrap_or_else(PoisonError::into_inner);
+            let Memo { read, unread } = &mut *memo.lock().unwrap_or_else(PoisonError::into_inner);
             if place == read.len() {
-                read.push(rest.take(BATCH_ROWS).collect());
+                read.push(unread.recv().ok()?);
             }
-            Some(read[place].clone()).filter(|batch| !batch.is_empty())
+            Some(read[place].clone())
         });
         Box::new(batches.flat_map(|batch| (0..batch.len()).map(move |place| batch[place].clone())))
     })

@@ -74,7 +74,7 @@ impl Batching {
         if let [rank] = &self.ranks[..] {
             let mut steps = rank.plain_steps().take(MAX_STEPS_AHEAD).peekable();
             if steps.peek().is_some() {
-                let seconds = self.profile.costs.decode_steps(rank.running() as u32);
+                let mut seconds = self.profile.costs.decode_steps(rank.running() as u32);
                 self.silent_ends.extend(steps.map(|(context, repeated)| {
                     let next = ends.saturating_add(nanos(seconds(context, repeated)));
                     std::mem::replace(&mut ends, next)

@@ -70,15 +70,32 @@ pub struct Work {
     pub repeated_context: u64,
 }
 
+/// One of a curve's lines, which holds `until` some x.
+struct Piece {
+    from: [f64; 2],
+    slope: f64,
+    until: f64,
+}
+
+impl Piece {
+    fn at(&self, x: f64) -> f64 {
+        self.from[1] + self.slope * (x - self.from[0])
+    }
+}
+
 impl Curve {
     pub fn at(&self, x: f64) -> f64 {
+        self.piece(x).at(x)
+    }
+
+    fn piece(&self, x: f64) -> Piece {
         let points = &self.0;
         if points.len() < 2 {
-            return points.first().map_or(0.0, |[_, y]| *y);
+            return Piece { from: points.first().map_or([0.0; 2], |point| *point), slope: 0.0, until: f64::INFINITY };
         }
         let right = points.partition_point(|[from, _]| *from < x).clamp(1, points.len() - 1);
         let ([x0, y0], [x1, y1]) = (points[right - 1], points[right]);
-        y0 + (y1 - y0) * (x - x0) / (x1 - x0)
+        Piece { from: [x0, y0], slope: (y1 - y0) / (x1 - x0), until: if x1 < x { f64::INFINITY } else { x1 } }
     }
 
     pub fn times(&self, factor: f64) -> Self {
@@ -96,11 +113,16 @@ impl Costs {
         self.on_device(work).max(self.host_per_stream * f64::from(work.streams))
     }
 
-    /// The same for `streams` that only decode, by their context and its repeated part. The rest is worked out once.
-    pub(super) fn decode_steps(&self, streams: u32) -> impl Fn(u64, u64) -> f64 {
+    /// The same for `streams` that only decode, by their context, which grows, and its repeated part. The rest is worked out once.
+    pub(super) fn decode_steps(&self, streams: u32) -> impl FnMut(u64, u64) -> f64 {
+        let mut piece = self.decode_by_context.piece(f64::NEG_INFINITY);
         let (shared, by_streams) = (self.of_tokens(streams.into()), self.decode_by_streams.at(streams.into()));
         move |context, repeated| {
-            (shared + (by_streams + self.of_context(context, repeated))).max(self.host_per_stream * f64::from(streams))
+            let context = self.context_read(context, repeated);
+            if context > piece.until {
+                piece = self.decode_by_context.piece(context);
+            }
+            (shared + (by_streams + piece.at(context))).max(self.host_per_stream * f64::from(streams))
         }
     }
 
@@ -108,8 +130,8 @@ impl Costs {
         self.by_tokens.at(tokens.next_multiple_of(self.tile_tokens.max(1).into()) as f64)
     }
 
-    fn of_context(&self, context: u64, repeated: u64) -> f64 {
-        self.decode_by_context.at(context as f64 - self.shared_context_saving * repeated as f64)
+    fn context_read(&self, context: u64, repeated: u64) -> f64 {
+        context as f64 - self.shared_context_saving * repeated as f64
     }
 
     /// A step of more than `tokens` loses this `share` of what it would save over several of that size. Small steps
@@ -128,7 +150,8 @@ impl Costs {
     fn on_device(&self, work: &Work) -> f64 {
         let (shared, streams) = (self.of_tokens(work.prompt_tokens + u64::from(work.streams)), f64::from(work.streams));
         let decode = if work.streams > 0 {
-            self.decode_by_streams.at(streams) + self.of_context(work.context, work.repeated_context)
+            self.decode_by_streams.at(streams)
+                + self.decode_by_context.at(self.context_read(work.context, work.repeated_context))
         } else {
             0.0
         };
