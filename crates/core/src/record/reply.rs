@@ -137,9 +137,7 @@ impl Observed {
         let (kept, has_reasoned) =
             (self.text.as_ref().unwrap_or(&none), self.reasoning.is_some() || self.usage.reasoning > Some(0));
         let text = kept.visible_answer(has_reasoned).to_owned();
-        // A call that was cut short has arguments that no server would take back.
-        let calls = if self.outcome == Outcome::Ok { kept.calls.clone() } else { Vec::new() };
-        let (mut calls, mut reasoning) = (calls, Map::new());
+        let (mut calls, mut reasoning) = (kept.calls.clone(), Map::new());
         if let Some(first) = calls.first_mut() {
             (first.signature, reasoning) = (kept.reasoning.signature.clone(), kept.reasoning.fields());
         }

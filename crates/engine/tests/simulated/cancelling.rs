@@ -21,7 +21,8 @@ fn dropped_requests_are_no_failures_and_miss_only_limits_that_they_had_passed() 
     assert!((70..=75).contains(&waiting.count()));
 
     let late = records.iter().filter(|record| record.end_s - record.due_s > 0.61).count() as u64;
-    assert!((800..850).contains(&late), "{late}");
+    // The 700 whole replies, and the 43% of the 225 dropped streams that got past their 21st token.
+    assert!((790..805).contains(&late), "{late}");
     assert_eq!(judged("e2e=610ms").0.summary.slo.unwrap().limits[0].misses, late);
 }
 
