@@ -9,8 +9,11 @@ use crate::stats::{chance_of_excess, share_bounds};
 
 /// It is small because a run has several tests, a study several runs, and the idle server is asked until one decides.
 const ALPHA: f64 = 0.001;
-/// Most healthy servers give no broken text at all, and so no false alarm at any level.
-const ALPHA_IF_NEVER_BROKEN: f64 = 0.05;
+/// The asking ends early only at this, since each look at `ALPHA` would be another chance of a false alarm.
+const SURE_ALPHA: f64 = ALPHA / 100.0;
+/// Most healthy servers give no broken text at all, and so no false alarm at any level. For the others, Fisher's test
+/// is so cautious with a count of zero that this gives at most about 5% of false alarms.
+const ALPHA_IF_NEVER_BROKEN: f64 = 0.125;
 /// The chance that a fault which is larger than was said went unseen.
 const MISS_ALPHA: f64 = 0.05;
 /// The chance that asking is given up although it would have decided.
@@ -76,16 +79,16 @@ impl AgainstIdle {
 
     /// Whether `more` idle replies, to checkable requests or to others, would likely show a fault that is not yet sure.
     pub fn would_decide(&self, are_checkable: bool, more: u64) -> bool {
-        let is_open = |defect: Defect| {
+        let could_show = |defect: Defect| {
             let [load, idle @ [bad, all]] = self.sides(defect);
             // One early defect must not end the asking, so the rest are taken to have the least likely share.
             let share = share_bounds(bad as f64, all as f64, HOPEFUL_ALPHA).low;
-            let expected = [bad + (share * more as f64) as u64, all + more];
-            chance_of_excess(load, idle) > ALPHA && chance_of_excess(load, expected) <= alpha(defect, idle)
+            chance_of_excess(load, [bad + (share * more as f64) as u64, all + more]) <= alpha(defect, idle)
         };
-        let has_no_fault = self.faults().iter().all(|&defect| defect == Defect::Broken);
-        let asked = COMPARED.into_iter().filter(|&defect| (defect == Defect::Wrong) == are_checkable);
-        more > 0 && has_no_fault && asked.into_iter().any(is_open)
+        let is_sure = |[load, idle]: [[u64; 2]; 2]| chance_of_excess(load, idle) <= SURE_ALPHA;
+        let is_decided = self.leaks() > 0 || COMPARED.into_iter().any(|defect| is_sure(self.sides(defect)));
+        let mut asked = COMPARED.into_iter().filter(|&defect| (defect == Defect::Wrong) == are_checkable);
+        more > 0 && !is_decided && asked.any(could_show)
     }
 
     pub fn could_miss(&self) -> CouldMiss {
