@@ -132,13 +132,12 @@ impl Plan {
     fn next_row(&mut self) -> Option<Result<(Row, u8), String>> {
         let (first_row, repeats) = match &self.workload.source {
             Source::Synthetic { .. } => return self.next_of_class(),
-            Source::Dataset { first_row, .. } if self.phase == Phase::Measured => {
-                (first_row % self.workload.usable_rows()?.max(1), true)
-            }
+            Source::Dataset { first_row, .. } if self.phase == Phase::Measured => (*first_row, true),
             _ => (0, self.workload.rows_to_end(self.pace).is_none()),
         };
-        let source = self.sources.own.as_ref()?;
-        let open = || RowCursor::new(self.workload.usable(source, self.workload.source.replaced_output()), first_row);
+        let (source, count) = (self.sources.own.as_ref()?, self.workload.usable_rows().unwrap_or(1));
+        let open =
+            || RowCursor::new(self.workload.usable(source, self.workload.source.replaced_output()), first_row, count);
         Some(self.rows.get_or_insert_with(open).next(repeats)?.map(|row| (row, 0)))
     }
 
@@ -154,7 +153,7 @@ impl Plan {
         let row = if let Some((dataset, source)) = class.dataset.as_ref().zip(self.sources.of_classes.get(&place)) {
             let open = || {
                 let usable = self.workload.usable(source, class.replaced_output());
-                RowCursor::new(usable, dataset.first_row % self.workload.usable_in(&dataset.file).max(1))
+                RowCursor::new(usable, dataset.first_row, self.workload.usable_in(&dataset.file))
             };
             let row = self.class_rows.entry(place).or_insert_with(open).next(true)?;
             row.map(|row| if dataset.replaces_output { row.with_output(class.output_tokens, random) } else { row })

@@ -89,8 +89,10 @@ pub(super) struct RowCursor {
 }
 
 impl RowCursor {
-    pub fn new(source: RowSource, first_row: u64) -> Self {
-        Self { rows: Box::new(source().skip(first_row as usize)), source, restarts: 0 }
+    /// It goes on after `sent` rows, of a file that has `count`.
+    pub fn new(source: RowSource, sent: u64, count: u64) -> Self {
+        let count = count.max(1);
+        Self { rows: Box::new(source().skip((sent % count) as usize)), source, restarts: sent / count }
     }
 
     pub fn next(&mut self, repeats: bool) -> Option<Result<Row, String>> {
