@@ -122,26 +122,27 @@ pub fn after_prediction(prediction: &Prediction, spec: &RunSpec, fit: &Path) -> 
     let url = Some(prediction.server.url.as_str()).filter(|url| url.starts_with("http")).unwrap_or("URL");
     let check =
         prediction.size.as_ref().filter(|size| !size.is_confirmed).and_then(|size| size.replicas_check.as_ref());
-    let capacity = prediction.capacity.as_ref().filter(|found| found.over == Axis::Rate && !found.is_unbounded);
+    let capacity = prediction.capacity.as_ref().filter(|found| !found.is_unbounded);
     if let Some(run) = check {
         let refit = RunSpec::default().command_line(&["fit", fit, "check", "--out", "confirmed"]);
         let commands = vec![format!("{run} --out check"), refit, own.command_line(&["predict", "confirmed"])];
         return Next { purpose: Purpose::ConfirmCount, commands, lacks_secrets: false };
     }
-    if let Some(rate) = capacity.and_then(|found| found.estimate) {
-        (own.load.rates, own.study.over) = (vec![three_digits(FLEET_TIMES * rate).ceil()], None);
+    if let Some((over, load)) = capacity.and_then(|found| Some((found.over, found.estimate?))) {
+        let load = three_digits(FLEET_TIMES * load).ceil();
+        match over {
+            Axis::Rate => own.load.rates = vec![load],
+            Axis::Concurrency => own.load.concurrency = vec![load as u32],
+            Axis::Speed => own.load.speeds = vec![1.0],
+        }
+        own.study.over = None;
         return Next::new(Purpose::SizeFleet, own.command_line(&["predict", fit]));
     }
-    match (prediction.describes, prediction.size.is_some() || prediction.plan.is_some()) {
+    let (has_slo, own) = (spec.judging.slo.is_some(), RunSpec { workload: own.workload, ..judging.clone() });
+    match (prediction.describes, has_slo) {
         (true, true) => Next::new(Purpose::WatchHeadroom, judging.command_line(&["headroom", url, "--fit", fit])),
-        (true, false) if prediction.capacity.is_none() => {
-            let own = RunSpec { workload: own.workload, ..judging };
-            Next::new(Purpose::PredictCapacity(spec.judging.slo.is_some()), own.command_line(&["predict", fit]))
-        }
-        _ => {
-            let own = RunSpec { workload: own.workload, ..judging };
-            Next::new(Purpose::MeasureCapacity(spec.judging.slo.is_some()), own.command_line(&["capacity", url]))
-        }
+        (true, false) => Next::new(Purpose::PredictCapacity(false), own.command_line(&["predict", fit])),
+        (false, _) => Next::new(Purpose::MeasureCapacity(has_slo), own.command_line(&["capacity", url])),
     }
 }
 

@@ -40,7 +40,7 @@ impl Next {
             Purpose::MeasureCapacity(false) => "to measure the highest load that meets a target such as this",
             Purpose::PredictCapacity(true) => "to predict the highest load that meets the SLO",
             Purpose::PredictCapacity(false) => "to predict the highest load that meets a target such as this",
-            Purpose::SizeFleet => "to count the replicas for a rate such as this",
+            Purpose::SizeFleet => "to count the replicas for a load such as this",
             Purpose::ConfirmCount => "to confirm the count with one replica's share of the load",
             Purpose::WatchHeadroom => "to keep watching the room that live traffic leaves",
             Purpose::ServeBest => "to start the server with the best settings",

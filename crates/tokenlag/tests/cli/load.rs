@@ -141,7 +141,8 @@ fn several_urls_share_the_load_and_are_reported_apart() {
         let ran = tokenlag(format!("run {} {} {BARE} -n 10 -o 2", good.url, bad.url)).run().exits(0);
         let by_url = &ran.summary()["by_url"];
         assert_eq!((&by_url[0]["requests"]["ok"], &by_url[1]["requests"]["failed"]), (&json!(5), &json!(5)));
-        assert!(ran.stdout.matches(&bad.url).count() == 2);
+        // As a server, in its own row, and in the next command.
+        assert_eq!(ran.stdout.matches(&bad.url).count(), 3);
     });
 }
 
