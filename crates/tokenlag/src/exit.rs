@@ -59,8 +59,9 @@ impl Exit {
     pub fn of_comparison(summary: &ComparisonSummary) -> Self {
         let broke =
             |arm: &Arm| arm.summary.all.requests.ok == 0 || arm.summary.stop_reason == Some(StopReason::Failing);
+        let is_judged = summary.is_ab() || summary.gate.is_some();
         match summary.gate {
-            _ if summary.arms.iter().any(broke) || summary.is_ab() && has_fault(&summary.verification) => Exit::Missed,
+            _ if summary.arms.iter().any(broke) || is_judged && has_fault(&summary.verification) => Exit::Missed,
             _ if !summary.valid => Exit::CannotTell,
             gate => gate.max(summary.slo_verdict()).map_or(Exit::Done, Exit::of_verdict),
         }

@@ -109,6 +109,7 @@ fn gate_sentence(summary: &ComparisonSummary, verdict: Verdict) -> String {
     let missed = results().filter(|result| result.verdict == Verdict::Fail).map(|result| &result.allowance.name);
     let missed = missed.sorted().dedup().join(", ");
     let finding = match verdict {
+        _ if summary.arms.iter().any(|arm| arm.summary.has_wrong_replies()) => "FAIL: a run had wrong replies",
         _ if !summary.valid => "UNDECIDED: the client spoiled a run",
         Verdict::Pass => "PASS: every interval is wholly within its limit",
         Verdict::Fail => &format!("FAIL: the interval is wholly past the limit for {missed}"),

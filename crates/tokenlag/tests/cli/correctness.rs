@@ -128,6 +128,8 @@ fn a_load_with_wrong_replies_counts_in_no_study() {
 
     let arms = tokenlag(line(r#"ab -c 8 -n 64 --vary extra-body={},{"n":1}"#)).run().exits(1);
     assert!(number(&arms.summary()["verification"]["leaked"]) > 0.0);
+    let gate = arms.then("compare out/arm-1 out/arm-2 --max-regression e2e.p50=900%").run().exits(1);
+    assert!(gate.stdout.contains("gate FAIL: a run had wrong replies"), "{}", gate.stdout);
 }
 
 #[cfg(unix)]

@@ -102,7 +102,10 @@ impl ComparisonSummary {
         let valid = !any(|summary| !summary.valid);
         let partial = lacks_steps || any(|summary| summary.partial);
         let simulated = any(|summary| summary.simulated);
-        let gate = gate.map(|verdict| verdict.unless_partial(partial));
+        let gate =
+            gate.map(
+                |verdict| if any(Summary::has_wrong_replies) { Verdict::Fail } else { verdict.unless_partial(partial) },
+            );
         let overall = Comparison::over_all(&comparisons)
             .filter(|_| comparisons.iter().all(|step| step.cell.is_some() && step.b == comparisons[0].b))
             .map(Box::new);
