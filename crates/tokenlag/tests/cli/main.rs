@@ -30,6 +30,7 @@ mod library;
 mod load;
 mod logs;
 mod mock;
+mod next_commands;
 mod outages;
 mod partial;
 mod peers;
