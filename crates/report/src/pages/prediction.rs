@@ -57,7 +57,7 @@ pub fn page(prediction: &Prediction) -> Page {
         None => {}
     }
     let curves = Block::charts(charts::prediction::curves(&prediction.steps));
-    page.add(ShownFrom::Terminal, "Predicted latency in ms", [Block::Table(steps_table(&prediction.steps)), curves]);
+    page.add(ShownFrom::Terminal, "Predicted latency in ms", [curves, Block::Table(steps_table(&prediction.steps))]);
     let mut warnings = prediction.warnings.clone();
     match &prediction.capacity {
         Some(capacity) => {
