@@ -2,7 +2,8 @@
 """Runs clients against refserver, and compares what they report with what it logged.
 
 NAME is floor, tokenlag, vllm-bench, aiperf or guidellm. A label after it, as in tokenlag@old=PROGRAM, lets two builds
-race. The server gets one core and the client another. Each reply has 101 tokens: the first after 100 ms, then one
+race, and
+tokenlag@verify=PROGRAM runs with --verify. The server gets one core and the client another. Each reply has 101 tokens: the first after 100 ms, then one
 every 20 ms. Each figure is the median of the repeats, but `valid` is the share of them that tokenlag called valid.
 """
 
@@ -100,15 +101,20 @@ def client(name: str, port: int, rate: int, count: int, tokenizer: str) -> tuple
     }[name]
 
 
-def race(name: str, program: str, rate: int, count: int, busy: int, tokenizer: str) -> Figures:
+def race(entry: str, program: str, rate: int, count: int, busy: int, tokenizer: str) -> Figures:
+    name, _, label = entry.partition("@")
     # It serves until its standard input closes.
     command = pinned(SERVER_CORE, [build("refserver"), 100, 20, "truth.jsonl"])
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server, spinners(busy):
         assert server.stdout
         arguments, read = client(name, int(server.stdout.readline()), rate, count, tokenizer)
+        arguments += " --verify" if label == "verify" else ""
         usage = run([build("floor") if name == "floor" else program, *arguments.split()], poll_s=0.25)
     p99, completed = read()
-    rows = sorted(read_lines("truth.jsonl"), key=lambda row: row["arrived_ns"])[-count:]
+    served = sorted(read_lines("truth.jsonl"), key=lambda row: row["arrived_ns"])
+    # --verify asks the idle server before the load and after it.
+    after = read_json("run/run.json")["unmeasured_replies"]["after"] if label == "verify" else {}
+    rows = served[: len(served) - after.get("checked", 0) - after.get("others", 0)][-count:]
     offsets = [
         (row["arrived_ns"] - rows[0]["arrived_ns"]) / 1e6 - index * 1000 / rate for index, row in enumerate(rows)
     ]
@@ -142,8 +148,7 @@ def main() -> None:
         results: dict[str, list[Figures]] = {name: [] for name in programs}
         for name, program in list(programs.items()) * args.repeats:
             with tempfile.TemporaryDirectory() as folder, chdir(folder):
-                kind = name.partition("@")[0]
-                results[name].append(race(kind, program, rate, rate * args.seconds, args.busy, args.tokenizer))
+                results[name].append(race(name, program, rate, rate * args.seconds, args.busy, args.tokenizer))
         for name, runs in results.items():
             middle = {key: statistics.mean if key == "valid" else statistics.median for key in runs[0]}
             show(f"{name} rate={rate}", {key: of(one[key] for one in runs) for key, of in middle.items()})
