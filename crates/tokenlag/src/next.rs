@@ -29,10 +29,10 @@ pub fn measure_server() -> Next {
     Next::new(Purpose::MeasureServer, "tokenlag run localhost:8000".to_owned())
 }
 
-/// A placeholder stands for one that has more than a host and a port, since the rest may hold a key.
-fn shown_url(url: &str) -> &str {
+/// One with more than a host and a port may hold a key. It is then shown as `server` has it, or as a placeholder.
+fn shown_url<'a>(url: &'a str, server: Option<&'a Server>) -> &'a str {
     let rest = url.split_once("://").map_or(url, |(_, rest)| rest).trim_end_matches('/').trim_end_matches("/v1");
-    if rest.contains(['/', '@', '?', '#']) { "URL" } else { url }
+    if rest.contains(['/', '@', '?', '#']) { server.map_or("URL", |server| &server.url) } else { url }
 }
 
 fn judging_or_example(spec: &RunSpec, is_streamed: bool) -> JudgingSpec {
@@ -59,7 +59,7 @@ fn on_server(purpose: Purpose, words: &[&str], spec: &RunSpec, server: Option<&S
     let mut own = RunSpec { target, workload: spec.workload.clone(), judging, ..RunSpec::default() };
     own.workload.input_tokens.truncate(1);
     own.workload.output_tokens.truncate(1);
-    let urls = spec.target.urls.iter().map(|url| shown_url(url));
+    let urls = spec.target.urls.iter().map(|url| shown_url(url, server.filter(|_| spec.target.urls.len() == 1)));
     let command =
         own.command_line(&Vec::from_iter(words[..1].iter().copied().chain(urls).chain(words[1..].iter().copied())));
     let lacks_secrets =
