@@ -106,17 +106,18 @@ fn by_step(steps: &[Comparison]) -> String {
 
 fn gate_sentence(summary: &ComparisonSummary, verdict: Verdict) -> String {
     let results = || summary.comparisons.iter().flat_map(|comparison| &comparison.gate);
-    let missed = results().filter(|result| result.verdict == Verdict::Fail).map(|result| &result.allowance.name);
-    let missed = missed.sorted().dedup().join(", ");
+    let names = results().filter(|result| result.verdict == verdict).map(|result| &result.allowance.name);
+    let names = names.sorted().dedup().join(", ");
+    let is_for_want_of_data = summary.valid && verdict == Verdict::Undecided && why_undecided(summary) == WANT_OF_DATA;
     let finding = match verdict {
         _ if summary.arms.iter().any(|arm| arm.summary.has_wrong_replies()) => "FAIL: a run had wrong replies",
         _ if !summary.valid => "UNDECIDED: the client spoiled a run",
         Verdict::Pass => "PASS: every interval is wholly within its limit",
-        Verdict::Fail => &format!("FAIL: the interval is wholly past the limit for {missed}"),
+        Verdict::Fail => &format!("FAIL: the interval is wholly past the limit for {names}"),
+        Verdict::Undecided if is_for_want_of_data => &format!("UNDECIDED: {WANT_OF_DATA}; {names} may be past it"),
         Verdict::Undecided => &format!("UNDECIDED: {}", why_undecided(summary)),
     };
     let open = results().map(|result| result.needed);
-    let is_for_want_of_data = summary.valid && verdict == Verdict::Undecided && why_undecided(summary) == WANT_OF_DATA;
     let needed = if is_for_want_of_data { would_decide(open, requests_a_side(summary)) } else { String::new() };
     format!("Regression gate {finding}.{needed}")
 }

@@ -141,9 +141,8 @@ pub fn limit_tiles(slo: &Judgement) -> impl Iterator<Item = Tile> {
 
 /// Says what a question mark in the table of percentiles means, if it has one.
 pub fn missing_bounds(all: &Latencies) -> Block {
-    let needed = Metric::ALL.iter().filter_map(|&figure| all.metric(figure).requests_needed.get("p99").copied()).min();
-    let key = |needed| format!("A ? is a bound that so few requests can't give. P99 takes about {}.", count(needed));
-    Block::Text(needed.map(key).unwrap_or_default())
+    let has_one = Metric::ALL.iter().any(|&figure| !all.metric(figure).requests_needed.is_empty());
+    Block::Text(if has_one { "A ? is a bound that it would take more requests to give." } else { "" }.to_owned())
 }
 
 /// Says so if a guess at TPOT is what leaves the SLO undecided.
@@ -160,7 +159,7 @@ pub fn unofficial(preset: &str) -> String {
 }
 
 pub fn limits(slo: &Judgement) -> Table {
-    let mut table = Table::new(["", "limit", "measured", "headroom", "misses", "of", "verdict"]);
+    let mut table = Table::new(["", "limit", "measured", "margin", "misses", "of", "verdict"]);
     for result in &slo.limits {
         let cells = [
             result.limit.limit_text(),

@@ -44,10 +44,10 @@ pub fn page(prediction: &Prediction) -> Page {
     match &prediction.at_load {
         // The count is the answer, and a fleet that is too small has no figures to add to it.
         Some(at_load) if prediction.size.is_some() && !at_load.sustainable && at_load.this_run.is_none() => {
-            let most =
-                at_load.load.saturates_per_s.map(|rate| format!(", and would saturate at about {}/s", figure(rate)));
+            let most = at_load.load.saturates_per_s.map(|rate| format!(", past about {}/s", figure(rate)));
             let replicas = counted(prediction.replicas.into(), "replica");
-            page.verdict.push(format!("{replicas} would not sustain this load{}.", most.unwrap_or_default()));
+            page.verdict
+                .push(format!("With only {replicas}, the queue would keep growing{}.", most.unwrap_or_default()));
         }
         Some(at_load) => {
             let replicas = counted(prediction.replicas.into(), "replica");

@@ -87,7 +87,7 @@ pub fn decision(size: &FleetSize, load: &str, slo: &str) -> Vec<String> {
     let gpus = size.gpus_needed.map(|gpus| format!(" on {}", counted(gpus.into(), "GPU"))).unwrap_or_default();
     let spare = match size.spare_replicas {
         0 => String::new(),
-        spare => format!(", with {spare} of them lost"),
+        spare => format!(", including {spare} spare"),
     };
     let range = match (size.needed.replicas_range.ends(), size.needed.replicas_estimate) {
         ([Some(low), Some(high)], _) if low == high => "Both ends of the range give that count".to_owned(),
@@ -96,7 +96,7 @@ pub fn decision(size: &FleetSize, load: &str, slo: &str) -> Vec<String> {
         }
         ([low, _], _) => format!("It takes {} or more, and perhaps no number is enough", low.unwrap_or(1)),
     };
-    let basis = if size.is_confirmed { ", as a run at a replica's share has confirmed" } else { "" };
+    let basis = if size.is_confirmed { ", by the model as your run at a replica's share corrected it" } else { "" };
     let cost = size.cost.map(|cost| {
         let [output, all] = [cost.per_million_output_tokens, cost.per_million_tokens].map(|own| price(own.unwrap_or(0.0)));
         format!("They cost {} an hour, which is {output} for a million output tokens, or {all} for a million of all tokens.", price(cost.per_hour))

@@ -78,7 +78,7 @@ pub fn sentences(summary: &TuneSummary) -> Vec<String> {
             let most = load(summary.over, *estimate, summary.workload.unit());
             let range = if *is_lower_bound { "or more".to_owned() } else { format!("range {low} to {high}") };
             all.push(format!(
-                "The best settings{per_gpu}{so_far} are {}. They were measured to meet {slo} up to {most} ({range}).",
+                "The best settings{per_gpu}{so_far} are {}. A search with them puts the capacity for {slo} at about {most} ({range}).",
                 best.settings
             ));
             all.push(match best.gain {

@@ -30,22 +30,23 @@ pub fn defects(found: &Verification) -> String {
 pub fn counts(found: &Verification) -> String {
     let (own, idle) = (found.counts, found.idle);
     let right = |checked: u64, wrong: u64| format!("{} of {}", count(checked.saturating_sub(wrong)), count(checked));
-    format!(
-        "{} checkable replies right ({} when idle); {} leaked; of {} others, {} broken and {} looping",
-        right(own.checked, own.wrong),
-        right(idle.checked, idle.wrong),
-        count(own.leaked),
-        count(own.others),
-        count(own.broken),
-        count(own.looping)
-    )
+    let answers = match found.can_do_task {
+        true => format!(
+            "{} checkable replies right ({} when idle)",
+            right(own.checked, own.wrong),
+            right(idle.checked, idle.wrong)
+        ),
+        false => "answers not checked, as the model can't copy a marker".to_owned(),
+    };
+    let [leaked, others, broken, looping] = [own.leaked, own.others, own.broken, own.looping].map(count);
+    format!("{answers}; {leaked} leaked; of {others} other replies, {broken} broken and {looping} looping")
 }
 
 /// For a result of several runs in which no fault was found.
 pub fn all_clear(found: Option<&Verification>) -> Option<String> {
     found
         .filter(|found| !found.has_fault())
-        .map(|found| format!("No fault was found in the replies: {}.", counts(found)))
+        .map(|found| format!("Load did not make the replies measurably worse: {}.", counts(found)))
 }
 
 pub fn could_miss(CouldMiss { wrong, leaked, broken }: CouldMiss) -> String {

@@ -26,11 +26,16 @@ fn an_undecided_gate_asks_for_more_requests_only_if_they_would_help() {
         let ran = tokenlag(run("-o 4 --out whole")).run().exits(0);
         let ran = ran.then(run("-o 4 --max-total-tokens 45 --out cut")).run().exits(0);
         let ran = ran.then(run("-o 1 --out single")).run().exits(0);
-        for (sides, why) in
-            [("whole cut", "cut short"), ("single single", "not measured on"), ("whole whole", "is met. About")]
-        {
+        for (sides, why) in [
+            ("whole cut", "cut short"),
+            ("single single", "not measured on"),
+            ("whole whole", "p99 may be past it. About"),
+        ] {
             let said = ran.then(format!("compare {sides} --max-regression tpot.p99=5%")).run().exits(3).stdout;
-            assert!(said.contains(why) && said.contains("is met. About") == (sides == "whole whole"), "{said}");
+            assert!(
+                said.contains(why) && said.contains("p99 may be past it. About") == (sides == "whole whole"),
+                "{said}"
+            );
         }
         let said = ran.then("compare whole whole").run().exits(0).stdout;
         assert!(said.contains("Could not tell whether") && !said.contains("no difference"), "{said}");
