@@ -21,6 +21,8 @@ use crate::measured::{METRICS, judged_ms};
 const WARMUP_SHARE: f64 = 0.15;
 /// A steady run is cut into this many batches, to estimate the sampling error of its figures.
 const PARTS: usize = 8;
+/// The busiest part of a trace has at least this many requests, or it would be only a chance burst.
+const MIN_BUSIEST: usize = 1000;
 /// P99 is on a cliff if the figure at the second of these shares is this many times that at the first.
 const CLIFF: ([f64; 2], f64) = ([0.985, 0.995], 2.0);
 
@@ -103,7 +105,8 @@ impl Simulation {
     pub fn stand_in(&self) -> Option<StandIn> {
         let dues_s = column(self.samples(), |sample| Some(sample.due_s));
         let rate = |dues_s: &[f64]| Some((dues_s.len() - 1) as f64 / (dues_s.last()? - dues_s[0]));
-        let busiest = dues_s.chunks_exact((dues_s.len() / if self.is_steady { 1 } else { PARTS }).max(2));
+        let parts = if self.is_steady { 1 } else { (dues_s.len() / MIN_BUSIEST).clamp(1, PARTS) };
+        let busiest = dues_s.chunks_exact((dues_s.len() / parts).max(2));
         let spread = |part: usize| {
             let lengths: Vec<f64> = self.requests.iter().map(|(_, lengths)| lengths[part].into()).collect();
             [self.mean_tokens()[part], variance(&lengths).unwrap_or(0.0).sqrt()]
