@@ -35,6 +35,11 @@ fn shown_url<'a>(url: &'a str, server: Option<&'a Server>) -> &'a str {
     if rest.contains(['/', '@', '?', '#']) { server.map_or("URL", |server| &server.url) } else { url }
 }
 
+fn unused_folder(name: &str) -> String {
+    let mut names = [name.to_owned()].into_iter().chain((2..).map(|number| format!("{name}-{number}")));
+    names.find(|name| !Path::new(name).exists()).unwrap_or_default()
+}
+
 fn judging_or_example(spec: &RunSpec, is_streamed: bool) -> JudgingSpec {
     let example = || {
         let limits: &[_] = if is_streamed {
@@ -124,8 +129,9 @@ pub fn after_prediction(prediction: &Prediction, spec: &RunSpec, fit: &Path) -> 
         prediction.size.as_ref().filter(|size| !size.is_confirmed).and_then(|size| size.replicas_check.as_ref());
     let capacity = prediction.capacity.as_ref().filter(|found| !found.is_unbounded);
     if let Some(run) = check {
-        let refit = RunSpec::default().command_line(&["fit", fit, "check", "--out", "confirmed"]);
-        let commands = vec![format!("{run} --out check"), refit, own.command_line(&["predict", "confirmed"])];
+        let [check, confirmed] = ["check", "confirmed"].map(unused_folder);
+        let refit = RunSpec::default().command_line(&["fit", fit, &check, "--out", &confirmed]);
+        let commands = vec![format!("{run} --out {check}"), refit, own.command_line(&["predict", &confirmed])];
         return Next { purpose: Purpose::ConfirmCount, commands, lacks_secrets: false };
     }
     if let Some((over, load)) = capacity.and_then(|found| Some((found.over, found.estimate?))) {
