@@ -90,7 +90,9 @@ pub fn decision(size: &FleetSize, load: &str, slo: &str) -> Vec<String> {
         spare => format!(", including {spare} spare"),
     };
     let range = match (size.needed.replicas_range.ends(), size.needed.replicas_estimate) {
-        ([Some(low), Some(high)], _) if low == high => "Both ends of the range give that count".to_owned(),
+        ([Some(low), Some(high)], _) if low == high => {
+            "The quickest and the slowest server that the fit allows both give that count".to_owned()
+        }
         ([Some(low), Some(high)], Some(likeliest)) => {
             format!("That is the top of a range of {low} to {high}, in which {likeliest} is the likeliest")
         }

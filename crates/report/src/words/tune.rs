@@ -77,8 +77,8 @@ pub fn sentences(summary: &TuneSummary) -> Vec<String> {
             let (so_far, [low, high]) = (if summary.partial { " so far" } else { "" }, range.ends().map(round_figure));
             let most = load(summary.over, *estimate, summary.workload.unit());
             let range = if *is_lower_bound { "or more".to_owned() } else { format!("range {low} to {high}") };
-            all.push(format!(
-                "The best settings{per_gpu}{so_far} are {}. A search with them puts the capacity for {slo} at about {most} ({range}).",
+            all.extend(own.ties_with_best.then(|| format!("No settings{so_far} are clearly better than your own.")));
+            all.push(format!("The best settings{per_gpu}{so_far} are {}. A search with them puts the capacity for {slo} at about {most} ({range}).",
                 best.settings
             ));
             all.push(match best.gain {

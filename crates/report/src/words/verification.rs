@@ -44,9 +44,7 @@ pub fn counts(found: &Verification) -> String {
 
 /// For a result of several runs in which no fault was found.
 pub fn all_clear(found: Option<&Verification>) -> Option<String> {
-    found
-        .filter(|found| !found.has_fault())
-        .map(|found| format!("Load did not make the replies measurably worse: {}.", counts(found)))
+    found.filter(|found| !found.has_fault()).map(|found| format!("No fault showed under load ({}).", counts(found)))
 }
 
 pub fn could_miss(CouldMiss { wrong, leaked, broken }: CouldMiss) -> String {

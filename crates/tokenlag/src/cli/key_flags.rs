@@ -97,7 +97,7 @@ fn adapted(flag: Arg, command: Command) -> Arg {
         (Command::Predict, "confidence") => {
             flag.help("How sure the ranges are to hold the truth, in percent [default: 95]")
         }
-        (Command::Fit, "max-total-tokens") => flag.hide_short_help(false),
+        (Command::Fit, "max-total-tokens" | "gpus") => flag.hide_short_help(false),
         (Command::Predict, "requests") => flag.help("Also predict the very run of this many requests"),
         (Command::Predict, "duration") => flag.help("Also predict the very run of this length"),
         (Command::Predict, "over") => flag.help("What to find the highest of: rate, concurrency or a trace's speed"),

@@ -23,10 +23,14 @@ pub fn message(finding: CorrectnessFinding) -> String {
         }
         CorrectnessFinding::BrokenText { broken, replies, idle_replies } => say(
             &format!(
-                "{} of {} replies were broken text, against none of {} when idle",
+                "{} of {} replies were broken text{}",
                 count(broken),
                 count(replies),
-                count(idle_replies)
+                if idle_replies > 0 {
+                    format!(", against none of {} when idle", count(idle_replies))
+                } else {
+                    String::new()
+                }
             ),
             "That is too few to tell whether load caused it",
             "Run for longer, or read them in verification.jsonl",
