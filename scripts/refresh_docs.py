@@ -109,7 +109,7 @@ class Reader:
         return "\n".join(wrapped) + "\n\n" + following
 
     def picture(self, folder: str, image: Path) -> None:
-        flags = ["--headless", "--hide-scrollbars", "--window-size=1200,900", "--virtual-time-budget=5000"]
+        flags = ["--headless", "--hide-scrollbars", "--window-size=1200,860", "--virtual-time-budget=5000"]
         flags += ["--no-sandbox"] * (os.geteuid() == 0) + ["--disable-background-networking", f"--screenshot={image}"]
         subprocess.run(["chromium", *flags, self.out / folder / "report.html"], capture_output=True, check=True)
 
