@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::run::sample::{Sample, column};
-use crate::stats::{nearest_rank, sorted};
+use crate::stats::percentile;
 
 const MIN_REQUESTS: usize = 12;
 /// A rise of less than this is noise on a busy machine.
@@ -81,16 +81,14 @@ impl Backlog {
         if waits.len() < MIN_REQUESTS {
             return Self::Unclear;
         }
-        let part = |from: usize, to: usize| sorted(waits[from * waits.len() / 4..to * waits.len() / 4].to_vec());
-        let at = |sorted: &[f64], share: f64| nearest_rank(sorted, share).unwrap_or(0.0);
-        let fast = at(&part(0, 4), 0.1);
-        let quarters = [0, 1, 2, 3].map(|number| part(number, number + 1));
-        let fastest_late = quarters[3][0];
+        let at = |waits: &[f64], share: f64| percentile(waits.to_vec(), share).unwrap_or(0.0);
+        let quarters = [0, 1, 2, 3].map(|number| &waits[number * waits.len() / 4..(number + 1) * waits.len() / 4]);
+        let (fast, fastest_late) = (at(waits, 0.1), at(quarters[3], 0.0));
         if fastest_late <= fast * 1.05 + 1.0 {
             return Self::Clearing;
         }
         // The first quarter is left out of the size of the rise, because an empty server takes a while to fill.
-        let [first, second, third, last] = quarters.each_ref().map(|quarter| at(quarter, 0.5));
+        let [first, second, third, last] = quarters.map(|quarter| at(quarter, 0.5));
         let rises = first.max(second) < third && third < last && last > second * 1.2 + MIN_RISE_MS;
         if rises && fastest_late > second { Self::Growing { from_ms: first, to_ms: last } } else { Self::Unclear }
     }

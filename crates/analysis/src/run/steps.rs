@@ -2,7 +2,7 @@
 
 use tokenlag_core::record::Record;
 
-use crate::stats::{median, nearest_rank, sorted};
+use crate::stats::{median, percentile};
 
 /// Chunks of one stream are one delivery if they are within this share of its mean gap, kept within these seconds.
 const SAME_DELIVERY: (f64, [f64; 2]) = (0.1, [0.000_05, 0.001]);
@@ -99,7 +99,7 @@ fn running_tokens(record: &Record, output_tokens: u32) -> Vec<f32> {
 
 /// A step ends where a stream gets its next token, or where none gets any for half of a quick step.
 pub fn steps(streams: &[Stream]) -> Vec<EngineStep> {
-    let quick_s = nearest_rank(&sorted(streams.iter().flat_map(Stream::gaps_s).collect()), 0.05).unwrap_or(0.0);
+    let quick_s = percentile(streams.iter().flat_map(Stream::gaps_s), 0.05).unwrap_or(0.0);
     let mut chunks = Vec::new();
     for (owner, stream) in streams.iter().enumerate() {
         chunks.extend(stream.times_s.iter().enumerate().map(|(place, &at_s)| (at_s, owner, place)));

@@ -17,4 +17,4 @@ pub use line::{Line, explained_share};
 pub use margin::Margin;
 pub use occupancy::Occupancy;
 pub use slope::Slope;
-pub use tokenlag_core::averages::{mean, median, nearest_rank, sorted};
+pub use tokenlag_core::averages::{mean, median, nearest_rank, percentile, sorted};

@@ -6,7 +6,7 @@ use tokenlag_core::record::manifest::FORMAT;
 use crate::run::metric::Metric;
 use crate::run::sample::Sample;
 use crate::run::summary::Summary;
-use crate::stats::{nearest_rank, sorted};
+use crate::stats::{percentile, sorted};
 
 pub const ERROR_LIMIT_MS: f64 = 1.0;
 /// Where a run starts to warn of late sends.
@@ -64,7 +64,7 @@ pub struct SelftestSummary {
 impl SelftestStep {
     /// `samples` are in the order that they were due.
     pub fn new(summary: &Summary, samples: &[Sample], truths: &[TrueTiming]) -> Self {
-        let at = |share: f64, values: Vec<f64>| nearest_rank(&sorted(values), share);
+        let at = |share: f64, values: Vec<f64>| percentile(values, share);
         let truth = |share: f64, value: fn(&TrueTiming) -> f64| at(share, truths.iter().map(value).collect());
         let error = |measured: Option<f64>, truth: Option<f64>| Some(measured? - truth?);
         let ttft = summary.all.metric(Metric::Ttft);

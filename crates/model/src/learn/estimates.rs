@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tokenlag_analysis::stats::{Interval, mean, nearest_rank, sorted, t_critical};
+use tokenlag_analysis::stats::{Interval, mean, nearest_rank, percentile, sorted, t_critical};
 use tokenlag_core::time::to_s;
 
 use super::alternatives::DRAWS;
@@ -79,7 +79,7 @@ fn explains_long_gaps(structure: &Structure) -> bool {
     let is_unlikely =
         structure.best.hypothesis.scheduler.max_num_batched_tokens.is_some_and(|own| own < MIN_USUAL_BUDGET);
     let share = if is_unlikely { 0.99 } else { 0.9 };
-    let long = |gaps_s: Vec<f64>| nearest_rank(&sorted(gaps_s), share).unwrap_or(0.0);
+    let long = |gaps_s: Vec<f64>| percentile(gaps_s, share).unwrap_or(0.0);
     let seen_s = long(rows().map(|row| residuals.observations.requests[row.subject].seen.max_gap).collect());
     seen_s <= MAX_GAP_RATIO * long(rows().map(|row| timings[row.subject].max_gap).collect())
 }

@@ -2,7 +2,7 @@
 //!
 //! A busy front end also merges chunks, but only under load. So only the lightest steps are asked.
 
-use tokenlag_analysis::stats::{mean, median, nearest_rank, sorted};
+use tokenlag_analysis::stats::{mean, median, nearest_rank, percentile, sorted};
 
 use super::{Request, Step};
 
@@ -40,7 +40,7 @@ impl Chunking {
             _ => return Self::Unknown,
         };
         // The last chunk of an interval is short, so the usual one is among the larger.
-        let full = nearest_rank(&sorted(light().collect()), 0.7).unwrap_or(usual).round() as u32;
+        let full = percentile(light(), 0.7).unwrap_or(usual).round() as u32;
         match declared_interval.filter(|&interval| interval > 1) {
             _ if tokens < SEVERAL_TOKENS || usual < SEVERAL_TOKENS && tokens < 1.5 => Self::Interval(1),
             Some(interval) if full <= interval => Self::Interval(interval),

@@ -1,6 +1,6 @@
 //! Refusals and other failures.
 
-use tokenlag_analysis::stats::{count_up_to, nearest_rank, sorted};
+use tokenlag_analysis::stats::{count_up_to, percentile, sorted};
 use tokenlag_core::record::{Outcome, Record};
 
 use crate::unmodelled::UnmodelledBehaviour;
@@ -42,7 +42,7 @@ impl Failures {
     }
 
     pub fn shedding(&self) -> Option<UnmodelledBehaviour> {
-        let in_flight = nearest_rank(&sorted(self.at_refusals.clone()), 0.1)?;
+        let in_flight = percentile(self.at_refusals.clone(), 0.1)?;
         let (refused, is_at_top) = (self.at_refusals.len(), in_flight >= self.most_taken);
         (refused >= MIN_REFUSALS || is_at_top)
             .then_some(UnmodelledBehaviour::Shedding { refused: refused as u64, in_flight: in_flight as u32 })

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use tokenlag_analysis::run::steps::Stream;
-use tokenlag_analysis::stats::{mean, median, nearest_rank, sorted};
+use tokenlag_analysis::stats::{mean, median, nearest_rank, percentile, sorted};
 use tokenlag_core::time::{Nanos, from_s, to_s};
 
 /// A stream is on an engine if this share of its chunks lie within a tolerance of that engine's.
@@ -83,7 +83,7 @@ impl Grouping {
     /// Puts the streams of one load on at most `most` engines.
     pub fn of(streams: &[&Stream], most: usize) -> Self {
         let pace_s = |stream: &&Stream| Some(median(stream.gaps_s())? / stream.tokens_per_step()?);
-        let step_s = nearest_rank(&sorted(streams.iter().filter_map(pace_s).collect()), 0.1).unwrap_or(1.0);
+        let step_s = percentile(streams.iter().filter_map(pace_s), 0.1).unwrap_or(1.0);
         let (times, [tightest, loosest]) = TOLERANCE;
         let usual = median(Self::within(streams, most, step_s, loosest).distances).unwrap_or(loosest);
         Self::within(streams, most, step_s, (times * usual).clamp(tightest, loosest))

@@ -8,7 +8,7 @@ use tokenlag_analysis::run::metric::Metric;
 use tokenlag_analysis::run::sample::{Sample, column};
 use tokenlag_analysis::run::window::Window;
 use tokenlag_analysis::stats::{
-    Distribution, Interval, PERCENTILES, count_up_to, mean, nearest_rank, sorted, t_critical, variance,
+    Distribution, Interval, PERCENTILES, count_up_to, mean, percentile, sorted, t_critical, variance,
 };
 use tokenlag_core::record::Record;
 use tokenlag_core::spec::settings::Load;
@@ -41,8 +41,8 @@ pub struct Simulation {
     cached: [f64; 2],
     /// With the lengths of its prompt, its reply and what was meant to be cached.
     requests: Vec<(Sample, [u32; 3])>,
-    /// The requests in flight when each was due, itself included.
-    in_flight: Vec<f64>,
+    /// When each was sent, and when each ended, those of a steady load's start included.
+    flights_s: [Vec<f64>; 2],
     /// Whether it is a sample of a long run, and so subject to chance.
     is_steady: bool,
 }
@@ -62,17 +62,15 @@ impl Simulation {
             }
         }
         self.is_steady = is_steady;
-        self.requests.sort_by(|a, b| a.0.due_s.total_cmp(&b.0.due_s));
-        let [sent, ended] = [0, 1].map(|end| sorted(column(self.samples(), |sample| Some(sample.flight_s()?[end]))));
+        // Samples are large, so this sorts only their keys. The bits of a positive number keep its order.
+        self.requests.sort_by_cached_key(|(sample, _)| sample.due_s.to_bits());
+        self.flights_s = [0, 1].map(|end| column(self.samples(), |sample| Some(sample.flight_s()?[end])));
         if is_steady {
             // Conversations go on after the last has begun, but under less and less load.
             let last = self.requests.iter().rposition(|(sample, _)| sample.turn == 0).map_or(0, |place| place + 1);
             self.requests.truncate(last);
             self.requests.drain(..(last as f64 * WARMUP_SHARE) as usize);
         }
-        let count = |times: &[f64], at_s: f64| count_up_to(times, at_s + 1e-6) as f64;
-        self.in_flight =
-            sorted(column(self.samples(), |sample| Some(count(&sent, sample.due_s) - count(&ended, sample.due_s))));
     }
 
     /// Of the same run, as chance might have it go. Only its figures are of use.
@@ -93,8 +91,11 @@ impl Simulation {
         Backlog::proves_overload(&self.samples().copied().collect::<Vec<_>>())
     }
 
+    /// A percentile of the requests in flight when each was due, itself included.
     pub fn in_flight_at(&self, share: f64) -> f64 {
-        nearest_rank(&self.in_flight, share).unwrap_or(0.0)
+        let [sent, ended] = self.flights_s.clone().map(sorted);
+        let count = |times: &[f64], sample: &Sample| count_up_to(times, sample.due_s + 1e-6) as f64;
+        percentile(self.samples().map(|sample| count(&sent, sample) - count(&ended, sample)), share).unwrap_or(0.0)
     }
 
     pub fn mean_tokens(&self) -> [f64; 3] {
@@ -125,10 +126,10 @@ impl Simulation {
     }
 
     pub fn extent(&self, replicas: u32) -> LoadExtent {
-        let prompts = sorted(self.requests.iter().map(|(_, [input, ..])| f64::from(*input)).collect());
+        let prompts = || self.requests.iter().map(|(_, [input, ..])| f64::from(*input));
         let in_flight = self.in_flight_at(0.99) / f64::from(replicas);
         let [input, output, _] = self.mean_tokens();
-        let prompt_tokens = [0.5, 0.99].map(|share| nearest_rank(&prompts, share).unwrap_or(0.0)).into();
+        let prompt_tokens = [0.5, 0.99].map(|share| percentile(prompts(), share).unwrap_or(0.0)).into();
         LoadExtent { prompt_tokens, in_flight, context_tokens: in_flight * (input + output / 2.0) }
     }
 
@@ -157,10 +158,10 @@ impl Simulation {
     pub fn figures_ms(&self, slo: &Slo, bounds: &ModelBounds, Bias(bias): Bias) -> Option<Vec<f64>> {
         let figure = |objective: Objective| {
             let values: Vec<f64> = self.samples().map(|sample| judged_ms(sample, objective.metric)).collect();
-            let percentile = |values: &[f64]| nearest_rank(&sorted(values.to_vec()), objective.share());
-            let chance = if self.is_steady { chance(parts(&values).map(percentile), bounds) } else { 0.0 };
+            let of = |values: &[f64]| percentile(values.to_vec(), objective.share());
+            let chance = if self.is_steady && bias != 0.0 { chance(parts(&values).map(of), bounds) } else { 0.0 };
             // The speed's error is in the simulation already, and all are seldom at their worst together.
-            Some(percentile(&values)? * (bias * chance.hypot(bounds.error_in(objective) / 2.0)).exp())
+            Some(of(&values)? * (bias * chance.hypot(bounds.error_in(objective) / 2.0)).exp())
         };
         slo.objectives().map(figure).collect()
     }
@@ -182,15 +183,14 @@ pub fn worst_ratio(figures_ms: &[f64], factors: &[f64], slo: &Slo) -> f64 {
 }
 
 fn percentiles(values: &[f64]) -> [Option<f64>; 4] {
-    let sorted = sorted(values.to_vec());
-    PERCENTILES.map(|(_, share)| nearest_rank(&sorted, share))
+    PERCENTILES.map(|(_, share)| percentile(values.to_vec(), share))
 }
 
 /// The figures on both sides of P99, if it is on a cliff.
 fn cliff(values: &[f64]) -> Option<[f64; 2]> {
-    let ((shares, ratio), sorted) = (CLIFF, sorted(values.to_vec()));
-    Some([nearest_rank(&sorted, shares[0])?, nearest_rank(&sorted, shares[1])?])
-        .filter(|[low, high]| *high > ratio * low)
+    let (shares, ratio) = CLIFF;
+    let [low, high] = shares.map(|share| percentile(values.to_vec(), share));
+    Some([low?, high?]).filter(|[low, high]| *high > ratio * low)
 }
 
 fn parts(values: &[f64]) -> impl Iterator<Item = &[f64]> {

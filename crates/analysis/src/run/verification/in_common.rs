@@ -8,7 +8,7 @@ use tokenlag_core::record::manifest::Manifest;
 
 use crate::run::server_side::by_source;
 use crate::run::tally::{Inspected, Tally};
-use crate::stats::{Occupancy, chance_of_excess, nearest_rank, sorted};
+use crate::stats::{Occupancy, chance_of_excess, percentile};
 
 const ALPHA: f64 = 0.01;
 /// The least share of the bad replies that must have it. A healthy model's own mistakes are among them.
@@ -80,7 +80,7 @@ pub fn find(
         Circumstance::Class(name) => class(own) == Some(name),
     };
     let limit = |count: &dyn Fn(&Inspected) -> u32| {
-        nearest_rank(&sorted(bad.iter().map(|own| count(own).into()).collect()), BELOW_LIMIT).unwrap_or(0.0) as u32
+        percentile(bad.iter().map(|own| count(own).into()), BELOW_LIMIT).unwrap_or(0.0) as u32
     };
     let plain = [Circumstance::CacheHit, Circumstance::Preemption, Circumstance::Cancellation, Circumstance::LaterTurn];
     let limits = [Circumstance::InFlight(limit(in_flight)), Circumstance::PromptTokens(limit(&|own| own.input_tokens))];
