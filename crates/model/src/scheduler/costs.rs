@@ -93,7 +93,8 @@ impl Curve {
         if points.len() < 2 {
             return Piece { from: points.first().map_or([0.0; 2], |point| *point), slope: 0.0, until: f64::INFINITY };
         }
-        let right = points.partition_point(|[from, _]| *from < x).clamp(1, points.len() - 1);
+        // There are too few points for a binary search to pay.
+        let right = 1 + points[1..points.len() - 1].iter().take_while(|[from, _]| *from < x).count();
         let ([x0, y0], [x1, y1]) = (points[right - 1], points[right]);
         Piece { from: [x0, y0], slope: (y1 - y0) / (x1 - x0), until: if x1 < x { f64::INFINITY } else { x1 } }
     }
