@@ -63,6 +63,13 @@ impl Feeder {
         }
     }
 
+    /// For a caller that asks after every request.
+    pub fn fill_if_low(&mut self) {
+        if [&self.shared.warmup, &self.shared.measured].iter().any(|queue| queue.is_below(JOBS_AHEAD / 2)) {
+            self.fill();
+        }
+    }
+
     pub fn follow_up(&self) {
         while let Some(FollowUp { planned, turn, reply, target, due, inbox }) = self.shared.follow_ups.pop() {
             let next = self.config.composer.later_turn(&planned, turn, &reply, &self.config.servers[target]);

@@ -39,7 +39,7 @@ impl<W: Wire> InlineRun<W> {
     pub fn advance(&mut self, latest: Nanos) -> io::Result<()> {
         while !self.is_over && self.worker.wire.now() < latest && self.control.0.finished.is_empty() {
             self.feeder.follow_up();
-            self.feeder.fill();
+            self.feeder.fill_if_low();
             self.is_over = !self.worker.step(latest)?;
         }
         Ok(())

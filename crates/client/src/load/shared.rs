@@ -65,6 +65,11 @@ impl JobQueue {
         (self.jobs.len(), self.bytes.load(Relaxed))
     }
 
+    /// Whether it holds under `jobs`, and its phase has more.
+    pub fn is_below(&self, jobs: usize) -> bool {
+        !self.exhausted.load(Relaxed) && self.jobs.len() < jobs
+    }
+
     pub fn mark_exhausted(&self) {
         self.exhausted.store(true, Release);
     }
@@ -97,7 +102,7 @@ pub enum Next {
 pub struct Shared {
     pub warmup: JobQueue,
     pub measured: JobQueue,
-    pub finished: SegQueue<Finished>,
+    pub finished: SegQueue<Box<Finished>>,
     pub follow_ups: SegQueue<FollowUp>,
     pub feeder: OnceLock<Thread>,
     /// The thread that takes finished requests.
@@ -155,7 +160,7 @@ impl Shared {
         }
     }
 
-    pub fn finish(&self, request: Finished) {
+    pub fn finish(&self, request: Box<Finished>) {
         self.finished.push(request);
         if self.finished.len() >= WAKE_BATCH {
             self.wake_caller();
@@ -198,7 +203,7 @@ pub struct Control(pub(super) Arc<Shared>);
 
 impl Control {
     /// The next request to have ended, warm-up included.
-    pub fn next_finished(&self) -> Option<Finished> {
+    pub fn next_finished(&self) -> Option<Box<Finished>> {
         self.0.finished.pop()
     }
 

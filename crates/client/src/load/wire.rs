@@ -11,7 +11,8 @@ use crate::transport::{Answer, Call, Driver};
 
 /// A request's record so far, what it was charged, and when it is to be dropped.
 pub struct InFlight {
-    pub request: Finished,
+    /// Boxed, since it is large and changes hands many times.
+    pub request: Box<Finished>,
     pub charge: Charge,
     pub cancel: Option<CancelPoint>,
 }

@@ -157,7 +157,7 @@ impl<W: Wire> Worker<W> {
         let Job { planned, target, request, asked } = job;
         let deadline = now.min(self.shared.schedule_end().unwrap_or(now)) + self.timeout;
         let timeline = Timeline { origin: self.origin, due, send_lag, end: now, ..Timeline::default() };
-        let mut finished = Finished {
+        let mut finished = Box::new(Finished {
             planned,
             asked_output_tokens: asked.output_tokens(),
             target: target as u16,
@@ -166,7 +166,7 @@ impl<W: Wire> Worker<W> {
             seen: Observed::default(),
             has_next_turn: false,
             dropped: false,
-        };
+        });
         if deadline <= now {
             let outcome =
                 if now - deadline < self.wire.longest_pause() { Outcome::Cancelled } else { Outcome::Timeout };
@@ -199,7 +199,7 @@ impl<W: Wire> Worker<W> {
         }
     }
 
-    fn complete(&mut self, request: Finished, answer: Answer) {
+    fn complete(&mut self, mut request: Box<Finished>, answer: Answer) {
         let Answer { connect, sent, end, seen, out_of_sockets, .. } = answer;
         if out_of_sockets {
             self.health.ran_out_of_sockets = true;
@@ -208,18 +208,20 @@ impl<W: Wire> Worker<W> {
         // An open loop keeps its schedule, as its users would.
         let backoff = if self.shared.is_closed { self.backoff.after(&seen, end) } else { 0 };
         self.shared.in_flight.fetch_sub(1, Relaxed);
-        let timeline = Timeline { connect, sent, end, backoff, ..request.timeline };
+        request.timeline = Timeline { connect, sent, end, backoff, ..request.timeline };
+        request.seen = seen;
         let free_at = (end + backoff).min(self.shared.time_up().unwrap_or(Nanos::MAX));
-        self.end(Finished { timeline, seen, ..request }, free_at);
+        self.end(request, free_at);
     }
 
     /// Hands over a finished request, and frees its slot at `free_at` or later unless its session goes on.
-    fn end(&mut self, request: Finished, free_at: Nanos) {
+    fn end(&mut self, mut request: Box<Finished>, free_at: Nanos) {
         let over_at = self.sessions.end_turn(&request, self.shared.time_up(), self.stopped);
         if let Some(over_at) = over_at {
             self.free_slot(over_at.max(free_at));
         }
-        self.shared.finish(Finished { has_next_turn: over_at.is_none(), ..request });
+        request.has_next_turn = over_at.is_none();
+        self.shared.finish(request);
     }
 }
 
