@@ -2,7 +2,7 @@
 
 use foldhash::fast::RandomState;
 use itertools::Itertools;
-use lru::LruCache;
+use schnellru::{LruMap, UnlimitedCompact};
 
 use super::{Job, SharedPrefix};
 
@@ -18,10 +18,9 @@ pub struct Block {
     pub reply_tokens: u32,
 }
 
-#[derive(Clone)]
 pub struct PrefixCache {
     /// The tokens that are held under each key.
-    blocks: LruCache<u64, u32, RandomState>,
+    blocks: LruMap<u64, u32, UnlimitedCompact, RandomState>,
     held: u64,
     capacity: u64,
     block_size: u32,
@@ -30,7 +29,7 @@ pub struct PrefixCache {
 impl PrefixCache {
     pub fn new(tokens: u64) -> Self {
         Self {
-            blocks: LruCache::unbounded_with_hasher(RandomState::default()),
+            blocks: LruMap::with_hasher(UnlimitedCompact, RandomState::default()),
             held: 0,
             capacity: tokens,
             block_size: 1,
@@ -40,6 +39,11 @@ impl PrefixCache {
     /// Makes hits whole multiples of `block_size` tokens.
     pub fn in_blocks_of(self, block_size: u32) -> Self {
         Self { block_size, ..self }
+    }
+
+    /// An empty one of the same size.
+    pub fn another(&self) -> Self {
+        Self::new(self.capacity).in_blocks_of(self.block_size)
     }
 
     /// How many tokens it has from the start of `prompt`.
@@ -69,10 +73,11 @@ impl PrefixCache {
         for block in prompt.iter().rev() {
             let tokens = block.tokens.saturating_add(block.reply_tokens);
             self.held += u64::from(tokens);
-            self.held -= self.blocks.put(block.key, tokens).map_or(0, u64::from);
+            self.held -=
+                self.blocks.get_or_insert(block.key, || 0).map_or(0, |held| std::mem::replace(held, tokens).into());
         }
         while self.held > self.capacity {
-            self.held -= self.blocks.pop_lru().map_or(self.held, |(_, tokens)| tokens.into());
+            self.held -= self.blocks.pop_oldest().map_or(self.held, |(_, tokens)| tokens.into());
         }
         job
     }

@@ -18,14 +18,14 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    /// There must be an engine. Each of its `ranks` is a replica, and gets a copy of `cache`.
+    /// There must be an engine. Each of its `ranks` is a replica, and gets a cache like `cache`.
     pub fn new(
         engines: Vec<Box<dyn Model + Send>>,
         ranks: u32,
         cache: &PrefixCache,
         policy: Box<dyn Policy + Send>,
     ) -> Self {
-        let replica = |_| ReplicaState { cache: cache.clone(), in_flight: 0 };
+        let replica = |_| ReplicaState { cache: cache.another(), in_flight: 0 };
         let replicas = (0..engines.len() * ranks as usize).map(replica).collect();
         Self { engines, ranks: ranks as usize, replicas, policy, events: BTreeSet::new() }
     }
