@@ -48,6 +48,7 @@ impl<'a> Setup<'a> {
             extra_body: resolved.spec.target.extra_body.clone(),
             salts_rows: resolved.salts_rows,
             session_header: settings.session_header.clone(),
+            lengths_only: false,
         };
         Ok(Self { engine, resolved, composer, tokenizer, tokens_per_word })
     }

@@ -36,6 +36,8 @@ pub struct Composer {
     pub salts_rows: bool,
     /// The header that names each request's session, if there is to be one.
     pub session_header: Option<String>,
+    /// Later turns get no text, since they go to a model of a server.
+    pub lengths_only: bool,
 }
 
 /// What a conversation's next turn needs of the one before, with the counts that the server gave.
@@ -175,6 +177,9 @@ impl Composer {
         let margin = server.calibration.template_tokens as u32 + unknown_tokens + 4 + reply_tokens / 8;
         if let Some(clipped) = next.clipped(margin) {
             return Planned { input_tokens: clipped.input_tokens.saturating_sub(unknown_tokens).max(1), ..clipped };
+        }
+        if self.lengths_only {
+            return next;
         }
         let words = (f64::from(later.input_tokens) / server.calibration.tokens_per_word).round() as usize;
         let message = text.clone().unwrap_or_else(|| self.vocabulary.prompt(self.salt, &next, words));

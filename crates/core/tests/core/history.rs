@@ -23,6 +23,7 @@ fn second_turn(api: Api, events: &[Value], message: Option<&str>) -> (Planned, V
         extra_body,
         salts_rows: false,
         session_header,
+        lengths_only: false,
     };
     let later_turns = [LaterTurn::appended(1, 0.0, message.map(str::to_owned), [20, 5])].into();
     let first = Planned { input_tokens: 50, output_tokens: 5, most_turns: 2, later_turns, ..Planned::default() };

@@ -29,19 +29,25 @@ const START: Nanos = 1_799_020_800 * SECOND;
 pub struct Simulated {
     clock: AtomicI64,
     servers: Vec<SimulatedServer>,
-    longest_wait: Nanos,
+    /// Whether it serves one run, which nothing stops early.
+    is_for_prediction: bool,
     /// The Unix time at which the clock starts.
     pub start: Nanos,
 }
 
 impl Simulated {
     pub fn new(servers: impl IntoIterator<Item = SimulatedServer>) -> Self {
-        Self { clock: AtomicI64::new(0), servers: servers.into_iter().collect(), longest_wait: MAX_WAIT, start: START }
+        Self {
+            clock: AtomicI64::new(0),
+            servers: servers.into_iter().collect(),
+            is_for_prediction: false,
+            start: START,
+        }
     }
 
     /// One server, whose URL is `sim`, that wakes the run loop only when a request ends, so idle time costs nothing.
     pub(crate) fn for_prediction(fleet: Fleet) -> Self {
-        Self { longest_wait: Nanos::MAX / 2, ..Self::new([SimulatedServer::of_fleet("sim", fleet)]) }
+        Self { is_for_prediction: true, ..Self::new([SimulatedServer::of_fleet("sim", fleet)]) }
     }
 
     /// Between segments, puts `fleet` in place of the first server.
@@ -79,7 +85,7 @@ impl Backend for Simulated {
     fn locate(&self, targets: &Targets, _: &mut Secrets) -> Result<Box<dyn Link + '_>> {
         let mut link = SimulatedLink {
             clock: &self.clock,
-            longest_wait: self.longest_wait,
+            is_for_prediction: self.is_for_prediction,
             servers: Vec::new(),
             known: Vec::new(),
             run: None,
@@ -102,7 +108,7 @@ impl Backend for Simulated {
 
 struct SimulatedLink<'a> {
     clock: &'a AtomicI64,
-    longest_wait: Nanos,
+    is_for_prediction: bool,
     servers: Vec<&'a SimulatedServer>,
     known: Vec<KnownServer>,
     run: Option<InlineRun<SimulatedWire<'a>>>,
@@ -123,19 +129,20 @@ impl Link for SimulatedLink<'_> {
         Ok(())
     }
 
-    fn start(&mut self, config: RunConfig) -> io::Result<Control> {
+    fn start(&mut self, mut config: RunConfig) -> io::Result<Control> {
+        config.composer.lengths_only = self.is_for_prediction;
         let salt = config.composer.salt;
         // A model needs only a request's lengths, so no body is built.
         let encoder: Encoder = Box::new(|_, planned| {
             let cap = Some(planned.output_tokens);
             (Vec::new(), RequestSize { input_tokens: planned.input_tokens, cap, choices: 1, results: 0 })
         });
-        let wire = SimulatedWire::new(self.clock, self.servers.clone(), salt);
+        let wire = SimulatedWire::new(self.clock, self.servers.clone(), salt, self.is_for_prediction);
         Ok(self.run.insert(InlineRun::start(config, encoder, wire)).control())
     }
 
     fn wait(&mut self) -> io::Result<()> {
-        let latest = self.clock.load(Relaxed) + self.longest_wait;
+        let latest = self.clock.load(Relaxed) + if self.is_for_prediction { Nanos::MAX / 2 } else { MAX_WAIT };
         self.run.as_mut().map_or(Ok(()), |run| run.advance(latest))
     }
 

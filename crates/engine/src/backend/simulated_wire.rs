@@ -40,10 +40,12 @@ pub struct SimulatedWire<'a> {
     completed: Vec<usize>,
     jobs: u64,
     salt: u64,
+    /// Whether a prompt may be looked for again. Until one may, storing them would only take time.
+    may_recur: bool,
 }
 
 impl<'a> SimulatedWire<'a> {
-    pub fn new(clock: &'a AtomicI64, servers: Vec<&'a SimulatedServer>, salt: u64) -> Self {
+    pub fn new(clock: &'a AtomicI64, servers: Vec<&'a SimulatedServer>, salt: u64, is_only_run: bool) -> Self {
         Self {
             clock,
             servers,
@@ -53,6 +55,7 @@ impl<'a> SimulatedWire<'a> {
             completed: Vec::new(),
             jobs: 0,
             salt,
+            may_recur: !is_only_run,
         }
     }
 
@@ -157,7 +160,9 @@ impl Wire for SimulatedWire<'_> {
         let outage_starts = server.outages.iter().map(|outage| outage.start);
         let cut_at = outage_starts.filter(|&start| start > now).fold(call.deadline, Nanos::min);
         let (mut fleet, session) = (self.fleet(call.route), hash((self.salt, planned.phase as u8, planned.index)));
-        let job = fleet.route(job, Incoming { prompt: &self.blocks(planned), session });
+        self.may_recur |= !planned.shared.is_empty() || !planned.later_turns.is_empty();
+        let prompt = if self.may_recur { self.blocks(planned) } else { Vec::new() };
+        let job = fleet.route(job, Incoming { prompt: &prompt, session });
         fleet.submit(job, now);
         self.cuts.insert((cut_at, key));
         self.open.insert(OpenRequest {

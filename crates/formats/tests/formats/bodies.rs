@@ -21,8 +21,16 @@ fn read(log: &str) -> Trace {
 
 fn as_chat(planned: &Planned) -> Value {
     let (vocabulary, image_format, extra_body, session_header) = Default::default();
-    let composer =
-        Composer { vocabulary, salt: 1, stream: true, image_format, extra_body, salts_rows: false, session_header };
+    let composer = Composer {
+        vocabulary,
+        salt: 1,
+        stream: true,
+        image_format,
+        extra_body,
+        salts_rows: false,
+        session_header,
+        lengths_only: false,
+    };
     composer.body(planned, &Server::named(String::new(), Api::Chat, "m".to_owned()), "m")
 }
 
