@@ -170,7 +170,8 @@ pub fn think_time(text: &str) -> Result<ThinkTime, String> {
 
 pub fn think_time_text(ThinkTime { think_s: [least, most], long_pause }: &ThinkTime) -> String {
     let long = long_pause.map(|LongPause { percent, seconds }| format!(",{percent}%:{seconds}s"));
-    format!("{least}s..{most}s{}", long.unwrap_or_default())
+    let usual = if least == most { format!("{least}s") } else { format!("{least}s..{most}s") };
+    usual + &long.unwrap_or_default()
 }
 
 /// Seconds from and to. Either may be left out, and a time alone is the end.
