@@ -32,6 +32,7 @@ const MAX_STEPS: usize = 200;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Detail {
     Whole,
+    NoAdvice,
     /// Each combination of `--set`, and nothing more of the best.
     OnlyCandidates,
 }
@@ -41,6 +42,12 @@ impl Engine<'_> {
     pub fn predict(self, model: &ServerModel, spec: &RunSpec) -> Result<Prediction> {
         spec.expect_consistent(Command::Predict)?;
         self.predict_unchecked(model, spec, Detail::Whole)
+    }
+
+    /// In about half the time, where there is an SLO.
+    pub fn predict_without_advice(self, model: &ServerModel, spec: &RunSpec) -> Result<Prediction> {
+        spec.expect_consistent(Command::Predict)?;
+        self.predict_unchecked(model, spec, Detail::NoAdvice)
     }
 
     /// It passes over the keys that a prediction has no use for.
@@ -115,7 +122,8 @@ impl Engine<'_> {
             return Ok(summaries::prediction(prediction));
         }
         let has_end = spec.load.requests.is_some() || spec.load.duration_s.is_some();
-        let changes = slo.filter(|_| changed.len() <= 1).map(|_| Changes::of(model, bounds.fitted));
+        let changes =
+            slo.filter(|_| detail == Detail::Whole && changed.len() <= 1).map(|_| Changes::of(model, bounds.fitted));
         let runs = SimulatedRuns::new(&resolved, self.observer);
         let mut predictor = Predictor { forecaster: Forecaster::new(&runs), has_end, is_own_workload, fleet };
         // A trace is a load of its own, unless its highest speed is asked for.

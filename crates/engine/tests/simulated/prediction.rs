@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use tokenlag_analysis::run::metric::Metric;
 use tokenlag_analysis::run::verdict::Verdict;
+use tokenlag_engine::RunSpec;
 use tokenlag_engine::backend::Simulated;
 use tokenlag_model::model::ServerModel;
 use tokenlag_model::prediction::Prediction;
@@ -16,10 +17,12 @@ use crate::harness::*;
 pub static MODEL: LazyLock<ServerModel> = LazyLock::new(|| probed(&alone(&gpu(|_| {})), MIXED).0);
 const SLO: &str = "slo=ttft=600ms,tpot=30ms";
 
+pub fn question(keys: &str) -> RunSpec {
+    RunSpec { target: Default::default(), ..spec(keys) }
+}
+
 pub fn predict(model: &ServerModel, keys: &str) -> Prediction {
-    let mut question = spec(keys);
-    question.target.urls.clear();
-    engine(&Simulated::new([])).predict(model, &question).unwrap()
+    engine(&Simulated::new([])).predict_without_advice(model, &question(keys)).unwrap()
 }
 
 /// Holds P50 and P99 of TTFT and TPOT to their ranges, and to within `share` of a run of the same requests.

@@ -6,11 +6,11 @@ use tempfile::TempDir;
 use tokenlag_analysis::run::verdict::Verdict;
 use tokenlag_analysis::studies::compare::ranking::Ranking;
 use tokenlag_analysis::studies::series::SeriesManifest;
-use tokenlag_engine::RunSpec;
 use tokenlag_engine::backend::Simulated;
 use tokenlag_engine::store::Destination;
 
 use crate::harness::{engine, spec};
+use crate::prediction::question;
 use crate::served::batching;
 
 /// A batch of 8 then takes about ten requests a second.
@@ -48,7 +48,7 @@ impl Results {
 
 fn rank(sides: &[PathBuf], keys: &str) -> Ranking {
     let sides: Vec<&[PathBuf]> = sides.chunks(1).collect();
-    let spec = RunSpec { target: Default::default(), ..spec(keys) };
+    let spec = question(keys);
     engine(&Simulated::at(batching(1, 1.0))).compare(&sides, &spec).unwrap().rankings.remove(0)
 }
 
@@ -182,8 +182,7 @@ fn ranks_follow_the_figures_and_at_least_is_no_more_than_was_shown() {
 
     let [few, enough] =
         ["rate=4,5 requests=20", "rate=4 duration=1m"].map(|keys| results.measure("sweep", 32, keys.len(), keys));
-    let both = engine(&Simulated::at(batching(1, 1.0)))
-        .compare(&[&[few, enough], &sides[..1]], &RunSpec { target: Default::default(), ..spec(SLO) });
+    let both = engine(&Simulated::at(batching(1, 1.0))).compare(&[&[few, enough], &sides[..1]], &question(SLO));
     let carried = both.unwrap().rankings[0].sides[1].carried;
     assert_eq!((carried.estimate, carried.is_at_least), (Some(4.0), true), "the rate of 5 is undecided");
 }

@@ -1,12 +1,13 @@
 //! `predict --set` and its advice, against simulated servers that have those settings.
 
+use tokenlag_engine::backend::Simulated;
 use tokenlag_model::prediction::{Cause, Caution, Extrapolation};
 use tokenlag_model::scheduler::{Costs, Curve, Profile, Scheduler};
 use tokenlag_model::settings::Setting;
 
 use crate::fit::{MIXED, alone, gpu, probed};
-use crate::harness::{engine, spec};
-use crate::prediction::{MODEL, expect_like, predict};
+use crate::harness::engine;
+use crate::prediction::{MODEL, expect_like, predict, question};
 
 #[test]
 fn each_setting_is_predicted_lower_and_higher() {
@@ -62,9 +63,10 @@ fn lists_give_each_combination_and_the_rest_is_for_the_best() {
 fn the_change_that_helps_most_is_named_with_its_gain_or_none_is() {
     let slo = "slo=ttft=600ms,tpot=60ms";
     let capacity = |set: &str| predict(&MODEL, &format!("{slo} set={set}")).capacity.unwrap().estimate.unwrap();
+    let advice = |keys: &str| engine(&Simulated::new([])).predict(&MODEL, &question(keys)).unwrap().advice.unwrap();
     let truth = capacity("max-num-seqs=16") / capacity("max-num-seqs=4");
     for load in ["", "rate=20"] {
-        let advice = predict(&MODEL, &format!("{slo} set=max-num-seqs=4 {load}")).advice.unwrap();
+        let advice = advice(&format!("{slo} set=max-num-seqs=4 {load}"));
         let change = advice.change.unwrap();
         assert_eq!(
             (advice.bottleneck.unwrap().cause, change.flag.as_deref()),
@@ -72,7 +74,7 @@ fn the_change_that_helps_most_is_named_with_its_gain_or_none_is() {
         );
         assert!((change.gain.unwrap().estimate / truth - 1.0).abs() < 0.03, "{change:?} {truth}");
     }
-    let advised = |keys: &str| predict(&MODEL, keys).advice.unwrap().change.map(|own| (own.setting, own.value));
+    let advised = |keys: &str| advice(keys).change.map(|own| (own.setting, own.value));
     assert_eq!(advised(&format!("{slo} set=kv-cache-tokens=6000")), Some((Setting::KvCacheTokens, 12_000)));
     assert_eq!(advised("slo=max-gap=25ms,ttft=2s output-tokens=20"), Some((Setting::MaxNumBatchedTokens, 256)));
     assert_eq!(advised("slo=tpot=12ms,ttft=100ms input-tokens=50 output-tokens=200"), None);
@@ -86,9 +88,7 @@ fn what_the_model_cannot_speak_for_is_refused_with_the_way_to_measure_it() {
         ("set=max-num-seqs=0", "from 1 to"),
         ("set=max-num-seqs=1,2", "give --slo"),
     ] {
-        let mut question = spec(keys);
-        question.target.urls.clear();
-        let error = engine(&alone(&gpu(|_| {}))).predict(&MODEL, &question).unwrap_err().to_string();
+        let error = engine(&alone(&gpu(|_| {}))).predict(&MODEL, &question(keys)).unwrap_err().to_string();
         assert!(error.contains(words), "{error}");
     }
 }

@@ -44,7 +44,7 @@ pub fn execute(output: &OutputSpec) -> Result<Exit> {
     slo.set(SloMetric::Tpot, 40.0);
     let capacity = engine.predict(&fitted.result.model, &question)?;
     question.load.rates = vec![FLEET_RATE];
-    let fleet = engine.predict(&fitted.result.model, &question)?;
+    let fleet = engine.predict_without_advice(&fitted.result.model, &question)?;
     (question.load.rates, question.load.requests) = (RATES.into(), Some(REQUESTS));
     let predicted = engine.predict(&fitted.result.model, &question)?;
     let sweep = engine.sweep(&on_server(&question), out.into())?;

@@ -34,7 +34,8 @@ impl Engine<'_> {
             spec.workload.prefix_tokens.get_or_insert(0);
             spec.workload.turns.get_or_insert(1);
             spec.judging.slo = slo.cloned();
-            let prediction = self.predict(model, &spec).and_then(|own| Ok((predicted(model, &own, workload)?, own)));
+            let prediction =
+                self.predict_without_advice(model, &spec).and_then(|own| Ok((predicted(model, &own, workload)?, own)));
             predictions.push(prediction.with_context(|| format!("cannot predict for {}", side.facts.name))?);
         }
         for (_, prediction) in &predictions {
