@@ -6,7 +6,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use tokenlag_analysis::stats::{nearest_rank, sorted};
 use tokenlag_core::time::{Nanos, from_s, to_ms};
-use tokenlag_model::scheduler::{Batching, Costs, Curve, Job, Mixing, Model, Profile, Token};
+use tokenlag_model::scheduler::{Batching, Costs, Curve, Job, Mixing, Model, Profile, Reporting, Token};
 
 use crate::fit::gpu;
 use crate::oddities::{Pair, delayed, shared, stalling};
@@ -122,8 +122,12 @@ impl Server {
     }
 
     pub fn model(&self, seed: u64) -> Box<dyn Model + Send> {
-        let engine =
-            || Batching::new(Profile { costs: self.profile.costs.times(self.slowness), ..self.profile.clone() });
+        self.reporting(seed, Reporting::EveryToken)
+    }
+
+    fn reporting(&self, seed: u64, reporting: Reporting) -> Box<dyn Model + Send> {
+        let profile = Profile { costs: self.profile.costs.times(self.slowness), ..self.profile.clone() };
+        let engine = || Batching::reporting(profile.clone(), reporting);
         let (mut random, step_s) = (ChaCha8Rng::seed_from_u64(seed), STEP_S * self.slowness);
         let steps = move |count: f64| from_s(count * step_s);
         match self.oddity {
@@ -152,7 +156,10 @@ impl Server {
 
     /// Of TTFT and TPOT, under Poisson arrivals.
     fn p99s_ms(&self, rate: f64, requests: usize) -> [f64; 2] {
-        let (mut random, mut model) = (ChaCha8Rng::seed_from_u64(u64::MAX), self.model(u64::MAX));
+        // The ends of replies are quicker to simulate, but a stall follows each step that gives a token.
+        let stalls = matches!(self.oddity, Some(Oddity::Jitter | Oddity::RareStalls));
+        let mut model = self.reporting(u64::MAX, if stalls { Reporting::EveryToken } else { Reporting::FirstAndLast });
+        let mut random = ChaCha8Rng::seed_from_u64(u64::MAX);
         let mut jobs: Vec<(Nanos, u32)> = Vec::new();
         let (mut ttfts, mut tpots, mut next) = (vec![0.0; requests], Vec::new(), 0);
         while tpots.len() < requests {

@@ -54,7 +54,7 @@ fn starts_that_crash_or_hang_are_recorded_and_no_process_or_secret_is_left() {
 
 #[test]
 fn no_signal_leaves_a_process_and_the_same_command_resumes() {
-    for (signal, status) in [("INT", Some(130)), ("TERM", Some(143)), ("HUP", Some(129)), ("KILL", None)] {
+    let check = |(signal, status): (&str, Option<i32>)| {
         let address = free_address();
         let running = tune(address, "", "crash,hang").spawn();
         running.wait_for_lines("pids", 4);
@@ -72,7 +72,10 @@ fn no_signal_leaves_a_process_and_the_same_command_resumes() {
             tune_in(ran.then(format!("tune {address} {QUICK} --wait 1s")), address, "crash,hang").run().exits(1);
         assert_eq!((resumed.text("pids").lines().count(), alive(&resumed.text("pids"))), (6, Vec::new()));
         tune_in(ran.then(format!("tune {address} {QUICK}")), address, "crash").run().refuses(&["another command"]);
-    }
+    };
+    // Each mostly waits for processes to end, so they go together.
+    let signals = [("INT", Some(130)), ("TERM", Some(143)), ("HUP", Some(129)), ("KILL", None)];
+    std::thread::scope(|scope| signals.map(|own| drop(scope.spawn(move || check(own)))));
 }
 
 #[test]
