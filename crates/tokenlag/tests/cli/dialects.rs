@@ -9,7 +9,7 @@ use crate::mock::{DONE, Mock, Request, Setup};
 
 /// Two tokens for each space-separated word: the word's first letter, and the rest.
 const TOKENIZER: &str = r#"{"version": "1.0", "model": {"type": "WordLevel", "vocab": {"?": 0}, "unk_token": "?"},
-    "pre_tokenizer": {"type": "Split", "pattern": {"Regex": "\\b\\w|\\w+|[.,]"}, "behavior": "Removed", "invert": true}}"#;
+    "pre_tokenizer": {"type": "Split", "pattern": {"Regex": "\\b\\w|\\w+|[.,:?]"}, "behavior": "Removed", "invert": true}}"#;
 
 fn has(request: &Request, key: &str) -> bool {
     request.body.to_string().contains(&format!("\"{key}\""))
@@ -219,7 +219,7 @@ fn a_tokenizer_from_a_file_a_folder_or_the_hub_counts_what_the_server_does_not()
         command.env("HF_ENDPOINT", &format!("http://{}", hub.url)).run()
     };
     // Its words take two tokens, so prose can't always end on the very one.
-    let line = format!("run {} --out out -n 40 -i 100 --seed 1 --tokenizer t", mock.url);
+    let line = format!("run {} --out out -n 40 -i 100 --salt 1 --tokenizer t", mock.url);
     let prose = tokenlag(line).file("t/tokenizer.json", TOKENIZER).run().with_any_status().records();
     let lengths = Vec::from_iter(prose.iter().map(|record| number(&record["input_tokens"])));
     assert!(lengths.len() == 40 && lengths.iter().all(|own| [99.0, 100.0].contains(own)), "{lengths:?}");
