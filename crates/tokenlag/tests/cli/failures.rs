@@ -120,7 +120,7 @@ fn an_endless_line_fails_that_request_alone() {
             peer.begin();
             while peer.send(&"x".repeat(1 << 20)) {}
         });
-        let ran = tokenlag(format!("run {} {BARE} -n 3", mock.url)).run().exits(0);
+        let ran = tokenlag(format!("run {} {BARE} -n 3 -c 3", mock.url)).run().exits(0);
         assert!(ran.outcomes() == json!({"ok": 2, "stream_error": 1}) && ran.stdout.contains("limit of 32 MiB"));
     });
 }
