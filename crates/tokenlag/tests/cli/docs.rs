@@ -86,12 +86,15 @@ fn follow(page: &str) -> usize {
         }
         let block = block.replace("\\\n", "");
         for line in block.lines().filter(|_| language == "sh").filter_map(|line| line.strip_prefix("tokenlag ")) {
-            // A fit needs a server that works in steps, and a short search one that answers quickly.
+            // A fit needs a server that works in steps. A short search, and the many questions that --verify asks of
+            // an idle server, need one that answers quickly.
             let typed = match line {
                 _ if line.starts_with("fit ") || line.contains("my-sweep") => {
                     line.replace("localhost:8000", &batching.url)
                 }
-                _ if line.starts_with("capacity ") => line.replace("localhost:8000", &quick.url),
+                _ if line.starts_with("capacity ") || line.contains("--verify") || line.contains("before/1") => {
+                    with_sims(&line.replace("localhost:8000", &quick.url))
+                }
                 _ => with_sims(line),
             };
             let words = shlex::split(typed.split(" > ").next().unwrap()).unwrap();
