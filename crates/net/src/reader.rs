@@ -10,7 +10,7 @@ use crate::{Nanos, now, os, unix_offset};
 
 /// A smaller change in the offset between the two clocks is reading noise, not a step.
 const MIN_STEP: Nanos = 200_000;
-/// A stamp that is older than this when it is read may be that of a segment which waited for a lost one.
+/// A stamp that is older than this when its bytes are first seen may be that of a segment which waited for a lost one.
 const SUSPECT_AGE: Nanos = 2_000_000;
 /// The longest tick of the coarse clock that TCP keeps its own times on.
 const TICK: Nanos = 10_000_000;
@@ -60,9 +60,11 @@ pub struct Reordering {
 }
 
 impl Reordering {
-    /// Call it straight after the read.
-    pub fn correct(&mut self, socket: &TcpStream, received: Received) -> Received {
-        if received.read_at - received.at < SUSPECT_AGE {
+    /// Call it straight after the read. If a poll found the socket readable just after the stamp, the bytes waited only
+    /// for this thread. Asking the kernel about each of those would slow a thread that is already behind.
+    pub fn correct(&mut self, socket: &TcpStream, received: Received, readable_at: Option<Nanos>) -> Received {
+        let seen_at = readable_at.filter(|&polled_at| polled_at >= received.at).unwrap_or(received.read_at);
+        if seen_at - received.at < SUSPECT_AGE {
             return received;
         }
         let Some(history) = os::receive_history(socket).filter(|history| history.out_of_order != self.segments) else {
@@ -176,8 +178,11 @@ mod tests {
 
         let received = read();
         assert!(received.count == 1001 && received.at < let_through - 5 * TICK, "{received:?}");
-        let corrected = Reordering::default().correct(&socket, received);
-        assert!((let_through - TICK..=received.read_at).contains(&corrected.at), "{corrected:?}");
+        // A poll from before the stamp found other bytes.
+        for readable_at in [None, Some(received.read_at), Some(received.at - 1)] {
+            let corrected = Reordering::default().correct(&socket, received, readable_at);
+            assert!((let_through - TICK..=received.read_at).contains(&corrected.at), "{corrected:?}");
+        }
     }
 
     #[test]

@@ -113,7 +113,7 @@ impl Connection {
     fn open_step(&mut self, context: &mut ReadContext, mut take: impl FnMut(&[u8])) -> io::Result<Flow> {
         self.flush()?;
         let mut got_data = false;
-        let flow = self.read(context, true, &mut |bytes, _| {
+        let flow = self.read(context, true, None, &mut |bytes, _| {
             got_data = true;
             take(bytes);
         })?;
@@ -180,13 +180,14 @@ impl Connection {
         &mut self,
         context: &mut ReadContext,
         closing: bool,
+        readable_at: Option<Nanos>,
         take: &mut impl FnMut(&[u8], Received),
     ) -> io::Result<Flow> {
         let received = match context.reader.read(&self.socket, &mut context.buffer) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(Flow::Drained),
             Err(error) if error.kind() == ErrorKind::Interrupted => return Ok(Flow::More),
             Ok(received) if received.count == 0 => return Ok(Flow::Closed),
-            other => self.reordering.correct(&self.socket, other?),
+            other => self.reordering.correct(&self.socket, other?, readable_at),
         };
         let mut bytes = &context.buffer[..received.count];
         let flow = if received.drained && !closing { Flow::Drained } else { Flow::More };

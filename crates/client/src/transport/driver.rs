@@ -261,9 +261,8 @@ impl<T> Driver<T> {
     /// Polls in the middle of a round that has gone on long.
     fn poll_mid_round(&mut self) -> io::Result<()> {
         if self.turned_at - self.polled_at >= REPOLL_INTERVAL && self.turned_at - self.woke_at < MAX_ROUND {
-            let now = now();
-            self.poller.wait(&mut self.events, now)?;
-            self.take_events(now, ReadyQueue::defer);
+            self.poller.wait(&mut self.events, self.turned_at)?;
+            self.take_events(now(), ReadyQueue::defer);
         }
         Ok(())
     }
@@ -272,7 +271,8 @@ impl<T> Driver<T> {
         self.polled_at = now;
         self.context.reader.check_clock();
         for event in self.events.iter().filter(|event| event.token() != Poller::ALARM) {
-            let ready = Ready { key: event.token().0, closing: event.is_read_closed() || event.is_error() };
+            let closing = event.is_read_closed() || event.is_error();
+            let ready = Ready { key: event.token().0, closing, readable_at: event.is_readable().then_some(now) };
             let take = if self.ready_queue.awaits_output(ready.key) { ReadyQueue::add_urgent } else { take_ordinary };
             take(&mut self.ready_queue, ready);
         }
@@ -310,7 +310,8 @@ impl<T> Driver<T> {
     }
 
     /// Events are only hints: the slot may since have been closed, or given to another connection.
-    fn serve(&mut self, Ready { key, closing }: Ready) {
+    fn serve(&mut self, ready: Ready) {
+        let key = ready.key;
         match self.slots.get(key).map(|slot| (slot.active.as_ref(), slot.connection.has_unwritten())) {
             None => {}
             Some((None, _)) => self.serve_idle(key),
@@ -318,7 +319,7 @@ impl<T> Driver<T> {
             Some((Some(_), has_unwritten)) => {
                 // A failed write shows in the read, which may first find the server's reason for closing.
                 let failed = has_unwritten && self.slots[key].connection.flush().is_err();
-                self.read(key, closing || failed);
+                self.read(Ready { closing: ready.closing || failed, ..ready });
             }
         }
     }
@@ -346,7 +347,7 @@ impl<T> Driver<T> {
                 let (sent, result) = connection.send(std::mem::take(&mut active.unsent));
                 active.sent = Some(sent);
                 if result.is_err() {
-                    self.ready_queue.add_urgent(Ready { key, closing: true });
+                    self.ready_queue.add_urgent(Ready::unpolled(key, true));
                 }
                 active.free_request(connection);
             }
@@ -354,13 +355,13 @@ impl<T> Driver<T> {
         }
     }
 
-    fn read(&mut self, key: usize, closing: bool) {
+    fn read(&mut self, Ready { key, closing, readable_at }: Ready) {
         let Slot { connection, deadline, active: Some(active), .. } = &mut self.slots[key] else { return };
         let Active { exchange, sent: Some(sent), .. } = active else { return };
         let (mut flow, mut reads) = (Ok(Flow::More), 0);
         while matches!(flow, Ok(Flow::More)) && reads < MAX_READS_AT_ONCE && exchange.ending().is_none() {
             reads += 1;
-            flow = connection.read(&mut self.context, closing, &mut |bytes, received| {
+            flow = connection.read(&mut self.context, closing, readable_at, &mut |bytes, received| {
                 exchange.feed(bytes, arrival(received, *sent, self.read_lag.since(received.at.max(*sent))));
                 if closing {
                     exchange.closed_with_read();
@@ -382,7 +383,7 @@ impl<T> Driver<T> {
                 error.kind() == ErrorKind::BrokenPipe,
             ),
             // It waits for the next round, so that a flood can't starve the others.
-            (None, Ok(Flow::More)) => self.ready_queue.defer(Ready { key, closing }),
+            (None, Ok(Flow::More)) => self.ready_queue.defer(Ready::unpolled(key, closing)),
             (None, Ok(Flow::Drained)) if exchange.awaits_body_end() => {
                 let deadline = (*deadline).min(now() + BODY_END_TIMEOUT);
                 self.set_deadline(key, deadline);
@@ -422,7 +423,7 @@ impl<T> Driver<T> {
             self.pools[slot.route].put((since, key));
             self.set_deadline(key, since + MAX_IDLE);
             // A close that came with the last bytes raises no further event.
-            self.ready_queue.add(Ready { key, closing: true });
+            self.ready_queue.add(Ready::unpolled(key, true));
         } else {
             self.close(key);
         }
@@ -432,7 +433,7 @@ impl<T> Driver<T> {
     /// Reads an idle connection, and closes it if the server has closed it or sent unexpected bytes.
     fn is_still_open(&mut self, key: usize) -> bool {
         let (slot, mut got_data) = (&mut self.slots[key], false);
-        let flow = slot.connection.read(&mut self.context, false, &mut |_, _| got_data = true);
+        let flow = slot.connection.read(&mut self.context, false, None, &mut |_, _| got_data = true);
         let is_open = !got_data && matches!(flow, Ok(Flow::Drained | Flow::More));
         slot.idle_since.iter().for_each(|since| self.pools[slot.route].learn(is_open, now() - since));
         if !is_open {

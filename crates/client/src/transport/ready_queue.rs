@@ -5,12 +5,28 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use tokenlag_core::time::Nanos;
+
 /// A connection with something to read or write.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Ready {
     pub key: usize,
     /// Whether the peer may have closed.
     pub closing: bool,
+    /// When a poll last found it readable.
+    pub readable_at: Option<Nanos>,
+}
+
+impl Ready {
+    /// One that no poll reported.
+    pub fn unpolled(key: usize, closing: bool) -> Self {
+        Self { key, closing, readable_at: None }
+    }
+
+    fn merge(&mut self, later: Self) {
+        self.closing |= later.closing;
+        self.readable_at = later.readable_at;
+    }
 }
 
 #[derive(Default)]
@@ -18,7 +34,7 @@ pub struct ReadyQueue {
     urgent: VecDeque<Ready>,
     this_round: VecDeque<Ready>,
     /// Kept apart, so that a round has an end however much arrives during it.
-    next_round: BTreeMap<usize, bool>,
+    next_round: BTreeMap<usize, Ready>,
     /// Indexed by key. Reading this from each connection would miss the CPU cache.
     awaiting_output: Vec<bool>,
 }
@@ -45,13 +61,13 @@ impl ReadyQueue {
         }
     }
 
-    /// Whether it is already deferred. If so, `closing` is merged in. A flood of SSE comments must not jump ahead.
+    /// Whether it is already deferred. If so, the two are merged. A flood of SSE comments must not jump ahead.
     fn merge_if_deferred(&mut self, ready: Ready) -> bool {
-        self.next_round.get_mut(&ready.key).map(|closing| *closing |= ready.closing).is_some()
+        self.next_round.get_mut(&ready.key).map(|deferred| deferred.merge(ready)).is_some()
     }
 
     pub fn defer(&mut self, ready: Ready) {
-        *self.next_round.entry(ready.key).or_default() |= ready.closing;
+        self.next_round.entry(ready.key).or_insert(ready).merge(ready);
     }
 
     pub fn pop(&mut self) -> Option<Ready> {
@@ -72,8 +88,8 @@ impl ReadyQueue {
 
     /// Queues the deferred connections, ahead of those added since.
     pub fn begin_round(&mut self) {
-        let waiting = std::mem::take(&mut self.next_round).into_iter().rev();
-        waiting.for_each(|(key, closing)| self.this_round.push_front(Ready { key, closing }));
+        let waiting = std::mem::take(&mut self.next_round).into_values().rev();
+        waiting.for_each(|ready| self.this_round.push_front(ready));
     }
 }
 
@@ -87,7 +103,7 @@ mod tests {
 
     #[test]
     fn the_urgent_go_first_and_what_is_put_off_comes_once_in_the_next_round() {
-        let (mut ready_queue, open) = (ReadyQueue::default(), |key| Ready { key, closing: false });
+        let (mut ready_queue, open) = (ReadyQueue::default(), |key| Ready::unpolled(key, false));
         ready_queue.add(open(1));
         ready_queue.defer(open(2));
         ready_queue.defer(open(2));
@@ -97,7 +113,7 @@ mod tests {
         assert!(ready_queue.is_round_over() && ready_queue.has_deferred());
 
         ready_queue.add(open(4));
-        ready_queue.add(Ready { key: 2, closing: true });
+        ready_queue.add(Ready::unpolled(2, true));
         ready_queue.begin_round();
         assert_eq!(round(&mut ready_queue), [(2, true), (4, false)]);
     }
