@@ -2,9 +2,9 @@
 """Runs clients against refserver, and compares what they report with what it logged.
 
 NAME is floor, tokenlag, vllm-bench, aiperf or guidellm. A label after it, as in tokenlag@old=PROGRAM, lets two builds
-race, and
-tokenlag@verify=PROGRAM runs with --verify. The server gets one core and the client another. Each reply has 101 tokens: the first after 100 ms, then one
-every 20 ms. Each figure is the median of the repeats, but `valid` is the share of them that tokenlag called valid.
+race, and tokenlag@verify=PROGRAM runs with --verify. The server gets one core and the client another. Each reply has
+101 tokens: the first after 100 ms, then one every 20 ms. Each figure is the median of the repeats, but `valid` is the
+share of them that tokenlag called valid.
 """
 
 import argparse
