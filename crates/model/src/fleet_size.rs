@@ -77,7 +77,7 @@ fn count(fewest: &Fewest) -> Option<u32> {
 impl Purchase {
     /// Ranks in lockstep all stop when one does.
     pub fn spare_replicas(&self, on: &Deployment) -> u32 {
-        self.spare * on.ranks()
+        self.spare * on.lockstep_ranks()
     }
 
     /// The GPUs and the price of so many replicas.
@@ -94,9 +94,9 @@ impl Purchase {
 impl<'a> Predictor<'a> {
     fn fewest(&self, settings: &Settings, slo: &Slo, of: &Candidate, guess: Guess, within: [u32; 2]) -> Result<Fewest> {
         let ((on, factors), mut fewest) = (of, None);
-        let ranks = f64::from(on.ranks());
-        let is_too_few = |engines: f64| {
-            let fleet = on.copies((engines * ranks) as u32);
+        let ranks = f64::from(on.lockstep_ranks());
+        let is_too_few = |lockstep_groups: f64| {
+            let fleet = on.copies((lockstep_groups * ranks) as u32);
             let meets = |simulation: &Simulation| simulation.meets(slo, &fleet.bounds, fleet.bias, factors);
             let Some(simulation) = self.forecaster.sustained(settings, fleet)?.filter(meets) else { return Ok(true) };
             fewest = Some((fleet.replicas, simulation));
@@ -112,7 +112,7 @@ impl<'a> Predictor<'a> {
     }
 
     fn rough_count(&self, settings: &Settings) -> Result<f64> {
-        let engine = self.fleet.copies(self.fleet.ranks());
+        let engine = self.fleet.copies(self.fleet.lockstep_ranks());
         let full = match settings.load.pace {
             Pace::Open { .. } if is_steady(settings) => self.forecaster.saturation(settings, engine)? * 0.8,
             Pace::Closed { .. } => self.forecaster.loads(settings, Axis::Concurrency, engine)?.0,

@@ -67,9 +67,9 @@ fn on_server(purpose: Purpose, words: &[&str], spec: &RunSpec, server: Option<&S
     let urls = spec.target.urls.iter().map(|url| shown_url(url, server.filter(|_| spec.target.urls.len() == 1)));
     let command =
         own.command_line(&Vec::from_iter(words[..1].iter().copied().chain(urls).chain(words[1..].iter().copied())));
-    let lacks_secrets =
+    let omits_secret_flags =
         spec.target.api_key.is_some() || !spec.target.headers.is_empty() || spec.target.extra_body.is_some();
-    Next { lacks_secrets, ..Next::new(purpose, command) }
+    Next { omits_secret_flags, ..Next::new(purpose, command) }
 }
 
 fn measure_capacity(spec: &RunSpec, server: Option<&Server>, is_streamed: bool) -> Next {
@@ -132,7 +132,7 @@ pub fn after_prediction(prediction: &Prediction, spec: &RunSpec, fit: &Path) -> 
         let [check, confirmed] = ["check", "confirmed"].map(unused_folder);
         let refit = RunSpec::default().command_line(&["fit", fit, &check, "--out", &confirmed]);
         let commands = vec![format!("{run} --out {check}"), refit, own.command_line(&["predict", &confirmed])];
-        return Next { purpose: Purpose::ConfirmCount, commands, lacks_secrets: false };
+        return Next { purpose: Purpose::ConfirmCount, commands, omits_secret_flags: false };
     }
     if let Some((over, load)) = capacity.and_then(|found| Some((found.over, found.estimate?))) {
         let load = three_digits(FLEET_TIMES * load).ceil();

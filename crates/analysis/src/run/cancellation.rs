@@ -87,14 +87,15 @@ fn by_metrics(tally: &Tally, urls: usize, orphan: impl Fn(&Dropped) -> [f64; 2])
         return None;
     }
     let above_half = Vec::from_iter(excess.iter().zip(&orphans).map(|(excess, orphans)| excess - orphans / 2.0));
-    let errors = t_critical(readings - 1, ALPHA);
-    let margin = errors * (variance(&above_half)? / readings as f64).sqrt();
+    let critical_t = t_critical(readings - 1, ALPHA);
+    let margin = critical_t * (variance(&above_half)? / readings as f64).sqrt();
     if usual(&above_half)? < -margin {
         return (usual(&excess)? >= (MIN_COUNTED_SHARE - 1.0) * usual(&in_flight)?).then_some(true);
     }
     // Other clients' requests are an excess too, but were there before, and don't rise and fall with the orphans.
     let was_idle = pages.iter().all(|page| page[0][1] == 0.0);
-    let follows = Slope::of(&excess, &orphans, &[], readings as f64).is_some_and(|own| own.value > errors * own.error);
+    let follows =
+        Slope::of(&excess, &orphans, &[], readings as f64).is_some_and(|own| own.value > critical_t * own.error);
     (usual(&above_half)? > margin && (was_idle || follows)).then_some(false)
 }
 
@@ -114,8 +115,8 @@ fn by_steps(tally: &Tally, orphan: impl Fn(&Dropped) -> [f64; 2]) -> Option<bool
     let independent = (instants.last()?[2] - instants[0][1]) / mean(lengths_s)?;
     let of_stream = Slope::of(&tpots_ms, &streams, &[&orphans, &prefills], independent)?;
     let of_orphan = Slope::of(&tpots_ms, &orphans, &[&streams, &prefills], independent)?;
-    let errors = t_critical(independent.min(tpots_ms.len() as f64) as usize - 4, ALPHA);
+    let critical_t = t_critical(independent.min(tpots_ms.len() as f64) as usize - 4, ALPHA);
     let above_half = of_orphan.value - of_stream.value / 2.0;
-    let is_clear = above_half.abs() > errors * of_orphan.error.hypot(of_stream.error / 2.0);
-    (is_clear && of_stream.value > errors * of_stream.error).then_some(above_half < 0.0)
+    let is_clear = above_half.abs() > critical_t * of_orphan.error.hypot(of_stream.error / 2.0);
+    (is_clear && of_stream.value > critical_t * of_stream.error).then_some(above_half < 0.0)
 }

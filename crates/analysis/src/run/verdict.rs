@@ -87,7 +87,7 @@ impl LimitResult {
     }
 
     /// The share of the limit that is left, which is negative past it. `None` if the figure was not measured.
-    pub fn headroom(&self) -> Option<f64> {
+    pub fn margin(&self) -> Option<f64> {
         let is_measured = self.observed_ms.is_some() || self.limit.metric == SloMetric::Errors && self.count > 0;
         is_measured.then(|| 1.0 - self.limit_ratio())
     }

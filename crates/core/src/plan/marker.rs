@@ -59,7 +59,7 @@ impl fmt::Display for Marker {
 }
 
 /// One in each block of requests, at a random place so that it falls in step with no balancer.
-pub(super) fn is_chosen(index: u64, turn: u16) -> bool {
+pub(super) fn is_checkable(index: u64, turn: u16) -> bool {
     let block = ONE_IN[usize::from(index >= FIRST_REQUESTS)];
     stream(turn.into(), STREAMS[2], index / block).random_range(0..block) == index % block
 }
@@ -84,7 +84,7 @@ mod tests {
 
     #[test]
     fn a_fifth_of_the_first_requests_are_checkable_and_a_twentieth_of_the_rest() {
-        let chosen = |from: u64| Vec::from_iter((from..from + 1000).filter(|&index| is_chosen(index, 0)));
+        let chosen = |from: u64| Vec::from_iter((from..from + 1000).filter(|&index| is_checkable(index, 0)));
         assert_eq!([chosen(0).len(), chosen(1000).len()], [200, 50]);
         assert_eq!(HashSet::<_>::from_iter(chosen(0).iter().map(|index| index % 5)).len(), 5);
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::marker::{Marker, is_chosen};
+use super::marker::{Marker, is_checkable};
 use super::{Block, Content, LaterTurn, Prompt};
 use crate::spec::images::ImageSet;
 
@@ -70,7 +70,7 @@ impl Planned {
     pub(super) fn with_check_if_chosen(self) -> Self {
         let can_ask = self.marker.is_some() && self.phase == Phase::Measured && self.generates();
         let has_own_images = self.given.as_ref().is_some_and(|given| !given.images.is_empty());
-        Self { is_checkable: can_ask && !has_own_images && is_chosen(self.index, self.turn), ..self }
+        Self { is_checkable: can_ask && !has_own_images && is_checkable(self.index, self.turn), ..self }
     }
 
     /// The most tokens that it can be billed for.

@@ -174,7 +174,7 @@ fn with_each_setting(model: &ServerModel, lists: &[SettingList]) -> Result<Vec<(
 fn deployment<'a>(bounds: ModelBounds<'a>, spec: &RunSpec) -> Result<Deployment<'a>> {
     let fitted = Deployment::fitted(bounds);
     let fleet = spec.study.replicas.map_or(fitted, |replicas| fitted.copies(replicas));
-    let ranks = fleet.ranks();
+    let ranks = fleet.lockstep_ranks();
     ensure!(
         fleet.replicas.is_multiple_of(ranks),
         "the fitted server has {ranks} ranks in lockstep, and each counts as a replica; give a multiple of {ranks} in --replicas"

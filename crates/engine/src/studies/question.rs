@@ -82,7 +82,7 @@ impl Question<'_> {
         // A trace or a ramp that is given as the load has no capacity to raise.
         let asked = changes.zip(self.slo()).filter(|_| !self.has_load || is_steady(settings));
         // One engine shows as well as many what a setting does, and far sooner.
-        let on = if self.axis == Axis::Speed { fleet } else { fleet.copies(fleet.ranks()) };
+        let on = if self.axis == Axis::Speed { fleet } else { fleet.copies(fleet.lockstep_ranks()) };
         asked.map(|(changes, slo)| predictor.advice(changes, on, settings, slo, self.axis)).transpose()
     }
 

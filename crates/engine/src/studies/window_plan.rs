@@ -61,7 +61,7 @@ impl Engine<'_> {
                 Predictor { forecaster: Forecaster::new(&runs), has_end: false, is_own_workload: false, fleet };
             let [estimate, enough] = match planned.requests {
                 // Nothing here says when an idle fleet could be stopped, so one engine stays.
-                0 => [Some(fleet.ranks()), None],
+                0 => [Some(fleet.lockstep_ranks()), None],
                 _ => predictor.replicas_from(&whole, slo, rate_of(&planned) / replica_per_s)?,
             };
             let [replicas_needed, replicas_estimate] = [enough.or(estimate), estimate].map(|own| Some(own? + spare));

@@ -9,6 +9,7 @@ use crate::scheduler::{Balancer, Batching, Fleet, Profile, Reporting};
 
 #[derive(Clone, Copy)]
 pub struct Deployment<'a> {
+    /// The model, with its quick and slow versions. `bias` chooses among them.
     pub bounds: ModelBounds<'a>,
     pub bias: Bias,
     /// How many times as long as the model says everything takes, by a run that checked it.
@@ -44,7 +45,7 @@ impl<'a> Deployment<'a> {
             && (self.replicas == 1 || self.balancer == fitted.balancer)
     }
 
-    pub fn ranks(&self) -> u32 {
+    pub fn lockstep_ranks(&self) -> u32 {
         self.bounds.fitted.profile.scheduler.lockstep_ranks
     }
 
@@ -68,8 +69,8 @@ impl<'a> Deployment<'a> {
             let speed = self.speeds.get(replica as usize).map_or(1.0, |own| own.speed);
             Box::new(Batching::reporting(profile.at_speed(speed), Reporting::FirstAndLast)) as _
         };
-        let engines = (0..self.replicas).step_by(self.ranks() as usize).map(engine).collect();
-        Fleet::new(engines, self.ranks(), &profile.prefix_cache(), self.policy().policy(self.seed))
+        let engines = (0..self.replicas).step_by(self.lockstep_ranks() as usize).map(engine).collect();
+        Fleet::new(engines, self.lockstep_ranks(), &profile.prefix_cache(), self.policy().policy(self.seed))
     }
 
     /// How many replicas at full speed saturate at the same load. Given even shares, the slowest fills first.

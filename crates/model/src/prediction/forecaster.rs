@@ -139,9 +139,9 @@ impl<'a> Forecaster<'a> {
         // What a replica has cached depends on the others only if requests have more than one opening in common.
         let has_blocks = workload.source.file().is_some_and(|file| file.block_tokens.is_some());
         let has_affinity = has_blocks || workload.turns() > 1 || workload.prefix.is_some_and(|own| own.groups > 1);
-        let among = match on.replicas.min(MAX_SHARING_REPLICAS.next_multiple_of(on.ranks())) {
+        let among = match on.replicas.min(MAX_SHARING_REPLICAS.next_multiple_of(on.lockstep_ranks())) {
             replicas if has_affinity && replicas > 1 => (replicas, on.policy()),
-            _ => (on.ranks(), Balancer::LeastLoaded),
+            _ => (on.lockstep_ranks(), Balancer::LeastLoaded),
         };
         let key =
             Saturated { workload, profile: on.profile(), concurrency, cancel_share: settings.load.cancel_share, among };

@@ -117,7 +117,7 @@ pub fn verdict(slo: &Judgement, seconds: Option<f64>) -> Vec<String> {
 /// As in "P99 TTFT was 210 ms, 53% under its limit of 450 ms".
 fn with_headroom(result: &LimitResult) -> String {
     let (name, observed, limit) = (result.limit.label(), observed(result), result.limit.limit_text());
-    match result.headroom() {
+    match result.margin() {
         Some(share) => {
             let side = if share < 0.0 { "over" } else { "under" };
             format!("{name} measured {observed}, {} {side} the limit of {limit}", whole_percent(share))
@@ -164,7 +164,7 @@ pub fn limits(slo: &Judgement) -> Table {
         let cells = [
             result.limit.limit_text(),
             observed(result),
-            result.headroom().map_or(cell(None), |share| format!("{:.0}%", share * 100.0)),
+            result.margin().map_or(cell(None), |share| format!("{:.0}%", share * 100.0)),
             count(result.misses),
             count(result.count),
             result.verdict.name().to_owned(),

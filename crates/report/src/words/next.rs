@@ -23,12 +23,12 @@ pub struct Next {
     pub purpose: Purpose,
     pub commands: Vec<String>,
     /// Whether they leave out flags that may hold a secret.
-    pub lacks_secrets: bool,
+    pub omits_secret_flags: bool,
 }
 
 impl Next {
     pub fn new(purpose: Purpose, command: String) -> Self {
-        Self { purpose, commands: vec![command], lacks_secrets: false }
+        Self { purpose, commands: vec![command], omits_secret_flags: false }
     }
 
     pub fn text(&self) -> String {
@@ -47,7 +47,7 @@ impl Next {
             Purpose::SetGate => "to let the exit status decide, with limits such as these",
             Purpose::Share => "to paste this into a pull request",
         };
-        let secrets = if self.lacks_secrets { " (add your key, headers and extra body again)" } else { "" };
+        let secrets = if self.omits_secret_flags { " (add your key, headers and extra body again)" } else { "" };
         let commands = self.commands.iter().map(|command| format!("  {}", printable(command))).join("\n");
         format!("Next, {purpose}{secrets}:\n{commands}")
     }

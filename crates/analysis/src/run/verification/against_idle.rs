@@ -60,7 +60,7 @@ impl AgainstIdle {
         idle.checked > idle.wrong
     }
 
-    fn sides(&self, defect: Defect) -> [[u64; 2]; 2] {
+    fn load_and_idle_counts(&self, defect: Defect) -> [[u64; 2]; 2] {
         let is_unlike = self.load.checked > self.first_turns.checked;
         [self.load, if is_unlike { self.unmeasured.after } else { self.idle() }].map(|own| own.with(defect))
     }
@@ -70,7 +70,7 @@ impl AgainstIdle {
         // A server that the load has left broken is no better when it is asked again.
         let [now, at_first] = [self.first_turns, self.unmeasured.before].map(|own| own.with(Defect::Wrong));
         let is_worse = |&defect: &Defect| {
-            let [load, idle] = self.sides(defect);
+            let [load, idle] = self.load_and_idle_counts(defect);
             chance_of_excess(load, idle) <= alpha(defect, idle)
                 || defect == Defect::Wrong && chance_of_excess(now, at_first) <= ALPHA
         };
@@ -80,13 +80,14 @@ impl AgainstIdle {
     /// Whether `more` idle replies, to checkable requests or to others, would likely show a fault that is not yet sure.
     pub fn would_decide(&self, are_checkable: bool, more: u64) -> bool {
         let could_show = |defect: Defect| {
-            let [load, idle @ [bad, all]] = self.sides(defect);
+            let [load, idle @ [bad, all]] = self.load_and_idle_counts(defect);
             // One early defect must not end the asking, so the rest are taken to have the least likely share.
             let share = share_bounds(bad as f64, all as f64, HOPEFUL_ALPHA).low;
             chance_of_excess(load, [bad + (share * more as f64) as u64, all + more]) <= alpha(defect, idle)
         };
         let is_sure = |[load, idle]: [[u64; 2]; 2]| chance_of_excess(load, idle) <= SURE_ALPHA;
-        let is_decided = self.leaks() > 0 || COMPARED.into_iter().any(|defect| is_sure(self.sides(defect)));
+        let is_decided =
+            self.leaks() > 0 || COMPARED.into_iter().any(|defect| is_sure(self.load_and_idle_counts(defect)));
         let mut asked = COMPARED.into_iter().filter(|&defect| (defect == Defect::Wrong) == are_checkable);
         more > 0 && !is_decided && asked.any(could_show)
     }

@@ -53,7 +53,7 @@ pub fn verdict(summary: &Summary) -> (Tone, Vec<String>) {
 /// A replay sends the very requests that were asked about, so what they met is a fact, whatever more of them might do.
 fn replay_met(summary: &Summary, slo: &Judgement) -> Option<String> {
     let is_replay = matches!(summary.workload.source, Source::Trace { .. }) && !summary.partial;
-    let is_met = slo.limits.iter().all(|limit| limit.headroom() >= Some(0.0) && limit.guessed_range_ms.is_none());
+    let is_met = slo.limits.iter().all(|limit| limit.margin() >= Some(0.0) && limit.guessed_range_ms.is_none());
     (is_replay && is_met && slo.verdict == Verdict::Undecided).then(|| {
         let total = summary.all.requests.total;
         let misses = total - (slo.attainment.unwrap_or(0.0) * total as f64).round() as u64;
