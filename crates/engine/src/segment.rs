@@ -64,7 +64,7 @@ impl Segment {
     pub fn whole_run(setup: &Setup, settings: &Settings) -> Self {
         Self {
             settings: settings.clone(),
-            requests: [Phase::Warmup, Phase::Measured].map(|phase| setup.requests(phase, settings)),
+            requests: [Phase::Warmup, Phase::Measured].map(|phase| setup.resolved.requests(phase, settings)),
             warmup_s: Plan::warmup_s(&settings.load, &settings.workload, setup.resolved.files.rows()),
             begin: None,
             ceiling: None,

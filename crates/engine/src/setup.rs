@@ -5,9 +5,7 @@ use tokenlag_core::api::Extra;
 use tokenlag_core::plan::compose::Composer;
 use tokenlag_core::plan::prompt::Vocabulary;
 use tokenlag_core::plan::server::Server;
-use tokenlag_core::plan::{Phase, Plan, Requests};
 use tokenlag_core::record::finished::{Finished, Recount};
-use tokenlag_core::spec::settings::Settings;
 
 use crate::input::{Tokenizer, passages};
 use crate::spec::Resolved;
@@ -51,10 +49,6 @@ impl<'a> Setup<'a> {
             lengths_only: false,
         };
         Ok(Self { engine, resolved, composer, tokenizer, tokens_per_word })
-    }
-
-    pub fn requests(&self, phase: Phase, settings: &Settings) -> Requests {
-        Plan::own(phase, &settings.load, &settings.workload, self.resolved.files.rows())
     }
 
     /// Counts with the tokenizer whatever the server did not.

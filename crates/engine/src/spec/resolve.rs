@@ -7,6 +7,7 @@ use tokenlag_analysis::studies::series::Axis;
 use tokenlag_client::endpoint::{Access, Address, Header, Trust, vendor_key_variables};
 use tokenlag_core::api::{Api, Work};
 use tokenlag_core::pacing::budget::TokenBudget;
+use tokenlag_core::plan::{Phase, Plan, Requests};
 use tokenlag_core::secrets::Secrets;
 use tokenlag_core::spec::labels::Labels;
 use tokenlag_core::spec::limits::{self, MAX_URLS};
@@ -42,6 +43,12 @@ pub struct Resolved {
     pub asked: RunSpec,
     /// The keys of `asked` that were found to hold a secret.
     pub withheld: Vec<&'static str>,
+}
+
+impl Resolved {
+    pub(crate) fn requests(&self, phase: Phase, settings: &Settings) -> Requests {
+        Plan::own(phase, &settings.load, &settings.workload, self.files.rows())
+    }
 }
 
 impl RunSpec {

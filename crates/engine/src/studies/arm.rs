@@ -38,7 +38,7 @@ pub struct Arm<'a> {
 
 impl<'a> Arm<'a> {
     pub fn new(session: Session<'a>, recorder: Recorder, settings: Settings) -> Self {
-        let requests = session.setup.requests(Phase::Measured, &settings);
+        let requests = session.setup.resolved.requests(Phase::Measured, &settings);
         Self { session, recorder, settings, requests, clock_s: 0.0, lead_in: None, paddings: 0 }
     }
 
@@ -94,7 +94,7 @@ impl<'a> Arm<'a> {
             at_s: planned.at_s.map(|at_s| at_s + from_s),
             ..planned
         };
-        Box::new(self.session.setup.requests(Phase::Warmup, &settings).map(move |next| next.map(moved)))
+        Box::new(self.session.setup.resolved.requests(Phase::Warmup, &settings).map(move |next| next.map(moved)))
     }
 
     /// Returns false if it had nothing left to send.

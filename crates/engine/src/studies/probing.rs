@@ -114,7 +114,7 @@ impl Engine<'_> {
         let settings = session.fit_to_context(&Settings { slo: None, ..settings.clone() })?;
         // Each row of a file once, since a repeat would hit the cache.
         let rows = Load { requests: settings.workload.usable_rows(), ..Load::at(Pace::Closed { concurrency: 1 }) };
-        let workload = session.setup.requests(Phase::Measured, &Settings { load: rows, ..settings.clone() });
+        let workload = session.setup.resolved.requests(Phase::Measured, &Settings { load: rows, ..settings.clone() });
         let study = &session.setup.resolved.spec.study;
         let declared = Declared::of(&session.servers[0].server, &study.known);
         let scope = Scope {

@@ -84,7 +84,7 @@ impl Watcher<'_, '_> {
         let began = engine.backend.unix_now();
         let mut schedule = Schedule::new(self.manifest.every_s, settings.workload.salt);
         let mut due_s = 0.0;
-        for planned in self.setup.requests(Phase::Measured, &settings) {
+        for planned in self.setup.resolved.requests(Phase::Measured, &settings) {
             let planned = planned.map_err(anyhow::Error::msg)?;
             if self.settings.load.duration_s.is_some_and(|seconds| due_s >= seconds) {
                 break;

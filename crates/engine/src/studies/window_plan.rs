@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
-use tokenlag_core::plan::{Phase, Plan, Planned};
+use tokenlag_core::plan::{Phase, Planned};
 use tokenlag_core::spec::settings::{Load, Settings};
 use tokenlag_core::text::count;
 use tokenlag_model::fleet_size::Purchase;
@@ -96,7 +96,7 @@ fn read_windows(
     [every_s, span_s]: [f64; 2],
     windows: usize,
 ) -> impl Iterator<Item = Result<Window>> {
-    let mut all = Plan::own(Phase::Measured, &settings.load, &settings.workload, resolved.files.rows()).peekable();
+    let mut all = resolved.requests(Phase::Measured, settings).peekable();
     (0..windows).map(move |number| {
         let (from_s, is_last) = (number as f64 * every_s, number + 1 == windows);
         let is_inside = |next: &Result<Planned, String>| {

@@ -37,7 +37,7 @@ impl Session<'_> {
             (long.load.requests, long.load.duration_s) = (None, None);
         }
         let mut checkable = Reservoir::default();
-        let planned = self.setup.requests(Phase::Measured, &long).take(MAX_PLANNED).map_while(Result::ok);
+        let planned = self.setup.resolved.requests(Phase::Measured, &long).take(MAX_PLANNED).map_while(Result::ok);
         planned.filter(|planned| planned.is_checkable).for_each(|planned| checkable.add(&planned));
 
         let (began, [fewest, most]) = (engine.backend.now(), ASKED_BEFORE);
