@@ -42,7 +42,7 @@ pub fn execute(output: &OutputSpec) -> Result<Exit> {
     let slo = question.judging.slo.insert(Slo::unlimited());
     slo.set(SloMetric::Ttft, 450.0);
     slo.set(SloMetric::Tpot, 40.0);
-    let capacity = engine.predict(&fitted.result.model, &question)?;
+    let capacity = engine.predict_without_advice(&fitted.result.model, &question)?;
     question.load.rates = vec![FLEET_RATE];
     let fleet = engine.predict_without_advice(&fitted.result.model, &question)?;
     (question.load.rates, question.load.requests) = (RATES.into(), Some(REQUESTS));
