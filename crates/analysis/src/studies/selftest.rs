@@ -64,8 +64,7 @@ pub struct SelftestSummary {
 impl SelftestStep {
     /// `samples` are in the order that they were due.
     pub fn new(summary: &Summary, samples: &[Sample], truths: &[TrueTiming]) -> Self {
-        let at = |share: f64, values: Vec<f64>| percentile(values, share);
-        let truth = |share: f64, value: fn(&TrueTiming) -> f64| at(share, truths.iter().map(value).collect());
+        let truth = |share: f64, value: fn(&TrueTiming) -> f64| percentile(truths.iter().map(value), share);
         let error = |measured: Option<f64>, truth: Option<f64>| Some(measured? - truth?);
         let ttft = summary.all.metric(Metric::Ttft);
         let tpot = summary.all.metric(Metric::Tpot);
@@ -77,7 +76,7 @@ impl SelftestStep {
         ];
         let arrivals = sorted(truths.iter().map(|truth| truth.arrived_s).collect());
         let late_ms = arrivals.iter().zip(samples).map(|(arrived_s, sample)| (arrived_s - sample.due_s) * 1e3);
-        let late_p99_ms = at(0.99, late_ms.collect());
+        let late_p99_ms = percentile(late_ms, 0.99);
         let worst_ms = errors.iter().map(|error| error.map_or(f64::INFINITY, f64::abs)).fold(0.0, f64::max);
         let flaw = match late_p99_ms {
             _ if requests.failed > 0 => Some(Flaw::Failures(requests.failed)),
